@@ -1,0 +1,3 @@
+//! The capture benchmark.
+
+fn main() {}

@@ -1,0 +1,3 @@
+//! The forwarding benchmark.
+
+fn main() {}

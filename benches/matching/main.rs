@@ -1,0 +1,3 @@
+//! The matching benchmark.
+
+fn main() {}

@@ -1,0 +1,1 @@
+//! The matching index of the Tamis router.

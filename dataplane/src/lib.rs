@@ -1,0 +1,1 @@
+//! The forwarding cores of the Tamis router.

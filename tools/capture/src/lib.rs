@@ -1,0 +1,1 @@
+//! Packet captures and market feeds as Tamis events.

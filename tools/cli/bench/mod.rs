@@ -1,0 +1,12 @@
+//! Benchmarks and demonstrations.
+
+use crate::Outcome;
+
+#[derive(clap::Subcommand)]
+pub enum Command {}
+
+impl Command {
+    pub fn run(self) -> anyhow::Result<Outcome> {
+        match self {}
+    }
+}

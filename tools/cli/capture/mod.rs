@@ -1,0 +1,12 @@
+//! Captures and feeds.
+
+use crate::Outcome;
+
+#[derive(clap::Subcommand)]
+pub enum Command {}
+
+impl Command {
+    pub fn run(self) -> anyhow::Result<Outcome> {
+        match self {}
+    }
+}

@@ -1,0 +1,59 @@
+//! The `tamis` command. Results go to standard output, and everything else to standard error.
+
+#![forbid(unsafe_code)]
+
+mod bench;
+mod capture;
+mod ctl;
+mod events;
+
+use std::io;
+use std::process::ExitCode;
+
+use clap::Parser;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// A content-based router: typed events in, SQL filters out
+#[derive(Parser)]
+#[command(name = "tamis", version)]
+enum Command {
+    #[command(flatten)]
+    Events(events::Command),
+    #[command(flatten)]
+    Capture(capture::Command),
+    #[command(flatten)]
+    Bench(bench::Command),
+    #[command(flatten)]
+    Ctl(ctl::Command),
+}
+
+/// How a command that ran to its end went.
+pub enum Outcome {
+    Success,
+    EventsLost,
+}
+
+fn main() -> ExitCode {
+    let outcome = match Command::parse() {
+        Command::Events(command) => command.run(),
+        Command::Capture(command) => command.run(),
+        Command::Bench(command) => command.run(),
+        Command::Ctl(command) => command.run(),
+    };
+    match outcome {
+        Ok(Outcome::Success) => ExitCode::SUCCESS,
+        Ok(Outcome::EventsLost) => ExitCode::from(3),
+        Err(error) if is_closed_pipe(&error) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("tamis: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+/// Only a bare I/O error counts: the client wraps those of its socket, which are real failures.
+fn is_closed_pipe(error: &anyhow::Error) -> bool {
+    error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
+}

@@ -1,0 +1,1 @@
+//! CSV, JSON and schema files as Tamis events and types.

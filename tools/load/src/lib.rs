@@ -1,0 +1,1 @@
+//! Generated workloads and load drivers for the Tamis router.

@@ -1,0 +1,278 @@
+//! The checked, zero-copy view of one event.
+
+use std::fmt;
+
+use crate::layout::{HEAD_BYTES, SPARSE_FLAG, SPARSE_ID_BYTES, SPARSE_SLOT_BYTES, Slot, Span, read};
+use crate::{Decimal, FieldId, FieldType, Schema, Value, key};
+
+/// Why some bytes are not an event of a type.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("the event does not fit type `{type_name}`: {cause}")]
+pub struct EventError {
+    type_name: String,
+    cause: String,
+}
+
+/// What a check found, small enough to cost the good events nothing.
+#[derive(Clone, Copy)]
+enum Fault {
+    CutShort,
+    SlotsEnd,
+    FieldOrder,
+    Missing,
+    Flag(u16),
+    OutsideHeap(u16),
+    NotUtf8(u16),
+}
+
+/// One event, read in place.
+#[derive(Clone, Copy)]
+pub struct Event<'a> {
+    schema: &'a Schema,
+    bytes: &'a [u8],
+    head: u16,
+}
+
+impl<'a> Event<'a> {
+    /// Checks that `bytes` are an event of `schema`, or of an earlier stage of it.
+    #[inline]
+    pub fn parse(schema: &'a Schema, bytes: &'a [u8]) -> Result<Self, EventError> {
+        let event = Self::trusted(schema, bytes);
+        match event.check() {
+            Ok(()) => Ok(event),
+            Err(fault) => Err(event.explain(fault)),
+        }
+    }
+
+    /// A view of bytes that were checked before. Bad ones read as absent; they never panic.
+    #[doc(hidden)]
+    #[inline]
+    pub fn trusted(schema: &'a Schema, bytes: &'a [u8]) -> Self {
+        Self { schema, bytes, head: read(bytes, 0).map_or(0, u16::from_le_bytes) }
+    }
+
+    /// The event's type.
+    #[inline]
+    pub fn schema(&self) -> &'a Schema {
+        self.schema
+    }
+
+    /// The event as it travels.
+    #[inline]
+    pub fn as_bytes(&self) -> &'a [u8] {
+        self.bytes
+    }
+
+    /// A field's value, unless it is absent.
+    #[inline]
+    pub fn get(&self, field: FieldId) -> Option<Value<'a>> {
+        let (kind, at) = self.locate(field)?;
+        let word = || read(self.bytes, at).map(u64::from_le_bytes);
+        Some(match kind {
+            FieldType::Bool => Value::Bool(*self.bytes.get(at)? != 0),
+            FieldType::I32 => Value::Int(i32::from_le_bytes(read(self.bytes, at)?).into()),
+            FieldType::U32 => Value::UInt(u32::from_le_bytes(read(self.bytes, at)?).into()),
+            FieldType::I64 => Value::Int(word()?.cast_signed()),
+            FieldType::U64 => Value::UInt(word()?),
+            FieldType::F64 => Value::Float(f64::from_bits(word()?)),
+            FieldType::Decimal(scale) => Value::Decimal(Decimal::new(word()?.cast_signed(), scale)),
+            FieldType::Timestamp => Value::Timestamp(word()?.cast_signed()),
+            FieldType::String => Value::Str(str::from_utf8(self.span(at)?).ok()?),
+            FieldType::Bytes => Value::Bytes(self.span(at)?),
+        })
+    }
+
+    /// The value of the field with this name, unless it is absent or the type has no such field.
+    pub fn field(&self, name: &str) -> Option<Value<'a>> {
+        self.get(self.schema.find(name)?)
+    }
+
+    /// The [`key`] of a fixed-width field; none if it is absent or NaN.
+    #[doc(hidden)]
+    #[inline]
+    pub fn key(&self, field: FieldId) -> Option<u64> {
+        let (kind, at) = self.locate(field)?;
+        match kind {
+            FieldType::I64 | FieldType::Decimal(_) | FieldType::Timestamp => {
+                read(self.bytes, at).map(i64::from_le_bytes).map(key::of_signed)
+            }
+            FieldType::U64 => read(self.bytes, at).map(u64::from_le_bytes),
+            FieldType::F64 => key::of_float(f64::from_le_bytes(read(self.bytes, at)?)),
+            FieldType::I32 => Some(key::of_signed(i32::from_le_bytes(read(self.bytes, at)?).into())),
+            FieldType::U32 => Some(u32::from_le_bytes(read(self.bytes, at)?).into()),
+            FieldType::Bool => self.bytes.get(at).map(|&byte| byte.into()),
+            FieldType::String | FieldType::Bytes => None,
+        }
+    }
+
+    /// The bytes of a string or bytes field, unless it is absent.
+    #[doc(hidden)]
+    #[inline]
+    pub fn text(&self, field: FieldId) -> Option<&'a [u8]> {
+        let (kind, at) = self.locate(field)?;
+        if kind.is_variable() { self.span(at) } else { None }
+    }
+
+    /// The fields that the event has, ascending. A sparse event costs only as many steps as it has.
+    #[inline]
+    pub fn present(&self) -> impl Iterator<Item = FieldId> + use<'a> {
+        let event = *self;
+        let fixed = if self.is_sparse() { 0 } else { self.schema.fields().len() as u16 };
+        let listed = self.sparse_ids().iter().map(|&id| FieldId(u16::from_le_bytes(id)));
+        listed.chain((0..fixed).map(FieldId).filter(move |&field| event.locate(field).is_some()))
+    }
+
+    #[inline]
+    fn is_sparse(&self) -> bool {
+        self.head & SPARSE_FLAG != 0
+    }
+
+    #[inline]
+    fn sparse_count(&self) -> usize {
+        usize::from(self.head.saturating_sub(SPARSE_FLAG))
+    }
+
+    #[inline]
+    fn sparse_ids(&self) -> &'a [[u8; SPARSE_ID_BYTES]] {
+        let ids = self.bytes.get(HEAD_BYTES..HEAD_BYTES + self.sparse_count() * SPARSE_ID_BYTES);
+        ids.unwrap_or_default().as_chunks().0
+    }
+
+    #[inline]
+    fn sparse_slot(&self, nth: usize) -> usize {
+        HEAD_BYTES + self.sparse_count() * SPARSE_ID_BYTES + nth * SPARSE_SLOT_BYTES
+    }
+
+    #[inline]
+    fn heap_start(&self) -> usize {
+        if self.is_sparse() { self.sparse_slot(self.sparse_count()) } else { self.head.into() }
+    }
+
+    #[inline]
+    fn span(&self, at: usize) -> Option<&'a [u8]> {
+        read::<Span>(self.bytes, at)?.within(self.bytes.get(self.heap_start()..)?)
+    }
+
+    /// A present field's type and the offset of its slot.
+    #[inline]
+    fn locate(&self, field: FieldId) -> Option<(FieldType, usize)> {
+        let slot = *self.schema.layout.slots.get(field.index())?;
+        if self.is_sparse() {
+            return self.search(field).map(|at| (slot.kind, at));
+        }
+        let at = usize::from(slot.at);
+        let present = !slot.optional || (slot.at < self.head && self.bytes.get(at - 1) == Some(&1));
+        present.then_some((slot.kind, at))
+    }
+
+    fn search(&self, field: FieldId) -> Option<usize> {
+        let nth = self.sparse_ids().binary_search_by_key(&field.0, |&id| u16::from_le_bytes(id));
+        nth.ok().map(|nth| self.sparse_slot(nth))
+    }
+
+    #[inline]
+    fn check(&self) -> Result<(), Fault> {
+        let heap = self.bytes.get(self.heap_start().max(HEAD_BYTES)..).ok_or(Fault::CutShort)?;
+        if self.is_sparse() { self.check_sparse(heap) } else { self.check_fixed(heap) }
+    }
+
+    #[inline]
+    fn check_fixed(&self, heap: &[u8]) -> Result<(), Fault> {
+        let layout = &self.schema.layout;
+        let end = usize::from(self.head);
+        let is_earlier_stage = || {
+            end == layout.shortest
+                || (end > layout.shortest && layout.slots.binary_search_by_key(&end, |s| s.end()).is_ok())
+        };
+        if end != layout.fixed_bytes && !is_earlier_stage() {
+            return Err(Fault::SlotsEnd);
+        }
+        let mut unclaimed = heap.len();
+        for &id in &layout.checked {
+            let slot = layout.slots[usize::from(id)];
+            let at = usize::from(slot.at);
+            if slot.optional {
+                match self.bytes[..end].get(at - 1) {
+                    None => break,
+                    Some(0) => continue,
+                    Some(1) => {}
+                    Some(_) => return Err(Fault::Flag(id)),
+                }
+            }
+            self.check_value(id, slot, at, heap, &mut unclaimed)?;
+        }
+        Ok(())
+    }
+
+    fn check_sparse(&self, heap: &[u8]) -> Result<(), Fault> {
+        let layout = &self.schema.layout;
+        let (mut lowest, mut required, mut unclaimed) = (0, 0, heap.len());
+        for (nth, FieldId(id)) in self.present().enumerate() {
+            let slot =
+                *layout.slots.get(usize::from(id)).filter(|_| id >= lowest).ok_or(Fault::FieldOrder)?;
+            lowest = id + 1;
+            required += usize::from(!slot.optional);
+            self.check_value(id, slot, self.sparse_slot(nth), heap, &mut unclaimed)?;
+        }
+        if required == layout.required { Ok(()) } else { Err(Fault::Missing) }
+    }
+
+    /// Spans may together claim no more than the heap holds, which keeps checking linear.
+    #[inline]
+    fn check_value(
+        &self,
+        id: u16,
+        slot: Slot,
+        at: usize,
+        heap: &[u8],
+        unclaimed: &mut usize,
+    ) -> Result<(), Fault> {
+        if slot.kind.is_variable() {
+            let text = read::<Span>(self.bytes, at).and_then(|span| span.within(heap));
+            let text = text.ok_or(Fault::OutsideHeap(id))?;
+            *unclaimed = unclaimed.checked_sub(text.len()).ok_or(Fault::OutsideHeap(id))?;
+            if slot.kind == FieldType::String && !text.is_ascii() && str::from_utf8(text).is_err() {
+                return Err(Fault::NotUtf8(id));
+            }
+        } else if slot.kind == FieldType::Bool && self.bytes.get(at).is_none_or(|&byte| byte > 1) {
+            return Err(Fault::Flag(id));
+        }
+        Ok(())
+    }
+
+    #[cold]
+    fn explain(&self, fault: Fault) -> EventError {
+        let name = |id: u16| &self.schema.fields()[usize::from(id)].name;
+        let cause = match fault {
+            Fault::CutShort => format!("its {} bytes end inside its slots", self.bytes.len()),
+            Fault::SlotsEnd => {
+                format!(
+                    "its slots end at byte {}, the type's at {}",
+                    self.head, self.schema.layout.fixed_bytes
+                )
+            }
+            Fault::FieldOrder => "its sparse field numbers are unknown or do not ascend".to_owned(),
+            Fault::Missing => {
+                let lacking =
+                    self.schema.iter().find(|&(id, field)| !field.optional && self.search(id).is_none());
+                format!("it lacks the required field `{}`", lacking.map_or("", |(_, field)| &field.name))
+            }
+            Fault::Flag(id) => format!("field `{}` has a flag byte that is neither 0 nor 1", name(id)),
+            Fault::OutsideHeap(id) => format!("field `{}` points outside the event's own bytes", name(id)),
+            Fault::NotUtf8(id) => format!("field `{}` is not UTF-8", name(id)),
+        };
+        EventError { type_name: self.schema.name().to_owned(), cause }
+    }
+}
+
+impl fmt::Debug for Event<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut fields = f.debug_struct(self.schema.name());
+        for (id, field) in self.schema.iter() {
+            if let Some(value) = self.get(id) {
+                fields.field(&field.name, &value);
+            }
+        }
+        fields.finish()
+    }
+}

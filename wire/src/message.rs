@@ -1,0 +1,1 @@
+//! Internal. Control messages between a client and its router.
