@@ -1,1 +1,15 @@
-//! Generated workloads and load drivers for the Tamis router.
+//! Internal to Tamis: what its benchmarks and demonstrations share. It changes without notice.
+//!
+//! - [`Workload`]: seeded [`Subscription`]s and [`Events`] of one [`Kind`].
+//! - [`latency`]: prints what was measured.
+
+#![forbid(unsafe_code)]
+
+mod events;
+pub mod latency;
+mod subscription;
+mod workload;
+
+pub use events::Events;
+pub use subscription::{Condition, Subscription, Test};
+pub use workload::{Kind, Workload};
