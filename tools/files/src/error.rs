@@ -1,0 +1,91 @@
+//! What is wrong with a file, and where.
+
+use std::{fmt, io};
+
+/// Where in a file something is. Lines and columns count from 1.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Place {
+    /// The line, unless the whole file is meant.
+    pub line: Option<u64>,
+    /// The cell of a table's row, or else the character of the line.
+    pub column: Option<usize>,
+    /// The column's or the JSON member's name.
+    pub name: Option<String>,
+}
+
+impl Place {
+    pub(crate) fn line(line: u64) -> Self {
+        Self { line: Some(line), ..Self::default() }
+    }
+
+    pub(crate) fn at(line: u64, column: usize) -> Self {
+        Self { column: Some(column), ..Self::line(line) }
+    }
+
+    /// The place that follows `before`, which starts at this one.
+    pub(crate) fn after(&self, before: &str) -> Self {
+        let (line, column) = (self.line.unwrap_or(1), self.column.unwrap_or(1));
+        match before.rsplit_once('\n') {
+            Some((_, last)) => Self::at(line + before.matches('\n').count() as u64, last.chars().count() + 1),
+            None => Self::at(line, column + before.chars().count()),
+        }
+    }
+
+    pub(crate) fn fault(self, cause: impl fmt::Display) -> FileError {
+        FileError(Box::new(Fault { file: String::new(), place: self, cause: cause.to_string() }))
+    }
+}
+
+/// Something wrong with a file, or worth a warning: the file, the place, the cause and what to do.
+#[derive(Clone, Debug)]
+pub struct FileError(Box<Fault>);
+
+#[derive(Clone, Debug)]
+struct Fault {
+    file: String,
+    place: Place,
+    cause: String,
+}
+
+impl FileError {
+    pub(crate) fn new(cause: impl fmt::Display) -> Self {
+        Place::default().fault(cause)
+    }
+
+    pub(crate) fn in_file(mut self, file: impl fmt::Display) -> Self {
+        self.0.file = file.to_string();
+        self
+    }
+
+    /// Where it is.
+    pub fn place(&self) -> &Place {
+        &self.0.place
+    }
+}
+
+impl fmt::Display for FileError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Fault { file, place, cause } = &*self.0;
+        f.write_str(file)?;
+        place.line.map_or(Ok(()), |line| write!(f, ", line {line}"))?;
+        place.column.map_or(Ok(()), |column| write!(f, ", column {column}"))?;
+        place.name.as_ref().map_or(Ok(()), |name| write!(f, " (`{name}`)"))?;
+        write!(f, ": {cause}")
+    }
+}
+
+impl std::error::Error for FileError {}
+
+impl From<io::Error> for FileError {
+    fn from(error: io::Error) -> Self {
+        Self::new(error)
+    }
+}
+
+/// Enough of a value to recognize it by, quoted and safe to print.
+pub(crate) fn quoted(text: &str) -> String {
+    match text.char_indices().nth(60) {
+        Some((cut, _)) => format!("{:?}…", &text[..cut]),
+        None => format!("{text:?}"),
+    }
+}
