@@ -1,1 +1,294 @@
-//! Internal. Control messages between a client and its router.
+//! Internal. Control messages between a client and its router; `docs/protocol.md` explains them.
+//!
+//! Each request but `Hello` is answered once, in order, by `Done`, `Waiting` or `Refused`.
+
+use std::fmt;
+use std::sync::Arc;
+
+use serde::Serialize;
+
+use crate::filter::Params;
+use crate::frame::{Kind, TypeId, put_message};
+use crate::{Schema, codec_enum, codec_struct};
+
+/// The optional features that this version knows. Both sides use those that both have named.
+pub const FEATURES: u64 = 0;
+
+/// A client's name for one of its subscriptions.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+pub struct SubscriptionId(#[doc(hidden)] pub u64);
+
+impl fmt::Display for SubscriptionId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+/// A client's number for a request, which the answer repeats.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct RequestId(pub u32);
+
+/// What a router does when a subscriber's queue is full.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum OnSlow {
+    /// Drops events, and announces the gap.
+    #[default]
+    Drop,
+    /// Keeps the newest event for each value of this field. Types without the field drop.
+    Conflate(String),
+    /// Ends the connection.
+    Disconnect,
+    /// Holds the publishers back, and ends the connection if it stops reading.
+    Block,
+}
+
+/// Why events were lost.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum GapReason {
+    /// A queue on the way was full.
+    QueueFull,
+    /// Newer events with the same key replaced them, as the subscriber asked.
+    Conflated,
+    /// A link between routers broke, or the route changed.
+    Route,
+    /// The client's own connection broke.
+    Reconnect,
+    /// The publisher's source lost them.
+    Source,
+    /// A datagram was lost.
+    Datagram,
+}
+
+impl fmt::Display for GapReason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::QueueFull => "a queue was full",
+            Self::Conflated => "newer events replaced them",
+            Self::Route => "the route between routers changed",
+            Self::Reconnect => "the connection to the router broke",
+            Self::Source => "the publisher's source lost them",
+            Self::Datagram => "a datagram was lost",
+        })
+    }
+}
+
+/// The body of a gap frame: events of one type are missing at this place in the stream.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Loss {
+    /// Why.
+    pub reason: GapReason,
+    /// How many, where that is known.
+    pub count: Option<u64>,
+}
+
+/// The kind of a [`Refusal`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Code {
+    /// A malformed frame, or one out of place.
+    Protocol,
+    /// The token is missing or wrong, or lacks the right.
+    Denied,
+    /// No such type or subscription.
+    NotFound,
+    /// The name or id is taken by something else.
+    Conflict,
+    /// The filter does not parse, or does not fit its type.
+    BadFilter,
+    /// The event does not fit its type.
+    BadEvent,
+    /// A limit was reached.
+    Limit,
+    /// The request holds on this router, but other routers did not confirm it in time.
+    Timeout,
+    /// The subscriber did not keep up.
+    Slow,
+    /// The router is stopping.
+    Shutdown,
+    /// An operator removed it.
+    Removed,
+}
+
+/// A router's reason for saying no.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{message}")]
+#[non_exhaustive]
+pub struct Refusal {
+    /// The kind, for programs.
+    pub code: Code,
+    /// The cause and the place, for people.
+    pub message: String,
+}
+
+impl Refusal {
+    #[doc(hidden)]
+    pub fn new(code: Code, message: impl ToString) -> Self {
+        Self { code, message: message.to_string() }
+    }
+}
+
+/// From a client to its router.
+#[derive(Clone, Debug, PartialEq)]
+#[allow(missing_docs)]
+pub enum Request {
+    /// The first frame. `Welcome` or `Bye` answers it.
+    Hello {
+        features: u64,
+        name: String,
+        token: Option<String>,
+    },
+    /// Asks for a type's `Type`.
+    Describe {
+        request: RequestId,
+        type_name: String,
+    },
+    /// Adds a type, or grows it.
+    Declare {
+        request: RequestId,
+        schema: Arc<Schema>,
+    },
+    /// Declares, and asks to publish. Events may follow its `Done`.
+    Advertise {
+        request: RequestId,
+        schema: Arc<Schema>,
+    },
+    Subscribe {
+        request: RequestId,
+        id: SubscriptionId,
+        type_name: String,
+        filter: String,
+        params: Params,
+    },
+    /// With a filter, replaces the filter and its parameters. Without, only the named parameters.
+    Update {
+        request: RequestId,
+        id: SubscriptionId,
+        filter: Option<String>,
+        params: Params,
+    },
+    Unsubscribe {
+        request: RequestId,
+        id: SubscriptionId,
+    },
+    SetOnSlow {
+        request: RequestId,
+        policy: OnSlow,
+    },
+    /// Answered once the router has taken everything sent before it.
+    Sync {
+        request: RequestId,
+    },
+}
+
+/// From a router to a client.
+#[derive(Clone, Debug, PartialEq)]
+#[allow(missing_docs)]
+pub enum Reply {
+    Welcome {
+        features: u64,
+        router: String,
+        connection: u64,
+        max_event_bytes: u32,
+        max_filter_bytes: u32,
+    },
+    /// Precedes the first use of `id`, and comes again when the type grows.
+    Type {
+        id: TypeId,
+        schema: Arc<Schema>,
+    },
+    Done {
+        request: RequestId,
+    },
+    /// The subscription is held until its type is declared; `Active` or `Ended` follows.
+    Waiting {
+        request: RequestId,
+    },
+    Refused {
+        request: RequestId,
+        refusal: Refusal,
+    },
+    /// A waiting subscription is now in force.
+    Active {
+        id: SubscriptionId,
+    },
+    /// A subscription no longer exists.
+    Ended {
+        id: SubscriptionId,
+        refusal: Refusal,
+    },
+    /// An operator replaced a subscription's filter.
+    Changed {
+        id: SubscriptionId,
+        filter: String,
+        params: Params,
+    },
+    /// The connection's `nth` event, counted from 1, was not forwarded.
+    Rejected {
+        nth: u64,
+        refusal: Refusal,
+    },
+    /// The last frame.
+    Bye {
+        refusal: Refusal,
+    },
+}
+
+codec_struct!(SubscriptionId { 0 });
+codec_struct!(RequestId { 0 });
+codec_struct!(Loss { reason, count });
+codec_struct!(Refusal { code, message });
+codec_enum!(OnSlow { 0 => Drop, 1 => Conflate(field), 2 => Disconnect, 3 => Block });
+codec_enum!(GapReason { 1 => QueueFull, 2 => Conflated, 3 => Route, 4 => Reconnect, 5 => Source, 6 => Datagram });
+codec_enum!(Code {
+    1 => Protocol, 2 => Denied, 3 => NotFound, 4 => Conflict, 5 => BadFilter, 6 => BadEvent, 7 => Limit,
+    8 => Timeout, 9 => Slow, 10 => Shutdown, 11 => Removed,
+});
+codec_enum!(Request {
+    1 => Hello { features, name, token },
+    2 => Describe { request, type_name },
+    3 => Declare { request, schema },
+    4 => Advertise { request, schema },
+    5 => Subscribe { request, id, type_name, filter, params },
+    6 => Update { request, id, filter, params },
+    7 => Unsubscribe { request, id },
+    8 => SetOnSlow { request, policy },
+    9 => Sync { request },
+});
+codec_enum!(Reply {
+    1 => Welcome { features, router, connection, max_event_bytes, max_filter_bytes },
+    2 => Type { id, schema },
+    3 => Done { request },
+    4 => Waiting { request },
+    5 => Refused { request, refusal },
+    6 => Active { id },
+    7 => Ended { id, refusal },
+    8 => Changed { id, filter, params },
+    9 => Rejected { nth, refusal },
+    10 => Bye { refusal },
+});
+
+impl Request {
+    /// Appends this request's frame.
+    pub fn put_frame(&self, out: &mut Vec<u8>) {
+        put_message(Kind::REQUEST, TypeId(0), self, out);
+    }
+}
+
+impl Reply {
+    /// Appends this reply's frame.
+    pub fn put_frame(&self, out: &mut Vec<u8>) {
+        put_message(Kind::REPLY, TypeId(0), self, out);
+    }
+}
+
+impl Loss {
+    /// Appends the gap frame for this loss.
+    pub fn put_frame(&self, type_id: TypeId, out: &mut Vec<u8>) {
+        put_message(Kind::GAP, type_id, self, out);
+    }
+}
