@@ -107,7 +107,8 @@ fn write_list(members: impl Iterator<Item: Display>, out: &mut String) -> fmt::R
 }
 
 /// A value as [`Test`]s see numbers.
-pub(crate) fn number(value: Value<'_>) -> Option<i64> {
+#[inline]
+pub fn number(value: Value<'_>) -> Option<i64> {
     match value {
         Value::Int(number) | Value::Decimal(Decimal { units: number, .. }) => Some(number),
         Value::UInt(number) => number.try_into().ok(),
