@@ -19,11 +19,15 @@ pub mod filter;
 #[doc(hidden)]
 pub mod frame;
 #[doc(hidden)]
+pub mod json;
+#[doc(hidden)]
 pub mod key;
 mod layout;
 #[doc(hidden)]
 pub mod message;
 mod schema;
+#[doc(hidden)]
+pub mod text;
 mod value;
 
 pub use builder::{BuildError, EventBuilder};

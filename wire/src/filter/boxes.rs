@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use crate::FieldId;
+pub use super::values::{after_prefix, successor};
+use crate::codec::{Codec, DecodeError, Reader, put_list};
+use crate::{Event, FieldId, FieldType, Schema, codec_enum, codec_struct};
 
 /// A string as boxes compare it: by bytes.
 pub type Text = Arc<[u8]>;
@@ -51,3 +53,140 @@ pub struct FilterBox {
     /// At most one per field, by ascending field.
     pub conditions: Vec<Condition>,
 }
+
+/// Why a box from another router does not fit its type.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("the condition on field {} of a box {cause}", field.0)]
+pub struct BoxError {
+    field: FieldId,
+    cause: &'static str,
+}
+
+impl Condition {
+    /// Whether the event's field passes.
+    #[inline]
+    pub fn matches(&self, event: &Event<'_>) -> bool {
+        match event.key(self.field) {
+            Some(key) => self.values.has_key(key),
+            None => event.text(self.field).map_or(self.absent, |text| self.values.has_text(text)),
+        }
+    }
+
+    /// Whether this passes all that `other`, on the same field, passes; see [`Values::covers`].
+    #[inline]
+    pub fn covers(&self, other: &Self) -> bool {
+        self.absent >= other.absent && self.values.covers(&other.values)
+    }
+
+    /// A condition that covers both, which are on the same field.
+    #[must_use]
+    pub fn lub(&self, other: &Self) -> Self {
+        Self {
+            field: self.field,
+            absent: self.absent || other.absent,
+            values: self.values.lub(&other.values),
+        }
+    }
+
+    /// Whether it asks nothing, and so has no place in a box.
+    pub fn passes_all(&self) -> bool {
+        self.absent && matches!(self.values, Values::Any)
+    }
+
+    /// Whether it leaves its box empty.
+    pub fn passes_none(&self) -> bool {
+        !self.absent && matches!(self.values, Values::Nothing)
+    }
+
+    /// Checks all that the other methods, and the index, take for granted.
+    pub fn validate(&self, schema: &Schema) -> Result<(), BoxError> {
+        fn ascend<T: Ord>(members: &[T], at_least: usize) -> bool {
+            members.len() >= at_least && members.is_sorted_by(|a, b| a < b)
+        }
+        let refuse = |cause| Err(BoxError { field: self.field, cause });
+        let Some(field) = schema.fields().get(self.field.index()) else {
+            return refuse("is beyond the type's fields");
+        };
+        let (has_keys, has_texts) = (!field.kind.is_variable(), field.kind == FieldType::String);
+        let (suits_field, is_in_order) = match &self.values {
+            Values::Nothing | Values::Any => (true, true),
+            Values::Range { low, high } => (has_keys, low <= high),
+            Values::Keys(keys) => (has_keys, ascend(keys, 2)),
+            Values::RangeExcept { low, high, except } => {
+                (has_keys, ascend(except, 1) && *low < except[0] && except[except.len() - 1] < *high)
+            }
+            Values::Texts(texts) | Values::TextsExcept(texts) => (has_texts, ascend(texts, 1)),
+            Values::TextRange { low, high } => (has_texts, high.as_ref().is_none_or(|high| low < high)),
+            Values::Suffix(text) | Values::Substring(text) => (has_texts, !text.is_empty()),
+        };
+        if !suits_field {
+            refuse("does not suit the field's type")
+        } else if !is_in_order {
+            refuse("has bounds or members that are missing or out of order")
+        } else if self.passes_all() || self.passes_none() {
+            refuse("passes everything or nothing")
+        } else {
+            Ok(())
+        }
+    }
+}
+
+impl FilterBox {
+    /// The condition on `field`, if there is one.
+    #[inline]
+    pub fn condition(&self, field: FieldId) -> Option<&Condition> {
+        let at = self.conditions.binary_search_by_key(&field, |condition| condition.field);
+        at.ok().map(|at| &self.conditions[at])
+    }
+
+    /// Whether the event passes every condition.
+    #[inline]
+    pub fn matches(&self, event: &Event<'_>) -> bool {
+        self.conditions.iter().all(|condition| condition.matches(event))
+    }
+
+    /// Whether this passes every event that `other` passes; see [`Values::covers`].
+    pub fn covers(&self, other: &Self) -> bool {
+        self.conditions
+            .iter()
+            .all(|outer| other.condition(outer.field).is_some_and(|inner| outer.covers(inner)))
+    }
+
+    /// A box that covers both: their least upper bound, field by field.
+    #[must_use]
+    pub fn lub(&self, other: &Self) -> Self {
+        let shared = self.conditions.iter().filter_map(|mine| Some(mine.lub(other.condition(mine.field)?)));
+        Self { conditions: shared.filter(|condition| !condition.passes_all()).collect() }
+    }
+
+    /// About how many 8-byte words the box takes.
+    pub fn weight(&self) -> usize {
+        1 + self.conditions.iter().map(|condition| condition.values.weight()).sum::<usize>()
+    }
+
+    /// Checks a box that was decoded, as decoding alone does not.
+    pub fn validate(&self, schema: &Schema) -> Result<(), BoxError> {
+        if let Some(pair) = self.conditions.windows(2).find(|pair| pair[0].field >= pair[1].field) {
+            return Err(BoxError { field: pair[1].field, cause: "is out of order" });
+        }
+        self.conditions.iter().try_for_each(|condition| condition.validate(schema))
+    }
+}
+
+impl<T: Codec> Codec for Arc<[T]> {
+    fn put(&self, out: &mut Vec<u8>) {
+        put_list(self, out);
+    }
+
+    fn get(from: &mut Reader<'_>) -> Result<Self, DecodeError> {
+        from.get::<Vec<T>>().map(Self::from)
+    }
+}
+
+codec_struct!(FilterBox { conditions });
+codec_struct!(Condition { field, absent, values });
+codec_enum!(Values {
+    0 => Nothing, 1 => Any, 2 => Range { low, high }, 3 => Keys(keys), 4 => RangeExcept { low, high, except },
+    5 => Texts(texts), 6 => TextsExcept(texts), 7 => TextRange { low, high }, 8 => Suffix(text),
+    9 => Substring(text),
+});

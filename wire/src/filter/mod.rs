@@ -1,7 +1,105 @@
-//! The filter language: SQL's `WHERE` over one event.
+//! The filter language: SQL's `WHERE` over one event. `docs/filters.md` is its manual.
+//!
+//! A filter's text is cut into tokens (`lexer`), parsed (`parser`) and checked against a type
+//! (`check`). The result is a `predicate`, which a client evaluates as it stands and a router
+//! turns into boxes (`normal`, `bounds`).
 
+mod bounds;
 #[doc(hidden)]
 pub mod boxes;
+mod check;
+mod describe;
+pub(crate) mod error;
+mod lexer;
+mod like;
+mod normal;
+pub(crate) mod number;
 mod params;
+mod parser;
+mod predicate;
+mod values;
 
+use std::sync::Arc;
+
+#[doc(hidden)]
+pub use boxes::FilterBox;
+#[doc(hidden)]
+pub use describe::{TermText, Verdict};
+pub use error::FilterError;
+#[doc(hidden)]
+pub use normal::{NormalForm, Term};
 pub use params::{Param, Params};
+use predicate::Predicate;
+
+use crate::{Event, Schema};
+
+/// How deep parentheses may go, unless a router is tuned otherwise.
+#[doc(hidden)]
+pub const DEFAULT_NESTING: usize = 256;
+
+/// No tuning allows deeper parentheses: this many fit a thread's 2 MiB stack in any build.
+#[doc(hidden)]
+pub const MAX_NESTING: usize = 512;
+
+/// A filter that fits a type, with its parameters filled in. Clones share it.
+///
+/// ```
+/// use tamis_wire::filter::{Filter, Params};
+/// use tamis_wire::{EventBuilder, Field, FieldType, Schema};
+///
+/// let quote = Schema::new("quote", vec![Field::required("price", FieldType::Decimal(2))])?;
+/// let filter = Filter::compile(&quote, "price > :floor", &Params::new().with("floor", 99.5))?;
+/// assert!(filter.matches(&EventBuilder::new(quote).put("price", 100)?.finish()?));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct Filter(Arc<Predicate>);
+
+impl Filter {
+    /// Parses `text` and checks it against a type. The empty filter matches every event.
+    pub fn compile(schema: &Schema, text: &str, params: &Params) -> Result<Self, FilterError> {
+        Self::compile_within(schema, text, params, DEFAULT_NESTING)
+    }
+
+    /// The same with another limit on nesting, which [`MAX_NESTING`] caps.
+    #[doc(hidden)]
+    pub fn compile_within(
+        schema: &Schema,
+        text: &str,
+        params: &Params,
+        max_nesting: usize,
+    ) -> Result<Self, FilterError> {
+        let syntax = parser::parse(text, max_nesting)?;
+        check::check(&syntax, text, schema, params).map(Self::new)
+    }
+
+    /// Whether the filter is true of an event of its type, or of a later stage of it.
+    /// This allocates nothing.
+    #[inline]
+    pub fn matches(&self, event: &Event<'_>) -> bool {
+        self.0.truth(event) == Some(true)
+    }
+
+    /// The filter that matches what both match.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn and(&self, other: &Self) -> Self {
+        Self::new(Predicate::All(vec![(*self.0).clone(), (*other.0).clone()]))
+    }
+
+    /// The filter as boxes.
+    #[doc(hidden)]
+    pub fn normalize(&self) -> NormalForm {
+        normal::normalize(&self.0)
+    }
+
+    fn new(predicate: Predicate) -> Self {
+        Self(Arc::new(predicate))
+    }
+}
+
+/// Finds the errors that need no type, for a subscription whose type is not declared yet.
+#[doc(hidden)]
+pub fn check_syntax(text: &str, max_nesting: usize) -> Result<(), FilterError> {
+    parser::parse(text, max_nesting).map(drop)
+}

@@ -1,0 +1,144 @@
+//! Cuts a filter's text into tokens.
+
+use std::borrow::Cow;
+use std::ops::Range;
+
+use super::FilterError;
+use super::error::excerpt;
+use super::number::Operator;
+use super::predicate::Relation;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Token {
+    Name,
+    QuotedName,
+    String,
+    Number,
+    Param,
+    Relation(Relation),
+    Operator(Operator),
+    Open,
+    Close,
+    Comma,
+    And,
+    Or,
+    Not,
+    Between,
+    In,
+    Like,
+    Escape,
+    Is,
+    Null,
+    True,
+    False,
+    End,
+}
+
+pub(super) const KEYWORDS: [(&str, Token); 11] = [
+    ("AND", Token::And),
+    ("OR", Token::Or),
+    ("NOT", Token::Not),
+    ("BETWEEN", Token::Between),
+    ("IN", Token::In),
+    ("LIKE", Token::Like),
+    ("ESCAPE", Token::Escape),
+    ("IS", Token::Is),
+    ("NULL", Token::Null),
+    ("TRUE", Token::True),
+    ("FALSE", Token::False),
+];
+
+/// The first token at or after byte `from`.
+pub(super) fn next(text: &str, from: usize) -> Result<(Token, Range<usize>), FilterError> {
+    let rest = text[from..].trim_start();
+    let start = text.len() - rest.len();
+    let refuse = |len: usize, cause: &str, suggestion: &str| {
+        let cause = format!("{cause} `{}`", excerpt(&rest[..len]));
+        Err(FilterError::new(text, start..start + len, cause, suggestion))
+    };
+    let (token, len) = match rest.as_bytes() {
+        [] => (Token::End, 0),
+        [b'=', b'=', ..] => return refuse(2, "unknown operator", "write `=`"),
+        [b'=', b'>', ..] => return refuse(2, "unknown operator", "write `>=`"),
+        [b'=', b'<', ..] => return refuse(2, "unknown operator", "write `<=`"),
+        [b'&', b'&', ..] => return refuse(2, "unknown operator", "write `AND`"),
+        [b'|', b'|', ..] => return refuse(2, "unknown operator", "write `OR`"),
+        [b'<', b'>', ..] | [b'!', b'=', ..] => (Token::Relation(Relation::NotEqual), 2),
+        [b'<', b'=', ..] => (Token::Relation(Relation::AtMost), 2),
+        [b'>', b'=', ..] => (Token::Relation(Relation::AtLeast), 2),
+        [b'!', ..] => return refuse(1, "unknown operator", "write `NOT`"),
+        [b'=', ..] => (Token::Relation(Relation::Equal), 1),
+        [b'<', ..] => (Token::Relation(Relation::Less), 1),
+        [b'>', ..] => (Token::Relation(Relation::Greater), 1),
+        [b'+', ..] => (Token::Operator(Operator::Add), 1),
+        [b'-', ..] => (Token::Operator(Operator::Subtract), 1),
+        [b'*', ..] => (Token::Operator(Operator::Multiply), 1),
+        [b'/', ..] => (Token::Operator(Operator::Divide), 1),
+        [b'%', ..] => (Token::Operator(Operator::Remainder), 1),
+        [b'(', ..] => (Token::Open, 1),
+        [b')', ..] => (Token::Close, 1),
+        [b',', ..] => (Token::Comma, 1),
+        [b'\'', ..] => match quoted_len(rest.as_bytes()) {
+            Some(len) => (Token::String, len),
+            None => return refuse(rest.len(), "unclosed string", "end it with `'`; write `''` for a quote"),
+        },
+        [b'"', ..] => match quoted_len(rest.as_bytes()) {
+            Some(len) => (Token::QuotedName, len),
+            None => return refuse(rest.len(), "unclosed name", "end it with `\"`"),
+        },
+        [b':', ..] => match word_len(&rest[1..]) {
+            0 => return refuse(1, "no parameter's name follows", "write it as `:name`"),
+            len => (Token::Param, 1 + len),
+        },
+        [b'0'..=b'9', ..] | [b'.', b'0'..=b'9', ..] => (Token::Number, number_len(rest)),
+        _ => match word_len(rest) {
+            0 => {
+                let suggestion = "a string goes in 'single quotes', an odd field name in \"double quotes\"";
+                return refuse(rest.ceil_char_boundary(1), "unexpected character", suggestion);
+            }
+            len => (keyword(&rest[..len]).unwrap_or(Token::Name), len),
+        },
+    };
+    Ok((token, start..start + len))
+}
+
+/// What a string or a quoted name holds.
+pub(super) fn unquote(token: &str) -> Cow<'_, str> {
+    let (quote, inner) = (&token[..1], &token[1..token.len() - 1]);
+    if inner.contains(quote) { inner.replace(&quote.repeat(2), quote).into() } else { inner.into() }
+}
+
+/// A field's name as a filter has to write it.
+pub(super) fn spell(name: &str) -> Cow<'_, str> {
+    if next(name, 0) == Ok((Token::Name, 0..name.len())) {
+        name.into()
+    } else {
+        format!("\"{}\"", name.replace('"', "\"\"")).into()
+    }
+}
+
+fn keyword(word: &str) -> Option<Token> {
+    KEYWORDS.iter().find(|(keyword, _)| keyword.eq_ignore_ascii_case(word)).map(|&(_, token)| token)
+}
+
+fn word_len(text: &str) -> usize {
+    text.find(|c: char| !(c.is_alphanumeric() || matches!(c, '_' | '.' | '$'))).unwrap_or(text.len())
+}
+
+/// Takes in any letters that follow, so that `10k` is refused as one bad number.
+fn number_len(text: &str) -> usize {
+    let len = word_len(text);
+    match text.as_bytes()[len - 1..] {
+        [b'e' | b'E', b'+' | b'-', ..] => len + 1 + word_len(&text[len + 1..]),
+        _ => len,
+    }
+}
+
+/// Both quotes count. A doubled quote stands for itself.
+fn quoted_len(bytes: &[u8]) -> Option<usize> {
+    let (quote, mut len) = (bytes[0], 0);
+    while bytes.get(len) == Some(&quote) {
+        len += 2 + bytes[len + 1..].iter().position(|&byte| byte == quote)?;
+    }
+    Some(len)
+}

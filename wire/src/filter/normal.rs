@@ -1,0 +1,228 @@
+//! Internal. The normal form: a disjunction of boxes, each with a residual test where it needs one.
+//!
+//! Multiplying `AND` out over `OR` can take exponential room, so it is paid for from an allowance
+//! in proportion to the filter's length. What cannot be paid for stays behind as a residual.
+
+use std::sync::Arc;
+
+use super::Filter;
+use super::bounds::{Fit, constrain};
+use super::boxes::{Condition, FilterBox};
+use super::predicate::Predicate;
+use crate::Event;
+
+const ALLOWANCE_PER_WORD: usize = 16;
+const BASE_ALLOWANCE: usize = 1024;
+
+/// A disjunction. Without terms it matches nothing.
+#[derive(Clone, Debug, Default)]
+pub struct NormalForm {
+    /// Terms may overlap.
+    pub terms: Vec<Term>,
+}
+
+/// Matches an event that passes both its box and its residual.
+#[derive(Clone, Debug)]
+pub struct Term {
+    /// What single fields must hold.
+    pub bounds: FilterBox,
+    /// What the box could not say.
+    pub residual: Option<Arc<Filter>>,
+}
+
+impl NormalForm {
+    /// Whether any term matches.
+    pub fn matches(&self, event: &Event<'_>) -> bool {
+        self.terms.iter().any(|term| term.matches(event))
+    }
+}
+
+impl Term {
+    /// Whether the box and the residual both pass.
+    pub fn matches(&self, event: &Event<'_>) -> bool {
+        self.bounds.matches(event) && self.residual.as_ref().is_none_or(|residual| residual.matches(event))
+    }
+}
+
+/// That a predicate comes out true, or that it comes out false. Unknown is neither, and so De
+/// Morgan's laws carry `NOT` down to the tests.
+#[derive(Clone, Copy)]
+struct Claim<'a> {
+    predicate: &'a Predicate,
+    wanted: bool,
+}
+
+/// The boxes of one conjunction, and the claims that they only cover.
+#[derive(Default)]
+struct Alternative<'a> {
+    boxes: Vec<FilterBox>,
+    residue: Vec<Claim<'a>>,
+}
+
+struct Allowance(usize);
+
+pub(super) fn normalize(predicate: &Predicate) -> NormalForm {
+    let mut allowance = Allowance(BASE_ALLOWANCE + ALLOWANCE_PER_WORD * predicate.weight());
+    let mut terms = vec![];
+    for Alternative { boxes, residue } in disjunction(Claim { predicate, wanted: true }, &mut allowance) {
+        let residual = (!residue.is_empty()).then(|| {
+            Arc::new(Filter::new(Predicate::All(residue.into_iter().map(Claim::to_predicate).collect())))
+        });
+        terms.reserve(boxes.len());
+        terms.extend(boxes.into_iter().map(|bounds| Term { bounds, residual: residual.clone() }));
+    }
+    NormalForm { terms }
+}
+
+fn disjunction<'a>(claim: Claim<'a>, allowance: &mut Allowance) -> Vec<Alternative<'a>> {
+    let mut alternatives = vec![];
+    claim.split(false, &mut |part| alternatives.push(conjunction(part, allowance)));
+    if alternatives.len() > 1 {
+        gather_sets(&mut alternatives);
+    }
+    alternatives
+}
+
+/// Makes one set of `a = 1 OR a = 2 OR a IS NULL`.
+fn gather_sets(alternatives: &mut Vec<Alternative<'_>>) {
+    let is_set = |alternative: &mut Alternative<'_>| match &alternative.boxes[..] {
+        [FilterBox { conditions }] if alternative.residue.is_empty() => {
+            matches!(&conditions[..], [condition] if condition.values.is_listed())
+        }
+        _ => false,
+    };
+    let mut sets: Vec<_> = alternatives
+        .extract_if(.., is_set)
+        .flat_map(|set| set.boxes)
+        .flat_map(|set| set.conditions)
+        .collect();
+    combine_by_field(&mut sets, &mut Condition::lub);
+    let boxes = sets.into_iter().map(|set| FilterBox { conditions: vec![set] }).collect();
+    alternatives.push(Alternative { boxes, residue: vec![] });
+}
+
+fn conjunction<'a>(claim: Claim<'a>, allowance: &mut Allowance) -> Alternative<'a> {
+    let (mut conditions, mut choices, mut residue, mut possible) = (vec![], vec![], vec![], true);
+    claim.split(true, &mut |part| match part.predicate {
+        Predicate::All(_) | Predicate::Any(_) => choices.push(part),
+        test => match constrain(test, part.wanted, &mut conditions) {
+            Fit::Exact => {}
+            Fit::Loose => residue.push(part),
+            Fit::Never => possible = false,
+        },
+    });
+    let mut exact = true;
+    let Some(first) = meet(conditions, &mut exact).filter(|_| possible) else {
+        return Alternative::default();
+    };
+    let mut boxes = vec![first];
+    let mut boxes_weight = None;
+    for choice in choices {
+        let alternatives = disjunction(choice, allowance);
+        let mut is_said = alternatives.iter().all(|alternative| alternative.residue.is_empty());
+        let mut options: Vec<_> =
+            alternatives.into_iter().flat_map(|alternative| alternative.boxes).collect();
+        let held = *boxes_weight.get_or_insert_with(|| weight(&boxes));
+        let cost = |options: &[FilterBox]| held * options.len() + weight(options) * boxes.len();
+        let mut is_paid = allowance.pay(cost(&options));
+        if !is_paid {
+            (options, is_said) = (hull(&options), false);
+            is_paid = allowance.pay(cost(&options));
+        }
+        if is_paid {
+            (boxes, boxes_weight) = (product(&boxes, &options, &mut exact), None);
+        }
+        if !is_said {
+            residue.push(choice);
+        }
+    }
+    if !exact {
+        residue = vec![claim];
+    }
+    // An event may pass every box, and have the residual evaluated for each.
+    if boxes.len() > 1
+        && !allowance.pay(boxes.len() * residue.iter().map(|part| part.predicate.weight()).sum::<usize>())
+    {
+        (boxes, residue) = (hull(&boxes), vec![claim]);
+    }
+    Alternative { boxes, residue }
+}
+
+fn product(left: &[FilterBox], right: &[FilterBox], exact: &mut bool) -> Vec<FilterBox> {
+    let pairs =
+        left.iter().flat_map(|a| right.iter().map(move |b| [&a.conditions[..], &b.conditions].concat()));
+    pairs.filter_map(|conditions| meet(conditions, exact)).collect()
+}
+
+/// The box of some conditions, unless they contradict each other. It clears `exact` if it only covers them.
+fn meet(mut conditions: Vec<Condition>, exact: &mut bool) -> Option<FilterBox> {
+    combine_by_field(&mut conditions, &mut |a, b| {
+        let (values, is_exact) = a.values.intersect(&b.values);
+        *exact &= is_exact;
+        Condition { field: a.field, absent: a.absent && b.absent, values }
+    });
+    conditions.retain(|condition| !condition.passes_all());
+    (!conditions.iter().any(Condition::passes_none)).then_some(FilterBox { conditions })
+}
+
+/// One box that covers all of `boxes`, or none if they are none.
+fn hull(boxes: &[FilterBox]) -> Vec<FilterBox> {
+    if boxes.is_empty() { vec![] } else { vec![fold_halves(boxes, &mut FilterBox::lub)] }
+}
+
+/// Leaves one condition per field, by ascending field.
+fn combine_by_field(
+    conditions: &mut Vec<Condition>,
+    combine: &mut impl FnMut(&Condition, &Condition) -> Condition,
+) {
+    conditions.sort_by_key(|condition| condition.field);
+    if conditions.windows(2).any(|pair| pair[0].field == pair[1].field) {
+        let groups = conditions.chunk_by(|a, b| a.field == b.field);
+        *conditions = groups.map(|group| fold_halves(group, combine)).collect();
+    }
+}
+
+/// Folding from one end would copy a growing set once per item.
+fn fold_halves<T: Clone>(items: &[T], combine: &mut impl FnMut(&T, &T) -> T) -> T {
+    match items {
+        [only] => only.clone(),
+        [a, b] => combine(a, b),
+        _ => {
+            let (left, right) = items.split_at(items.len() / 2);
+            let (left, right) = (fold_halves(left, combine), fold_halves(right, combine));
+            combine(&left, &right)
+        }
+    }
+}
+
+fn weight(boxes: &[FilterBox]) -> usize {
+    boxes.iter().map(FilterBox::weight).sum()
+}
+
+impl<'a> Claim<'a> {
+    /// Visits the parts that must all hold, or of which one must.
+    fn split(self, into_conjuncts: bool, visit: &mut dyn FnMut(Self)) {
+        let Self { predicate, wanted } = self;
+        let parts = match predicate {
+            Predicate::Not(predicate) => {
+                return Self { predicate, wanted: !wanted }.split(into_conjuncts, visit);
+            }
+            Predicate::All(parts) if wanted == into_conjuncts => parts,
+            Predicate::Any(parts) if wanted != into_conjuncts => parts,
+            _ => return visit(self),
+        };
+        for predicate in parts {
+            Self { predicate, wanted }.split(into_conjuncts, visit);
+        }
+    }
+
+    fn to_predicate(self) -> Predicate {
+        if self.wanted { self.predicate.clone() } else { Predicate::Not(Box::new(self.predicate.clone())) }
+    }
+}
+
+impl Allowance {
+    fn pay(&mut self, cost: usize) -> bool {
+        self.0.checked_sub(cost).map(|left| self.0 = left).is_some()
+    }
+}

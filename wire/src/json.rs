@@ -1,0 +1,175 @@
+//! Internal. Events from and to JSON objects, with every number kept exact.
+
+use std::borrow::Cow;
+use std::fmt;
+use std::io::{self, Write};
+
+use serde::Deserialize;
+use serde::de::{Deserializer, MapAccess, Visitor};
+use serde_json::value::RawValue;
+
+use crate::filter::error::excerpt;
+use crate::text::{self, Plain};
+use crate::{BuildError, Event, EventBuilder, Value};
+
+/// How deep objects may nest. Each level is scanned once more.
+const MAX_NESTING: usize = 32;
+
+/// Why JSON text is not an event.
+#[derive(Debug, thiserror::Error)]
+#[allow(missing_docs)]
+pub enum JsonError {
+    #[error("bad JSON: {0}")]
+    Syntax(serde_json::Error),
+    #[error("JSON objects nest more than {MAX_NESTING} deep")]
+    Nesting,
+    #[error(transparent)]
+    Build(#[from] BuildError),
+}
+
+/// What one member of an object holds. Numbers and arrays are as written.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub enum Member<'a> {
+    Null,
+    Bool(bool),
+    Number(&'a str),
+    String(&'a str),
+    Array(&'a str),
+}
+
+impl<'a> Member<'a> {
+    /// The text that [`text::parse`] takes; none for `null`.
+    pub fn text(self) -> Option<&'a str> {
+        match self {
+            Self::Null => None,
+            Self::Bool(flag) => Some(if flag { "true" } else { "false" }),
+            Self::Number(text) | Self::String(text) | Self::Array(text) => Some(text),
+        }
+    }
+}
+
+/// Appends an event as one object: `before`, every field by name, then `after`. The extra members
+/// are pairs of a name and JSON text.
+pub fn write_event(event: &Event<'_>, before: &[(&str, &str)], after: &[(&str, &str)], out: &mut Vec<u8>) {
+    out.push(b'{');
+    let start = out.len();
+    let name = |name: &str, out: &mut Vec<u8>| {
+        if out.len() > start {
+            out.push(b',');
+        }
+        write_value(Some(Value::Str(name)), out);
+        out.push(b':');
+    };
+    let extras = |members: &[(&str, &str)], out: &mut Vec<u8>| {
+        for (extra, json) in members {
+            name(extra, out);
+            out.extend_from_slice(json.as_bytes());
+        }
+    };
+    extras(before, out);
+    for (id, field) in event.schema().iter() {
+        name(&field.name, out);
+        write_value(event.get(id), out);
+    }
+    extras(after, out);
+    out.push(b'}');
+}
+
+/// Appends one value. NaN is absent, and so `null`; the infinities, which JSON lacks, are strings.
+pub fn write_value(value: Option<Value<'_>>, out: &mut Vec<u8>) {
+    let written = match value {
+        None => out.write_all(b"null"),
+        Some(Value::Float(f64::INFINITY)) => out.write_all(b"\"Infinity\""),
+        Some(Value::Float(f64::NEG_INFINITY)) => out.write_all(b"\"-Infinity\""),
+        Some(Value::Float(float)) => serde_json::to_writer(out, &float).map_err(io::Error::from),
+        Some(Value::Int(integer)) => serde_json::to_writer(out, &integer).map_err(io::Error::from),
+        Some(Value::UInt(integer)) => serde_json::to_writer(out, &integer).map_err(io::Error::from),
+        Some(Value::Str(text)) => serde_json::to_writer(out, text).map_err(io::Error::from),
+        Some(value @ (Value::Bool(_) | Value::Decimal(_))) => write!(out, "{}", Plain(value)),
+        Some(value @ (Value::Timestamp(_) | Value::Bytes(_))) => write!(out, "\"{}\"", Plain(value)),
+    };
+    written.expect("a Vec takes every write");
+}
+
+/// Builds the event that one object spells. A member that is no field is refused, unless it is
+/// `null` or one of the extras that Tamis itself prints.
+pub fn read_event<'b>(json: &str, builder: &'b mut EventBuilder) -> Result<Event<'b>, JsonError> {
+    builder.clear();
+    for_each_member(json, &mut |name, member| {
+        let Some(text) = member.text() else { return Ok(()) };
+        match builder.schema().find(name) {
+            Some(field) => text::set(builder, field, text),
+            None if matches!(name, "_type" | "_matched") => Ok(()),
+            None => Err(BuildError::UnknownField {
+                type_name: builder.schema().name().to_owned(),
+                field: excerpt(name),
+            }),
+        }
+    })?;
+    Ok(builder.finish()?)
+}
+
+/// What [`for_each_member`] calls.
+pub type Visit<'a> = dyn FnMut(&str, Member<'_>) -> Result<(), BuildError> + 'a;
+
+/// Visits an object's members in order. Those of an inner object get dotted names.
+pub fn for_each_member(json: &str, visit: &mut Visit<'_>) -> Result<(), JsonError> {
+    walk(json, &mut String::new(), 0, visit)
+}
+
+fn walk(json: &str, path: &mut String, nesting: usize, visit: &mut Visit<'_>) -> Result<(), JsonError> {
+    if nesting == MAX_NESTING {
+        return Err(JsonError::Nesting);
+    }
+    let Object(members) = serde_json::from_str(json).map_err(JsonError::Syntax)?;
+    let parent_len = path.len();
+    for (Unescaped(name), value) in members {
+        path.truncate(parent_len);
+        path.push_str(&name);
+        let value = value.get();
+        match value.as_bytes().first() {
+            Some(b'{') => {
+                path.push('.');
+                walk(value, path, nesting + 1, visit)?;
+            }
+            Some(b'"') => {
+                let Unescaped(text) = serde_json::from_str(value).map_err(JsonError::Syntax)?;
+                visit(path, Member::String(&text))?;
+            }
+            Some(b'[') => visit(path, Member::Array(value))?,
+            Some(b'n') => visit(path, Member::Null)?,
+            Some(b't' | b'f') => visit(path, Member::Bool(value == "true"))?,
+            _ => visit(path, Member::Number(value))?,
+        }
+    }
+    Ok(())
+}
+
+#[derive(Deserialize)]
+struct Unescaped<'a>(#[serde(borrow)] Cow<'a, str>);
+
+/// An object's members in order, their values not yet read.
+#[derive(Default)]
+struct Object<'a>(Vec<(Unescaped<'a>, &'a RawValue)>);
+
+impl<'a> Deserialize<'a> for Object<'a> {
+    fn deserialize<D: Deserializer<'a>>(from: D) -> Result<Self, D::Error> {
+        from.deserialize_map(Self::default())
+    }
+}
+
+impl<'a> Visitor<'a> for Object<'a> {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("an object")
+    }
+
+    fn visit_map<A: MapAccess<'a>>(mut self, mut members: A) -> Result<Self, A::Error> {
+        while let Some(member) = members.next_entry()? {
+            self.0.push(member);
+        }
+        Ok(self)
+    }
+}
