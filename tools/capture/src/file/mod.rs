@@ -1,0 +1,163 @@
+//! Capture files: from stored bytes to packets.
+
+mod input;
+
+use std::borrow::Cow;
+use std::error::Error;
+
+use pcap_file::DataLink;
+use pcap_file::pcap::{PcapParseError, PcapParser, PcapTsResolution};
+use pcap_file::pcapng::blocks::{ENHANCED_PACKET_BLOCK, PACKET_BLOCK, SIMPLE_PACKET_BLOCK};
+use pcap_file::pcapng::{Block, PcapNgParseError, PcapNgParser};
+
+pub(crate) use self::input::Input;
+use crate::Nanos;
+use crate::feeds::itch;
+
+/// A length past these is damage, and not a reason to buffer the rest of the file. The first is
+/// libpcap's largest snapshot length, and the second Wireshark's largest block.
+const MAX_PACKET_BYTES: usize = 256 << 10;
+pub(crate) const MAX_BLOCK_BYTES: usize = 16 << 20;
+const MAX_INTERFACES: usize = 1 << 16;
+
+/// One packet as it was captured.
+pub(crate) struct Packet<'a> {
+    /// Since 1970, or 0 if the file does not say.
+    pub time: Nanos,
+    pub link: DataLink,
+    pub bytes: Cow<'a, [u8]>,
+    /// Whether the snapshot length cut off its end.
+    pub truncated: bool,
+}
+
+/// Why no record could be taken from the start of the window.
+pub(crate) enum Stop {
+    NeedMore,
+    Damaged(String),
+}
+
+/// The kinds of file, told apart by their first bytes.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Format {
+    Pcap,
+    PcapNg,
+    /// ITCH messages, each after its length, with no packets around them.
+    Itch,
+}
+
+impl Format {
+    pub const MAGIC_BYTES: usize = 4;
+
+    pub fn of(start: &[u8]) -> Option<Self> {
+        match *start.first_chunk::<{ Self::MAGIC_BYTES }>()? {
+            [0xa1, 0xb2, 0xc3, 0xd4] | [0xd4, 0xc3, 0xb2, 0xa1] => Some(Self::Pcap),
+            [0xa1, 0xb2, 0x3c, 0x4d] | [0x4d, 0x3c, 0xb2, 0xa1] => Some(Self::Pcap),
+            [0x0a, 0x0d, 0x0d, 0x0a] => Some(Self::PcapNg),
+            _ => itch::begins_file(start).then_some(Self::Itch),
+        }
+    }
+}
+
+/// The bytes that a record took, and its packet unless it only describes the file.
+pub(crate) type Record<'a> = (usize, Option<Packet<'a>>);
+
+/// Takes records from a pcap or pcapng file.
+#[derive(Default)]
+pub(crate) enum Records {
+    #[default]
+    AtStart,
+    Pcap(PcapParser),
+    PcapNg(PcapNgParser),
+}
+
+impl Records {
+    pub fn next<'a>(&mut self, window: &'a [u8]) -> Result<Record<'a>, Stop> {
+        let (rest, packet) = match self {
+            Self::Pcap(parser) => pcap_packet(parser, window)?,
+            Self::PcapNg(parser) => pcapng_block(parser, window)?,
+            Self::AtStart if Format::of(window) == Some(Format::Pcap) => {
+                let (rest, parser) = PcapParser::new(window)?;
+                *self = Self::Pcap(parser);
+                (rest, None)
+            }
+            Self::AtStart => {
+                let (rest, parser) = PcapNgParser::new(window)?;
+                *self = Self::PcapNg(parser);
+                (rest, None)
+            }
+        };
+        Ok((window.len() - rest.len(), packet))
+    }
+}
+
+type Parsed<'a> = Result<(&'a [u8], Option<Packet<'a>>), Stop>;
+
+/// Reads the raw record, because real files break rules that the checked one holds them to, such
+/// as their own snapshot length.
+fn pcap_packet<'a>(parser: &PcapParser, window: &'a [u8]) -> Parsed<'a> {
+    let header = parser.header();
+    let (rest, record) = parser.next_raw_packet(window)?;
+    if record.incl_len > record.orig_len && record.orig_len != 0 {
+        let cause = format!("a packet of {} bytes claims to hold {}", record.orig_len, record.incl_len);
+        return Err(Stop::Damaged(cause));
+    }
+    let tick = if header.ts_resolution == PcapTsResolution::MicroSecond { 1000 } else { 1 };
+    let packet = Packet {
+        time: u64::from(record.ts_sec) * crate::SECOND + u64::from(record.ts_frac) * tick,
+        // The upper bits say whether frames end in a checksum.
+        link: DataLink::from(u32::from(header.datalink) & 0xffff),
+        truncated: record.incl_len < record.orig_len,
+        bytes: record.data,
+    };
+    Ok((rest, Some(packet)))
+}
+
+fn pcapng_block<'a>(parser: &mut PcapNgParser, window: &'a [u8]) -> Parsed<'a> {
+    let (rest, raw) = parser.next_raw_block(window)?;
+    if parser.interfaces().len() > MAX_INTERFACES {
+        return Err(Stop::Damaged(format!("a section has over {MAX_INTERFACES} interfaces")));
+    }
+    if !matches!(raw.type_, ENHANCED_PACKET_BLOCK | SIMPLE_PACKET_BLOCK | PACKET_BLOCK) {
+        return Ok((rest, None));
+    }
+    let (interface, time, length, bytes) = match raw.try_into_block(parser.state()) {
+        Ok(Block::EnhancedPacket(it)) => (it.interface_id, it.timestamp, it.original_len, it.data),
+        Ok(Block::Packet(it)) => (it.interface_id.into(), it.timestamp, it.original_len, it.data),
+        Ok(Block::SimplePacket(it)) => (0, Default::default(), it.original_len, it.data),
+        Ok(_) => return Ok((rest, None)),
+        Err(error) => return Err(damaged(&error)),
+    };
+    let Some(interface) = parser.interfaces().get(interface as usize) else {
+        return Err(Stop::Damaged("a packet comes before its interface".to_owned()));
+    };
+    let time = time.as_nanos().try_into().unwrap_or(0);
+    let truncated = bytes.len() < length as usize;
+    Ok((rest, Some(Packet { time, link: interface.linktype, bytes, truncated })))
+}
+
+impl From<PcapParseError> for Stop {
+    fn from(error: PcapParseError) -> Self {
+        match error {
+            PcapParseError::IncompleteBuffer(needed, _) => incomplete(needed, MAX_PACKET_BYTES),
+            error => damaged(&error),
+        }
+    }
+}
+
+impl From<PcapNgParseError> for Stop {
+    fn from(error: PcapNgParseError) -> Self {
+        match error {
+            PcapNgParseError::IncompleteBuffer(needed, _) => incomplete(needed, MAX_BLOCK_BYTES),
+            error => damaged(&error),
+        }
+    }
+}
+
+fn incomplete(needed: usize, limit: usize) -> Stop {
+    if needed <= limit { Stop::NeedMore } else { Stop::Damaged(format!("a record claims {needed} bytes")) }
+}
+
+fn damaged(error: &(dyn Error + 'static)) -> Stop {
+    let root = std::iter::successors(Some(error), |&error| error.source()).last().unwrap_or(error);
+    Stop::Damaged(root.to_string())
+}
