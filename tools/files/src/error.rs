@@ -32,7 +32,12 @@ impl Place {
     }
 
     pub(crate) fn fault(self, cause: impl fmt::Display) -> FileError {
-        FileError(Box::new(Fault { file: String::new(), place: self, cause: cause.to_string() }))
+        FileError(Box::new(Fault {
+            file: String::new(),
+            place: self,
+            cause: cause.to_string(),
+            pending: false,
+        }))
     }
 }
 
@@ -45,6 +50,7 @@ struct Fault {
     file: String,
     place: Place,
     cause: String,
+    pending: bool,
 }
 
 impl FileError {
@@ -57,6 +63,11 @@ impl FileError {
         self
     }
 
+    /// Whether all that is wrong is that a pipe has not delivered the rest yet.
+    pub(crate) fn is_pending(&self) -> bool {
+        self.0.pending
+    }
+
     /// Where it is.
     pub fn place(&self) -> &Place {
         &self.0.place
@@ -65,7 +76,7 @@ impl FileError {
 
 impl fmt::Display for FileError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Fault { file, place, cause } = &*self.0;
+        let Fault { file, place, cause, .. } = &*self.0;
         f.write_str(file)?;
         place.line.map_or(Ok(()), |line| write!(f, ", line {line}"))?;
         place.column.map_or(Ok(()), |column| write!(f, ", column {column}"))?;
@@ -78,7 +89,9 @@ impl std::error::Error for FileError {}
 
 impl From<io::Error> for FileError {
     fn from(error: io::Error) -> Self {
-        Self::new(error)
+        let mut fault = Self::new(&error);
+        fault.0.pending = error.kind() == io::ErrorKind::WouldBlock;
+        fault
     }
 }
 
@@ -87,5 +100,15 @@ pub(crate) fn quoted(text: &str) -> String {
     match text.char_indices().nth(60) {
         Some((cut, _)) => format!("{:?}…", &text[..cut]),
         None => format!("{text:?}"),
+    }
+}
+
+/// A few names, in backticks.
+pub(crate) fn listed<'a>(names: impl IntoIterator<Item = &'a str>) -> String {
+    let mut names = names.into_iter().map(|name| format!("`{}`", name.escape_debug()));
+    let shown = names.by_ref().take(8).collect::<Vec<_>>().join(", ");
+    match names.count() {
+        0 => shown,
+        more => format!("{shown} and {more} more"),
     }
 }

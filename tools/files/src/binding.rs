@@ -1,0 +1,89 @@
+//! Which field each column fills.
+
+use std::sync::Arc;
+
+use tamis_wire::{Field, FieldId, FieldType, Schema, nearest};
+
+use crate::FileError;
+use crate::error::listed;
+
+pub struct Binding {
+    schema: Arc<Schema>,
+    /// By column.
+    fields: Vec<Option<FieldId>>,
+}
+
+impl Binding {
+    pub fn new(schema: Arc<Schema>, names: &[String]) -> Self {
+        let mut binding = Self { schema, fields: vec![] };
+        binding.extend(names);
+        binding
+    }
+
+    pub fn schema(&self) -> &Arc<Schema> {
+        &self.schema
+    }
+
+    pub fn columns(&self) -> usize {
+        self.fields.len()
+    }
+
+    pub fn field(&self, column: usize) -> Option<(FieldId, &Field)> {
+        let id = (*self.fields.get(column)?)?;
+        Some((id, &self.schema.fields()[id.index()]))
+    }
+
+    pub fn kind(&self, column: usize) -> Option<FieldType> {
+        self.field(column).map(|(_, field)| field.kind)
+    }
+
+    /// Binds the names that are new. Those that match exactly choose first; the others take the one free
+    /// field with the same letters and digits, so that `Vessel Name` fills `vessel_name`.
+    pub fn extend(&mut self, names: &[String]) {
+        let first = self.fields.len();
+        let exact = |name: &String| {
+            self.schema.find(name).filter(|id| self.schema.fields()[id.index()].name == *name)
+        };
+        self.fields.extend(names[first..].iter().map(exact));
+        for (column, name) in names.iter().enumerate().skip(first) {
+            if self.fields[column].is_none() {
+                let alike = self.unbound().filter(|(_, field)| letters(&field.name).eq(letters(name)));
+                let alike: Vec<_> = alike.map(|(id, _)| id).collect();
+                self.fields[column] = (alike.len() == 1 && letters(name).next().is_some()).then(|| alike[0]);
+            }
+        }
+    }
+
+    /// Appends a field to the type for each of some columns.
+    pub fn grow(&mut self, added: Vec<(usize, Field)>) -> Result<(), FileError> {
+        let mut fields = self.schema.fields().to_vec();
+        for (column, field) in added {
+            self.fields[column] = Some(FieldId(fields.len() as u16));
+            fields.push(field);
+        }
+        self.schema = Schema::new(self.schema.name(), fields).map_err(FileError::new)?.into();
+        Ok(())
+    }
+
+    /// The fields that no column fills.
+    pub fn unbound(&self) -> impl Iterator<Item = (FieldId, &Field)> {
+        self.schema.iter().filter(|&(id, _)| !self.fields.contains(&Some(id)))
+    }
+
+    /// What to say of columns that fill no field.
+    pub fn strangers(&self, names: &[&str]) -> String {
+        let unbound = || self.unbound().map(|(_, field)| field.name.as_str());
+        let meant = names.iter().take(8).find_map(|name| Some((name, nearest(name, unbound())?)));
+        let guess = meant.map(|(name, field)| format!(" (is {} meant to be `{field}`?)", listed([*name])));
+        format!(
+            "type `{}` has no field {}{}",
+            self.schema.name(),
+            listed(names.iter().copied()),
+            guess.unwrap_or_default()
+        )
+    }
+}
+
+fn letters(name: &str) -> impl Iterator<Item = char> {
+    name.chars().filter(|c| c.is_alphanumeric()).flat_map(char::to_lowercase)
+}

@@ -1,0 +1,187 @@
+//! Events as JSON Lines for programs, as CSV for spreadsheets, or as a table for a terminal.
+
+use std::borrow::Cow;
+use std::io::{self, Write};
+
+use tamis_wire::text::Plain;
+use tamis_wire::{Event, FieldId, FieldType, Value, json};
+use unicode_width::UnicodeWidthStr;
+
+/// Output is written by itself once this much has gathered.
+const BATCH_BYTES: usize = 64 << 10;
+/// A table's columns are fitted to at most this many rows at a time.
+const BATCH_ROWS: usize = 1000;
+/// A longer cell pushes the rest of its own row along, and leaves the other rows alone.
+const MAX_COLUMN_WIDTH: usize = 48;
+const MATCHED: &str = "_matched";
+
+/// How events are printed.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+pub enum Style {
+    /// One JSON object on each line
+    #[default]
+    #[value(alias = "jsonl")]
+    Json,
+    /// CSV with a header. Text that a spreadsheet would run as a formula gets a ' in front
+    Csv,
+    /// Aligned columns
+    Table,
+}
+
+/// Prints events of one type, in whole lines.
+pub struct Printer<W> {
+    out: W,
+    style: Style,
+    buffer: Vec<u8>,
+    /// How many fields the latest header has.
+    headed: Option<usize>,
+    csv: csv::WriterBuilder,
+    table: Table,
+}
+
+impl<W: Write> Printer<W> {
+    /// Prints to `out`, which needs no buffer of its own.
+    pub fn new(out: W, style: Style) -> Self {
+        Self {
+            out,
+            style,
+            buffer: vec![],
+            headed: None,
+            csv: csv::WriterBuilder::new(),
+            table: Table::default(),
+        }
+    }
+
+    /// Adds an event, with the lines of the filters that it matched if those are wanted.
+    pub fn print(&mut self, event: Event<'_>, matched: Option<&[u64]>) -> io::Result<()> {
+        let matched = matched.map(serde_json::to_string).transpose()?;
+        match (self.style, matched.as_deref()) {
+            (Style::Json, matched) => {
+                json::write_event(
+                    &event,
+                    &[],
+                    matched.map(|lines| (MATCHED, lines)).as_slice(),
+                    &mut self.buffer,
+                );
+                self.buffer.push(b'\n');
+            }
+            (Style::Csv, matched) => self.add_csv(event, matched),
+            (Style::Table, matched) => self.add_table(event, matched),
+        }
+        if self.buffer.len() >= BATCH_BYTES || self.table.rows.len() >= BATCH_ROWS {
+            self.flush()
+        } else {
+            Ok(())
+        }
+    }
+
+    /// How many of the type's fields are printed. CSV has one header, so it leaves out those added later.
+    pub fn fields(&self) -> Option<usize> {
+        self.headed
+    }
+
+    /// Writes what has gathered.
+    pub fn flush(&mut self) -> io::Result<()> {
+        self.table.write(&mut self.buffer);
+        self.out.write_all(&std::mem::take(&mut self.buffer))?;
+        self.out.flush()
+    }
+
+    fn add_csv(&mut self, event: Event<'_>, matched: Option<&str>) {
+        let fields = event.schema().fields();
+        if self.headed.is_none() {
+            self.add_record(
+                fields.iter().map(|field| inert(&field.name)).chain(matched.map(|_| MATCHED.into())),
+            );
+        }
+        let count = *self.headed.get_or_insert(fields.len());
+        let cells = (0..).map(FieldId).take(count).map(|id| match event.get(id) {
+            Some(Value::Str(text)) => inert(text),
+            Some(bytes @ Value::Bytes(_)) => inert(&cell(Some(bytes))).into_owned().into(),
+            value => cell(value).into(),
+        });
+        self.add_record(cells.chain(matched.map(Cow::from)));
+    }
+
+    fn add_record<'a>(&mut self, cells: impl Iterator<Item = Cow<'a, str>>) {
+        let mut record = self.csv.from_writer(&mut self.buffer);
+        cells.for_each(|cell| record.write_field(&*cell).expect("a Vec takes every write"));
+        record.write_record(None::<&str>).expect("a Vec takes every write");
+    }
+
+    fn add_table(&mut self, event: Event<'_>, matched: Option<&str>) {
+        let schema = event.schema();
+        if self.headed.replace(schema.fields().len()) != Some(schema.fields().len()) {
+            self.table.write(&mut self.buffer);
+            let is_number = |kind| {
+                !matches!(kind, FieldType::String | FieldType::Bytes | FieldType::Bool | FieldType::Timestamp)
+            };
+            let columns = schema.fields().iter().map(|field| (field.name.as_str(), is_number(field.kind)));
+            self.table = Table::new(columns.chain(matched.map(|_| (MATCHED, false))));
+        }
+        let cells = schema.iter().map(|(id, _)| printable(cell(event.get(id))));
+        self.table.rows.push(cells.chain(matched.map(str::to_owned)).collect());
+    }
+}
+
+fn cell(value: Option<Value<'_>>) -> String {
+    let is_absent = |value: &Value<'_>| matches!(value, Value::Float(float) if float.is_nan());
+    value.filter(|value| !is_absent(value)).map(|value| Plain(value).to_string()).unwrap_or_default()
+}
+
+/// Text that a spreadsheet shows and does not run.
+fn inert(text: &str) -> Cow<'_, str> {
+    // Where the list separator is a semicolon, a spreadsheet starts a new cell after one, quoted or not.
+    const BREAKS: [char; 4] = [';', '\t', '\r', '\n'];
+    let is_formula = |part: &str| {
+        part.trim_start_matches([' ', '"']).starts_with(['=', '+', '-', '@', '＝', '＋', '－', '＠'])
+    };
+    if !text.split(BREAKS).any(is_formula) {
+        return text.into();
+    }
+    let guarded =
+        text.split_inclusive(BREAKS).flat_map(|part| [if is_formula(part) { "'" } else { "" }, part]);
+    let lead = if text.starts_with(BREAKS) { "'" } else { "" };
+    std::iter::once(lead).chain(guarded).collect::<String>().into()
+}
+
+/// Text that cannot move a terminal's cursor or break a row.
+fn printable(text: String) -> String {
+    if !text.contains(char::is_control) {
+        return text;
+    }
+    text.chars().map(|c| if c.is_control() { c.escape_debug().to_string() } else { c.to_string() }).collect()
+}
+
+/// Rows that wait to be aligned. Columns only ever widen.
+#[derive(Default)]
+struct Table {
+    rows: Vec<Vec<String>>,
+    widths: Vec<usize>,
+    right_aligned: Vec<bool>,
+}
+
+impl Table {
+    fn new<'a>(columns: impl Iterator<Item = (&'a str, bool)>) -> Self {
+        let (names, right_aligned): (Vec<_>, Vec<_>) =
+            columns.map(|(name, right)| (name.to_owned(), right)).unzip();
+        Self { widths: vec![0; names.len()], rows: vec![names], right_aligned }
+    }
+
+    fn write(&mut self, out: &mut Vec<u8>) {
+        for row in &self.rows {
+            for (width, cell) in self.widths.iter_mut().zip(row) {
+                *width = cell.width().min(MAX_COLUMN_WIDTH).max(*width);
+            }
+        }
+        for row in self.rows.drain(..) {
+            let cells =
+                row.iter().zip(&self.widths).zip(&self.right_aligned).map(|((cell, width), &right)| {
+                    let padding = " ".repeat(width.saturating_sub(cell.width()));
+                    if right { padding + cell } else { format!("{cell}{padding}") }
+                });
+            out.extend_from_slice(cells.collect::<Vec<_>>().join("  ").trim_end().as_bytes());
+            out.push(b'\n');
+        }
+    }
+}
