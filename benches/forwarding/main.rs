@@ -1,3 +1,104 @@
-//! The forwarding benchmark.
+//! The forwarding benchmark: a bare relay, NATS, Valkey and Tamis side by side, over loopback TCP.
+//! `docs/benchmarks.md` has the method and the figures.
 
-fn main() {}
+mod peers;
+mod relay;
+mod rows;
+mod servers;
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::Context;
+use clap::{Parser, ValueEnum};
+
+use crate::rows::Results;
+use crate::servers::Product;
+
+/// Measures forwarding against its targets
+#[derive(Parser)]
+struct Args {
+    /// What to measure [default: everything]
+    rows: Vec<Row>,
+    /// The length of one turn; each server has five in a row of the table
+    #[arg(long, default_value_t = 1000, value_parser = clap::value_parser!(u64).range(1..))]
+    turn_ms: u64,
+    /// The servers to run [default: all that are installed]
+    #[arg(long, value_delimiter = ',')]
+    only: Vec<Product>,
+    /// The build of Tamis to measure
+    #[arg(long, default_value = env!("CARGO_BIN_EXE_tamis"))]
+    tamis: PathBuf,
+    /// One more argument for `tamis run`, such as --router-arg=--io=epoll
+    #[arg(long = "router-arg", value_name = "ARG", allow_hyphen_values = true)]
+    router_args: Vec<String>,
+    /// Be the bare relay, for this many subscribers
+    #[arg(long, hide = true)]
+    relay: Option<usize>,
+    #[arg(long, hide = true, requires = "relay")]
+    spin: bool,
+    /// Cargo passes this
+    #[arg(long, hide = true)]
+    bench: bool,
+}
+
+impl Args {
+    fn turn(&self) -> Duration {
+        Duration::from_millis(self.turn_ms)
+    }
+}
+
+#[derive(Clone, Copy, Debug, ValueEnum)]
+enum Row {
+    /// `plain`, to one subscriber
+    Plain,
+    /// `plain`, to sixteen
+    FanOut,
+    /// 100,000 subscriptions on 100 connections
+    Keyed,
+    /// Latency with one event in flight
+    Crossing,
+    /// Subscriptions replaced per second
+    Replace,
+    /// Process memory at a million subscriptions
+    Memory,
+    /// CPU time with nothing to do
+    Idle,
+    /// Events of 1 KiB and 64 KiB
+    Large,
+    /// 1,000 and 10,000 connections
+    Connections,
+    /// Open-loop latency at 10%, 50% and 80% of full load
+    Loaded,
+}
+
+fn main() -> anyhow::Result<()> {
+    let args = Args::parse();
+    if let Some(subscribers) = args.relay {
+        return Ok(relay::serve(subscribers, args.spin)?);
+    }
+    if cfg!(debug_assertions) {
+        eprintln!("forwarding: nothing is measured in a debug build; use `cargo bench`");
+        return Ok(());
+    }
+    let mut results = Results::new(&args);
+    let rows = if args.rows.is_empty() { Row::value_variants() } else { &args.rows };
+    let outcome = rows.iter().try_for_each(|row| {
+        eprintln!("measuring {row:?}");
+        match row {
+            Row::Plain => results.plain(1, 10.0, 0.5),
+            Row::FanOut => results.plain(16, 8.0, 0.6),
+            Row::Keyed => results.keyed(),
+            Row::Crossing => results.crossing(),
+            Row::Replace => results.replacement(),
+            Row::Memory => results.memory(),
+            Row::Idle => results.idle(),
+            Row::Large => [1, 64].into_iter().try_for_each(|kibibytes| results.large_events(kibibytes)),
+            Row::Connections => [1_000, 10_000].into_iter().try_for_each(|count| results.connections(count)),
+            Row::Loaded => results.loaded(),
+        }
+        .with_context(|| format!("{row:?} failed"))
+    });
+    print!("{results}");
+    outcome
+}

@@ -123,6 +123,7 @@ pub struct Workload {
     size: usize,
     interfaces: u32,
     seed: u64,
+    padding_bytes: usize,
 }
 
 impl Workload {
@@ -144,7 +145,8 @@ impl Workload {
             _ => 256,
         };
         let schema = Arc::new(schema.expect("the workloads' types are valid"));
-        Self { kind, schema, size: size.max(1), interfaces: 1, seed: 0 }.with_interfaces(interfaces)
+        Self { kind, schema, size: size.max(1), interfaces: 1, seed: 0, padding_bytes: 0 }
+            .with_interfaces(interfaces)
     }
 
     /// The same subscriptions, dealt in turn to this many interfaces, or to one each if they are fewer.
@@ -157,6 +159,12 @@ impl Workload {
     #[must_use]
     pub fn with_seed(self, seed: u64) -> Self {
         Self { seed, ..self }
+    }
+
+    /// For `plain`: events with this many bytes of fields, rather than 64.
+    #[must_use]
+    pub fn with_event_bytes(self, bytes: usize) -> Self {
+        Self { padding_bytes: bytes.saturating_sub(quotes::FIELD_BYTES), ..self }
     }
 
     /// Which workload it is.

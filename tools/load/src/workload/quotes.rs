@@ -14,6 +14,8 @@ const ACCOUNT: FieldId = FieldId(5);
 const ORDER: FieldId = FieldId(6);
 const TIME: FieldId = FieldId(7);
 
+/// 56 of slots, and the symbol's 8 characters.
+pub const FIELD_BYTES: usize = 64;
 const SYMBOLS: u32 = 8_000;
 const SYMBOL_BYTES: usize = 8;
 const PRICE_SCALE: u8 = 4;
@@ -25,7 +27,6 @@ const LIST_LENGTH: usize = 10_000;
 /// So many that an event is on four of a thousand lists.
 const ACCOUNTS: usize = 2_500_000;
 
-/// 64 bytes of fields: 56 of slots, and the symbol's 8 characters.
 pub fn schema() -> Result<Schema, SchemaError> {
     let fields = [
         ("id", FieldType::U64),
@@ -47,7 +48,11 @@ pub fn event(workload: &Workload, id: u64, rng: &mut Rng, out: &mut EventBuilder
     } else {
         trade(workload, rng)
     };
-    let symbol = if workload.kind == Kind::Prefixes { hex_symbol(rng) } else { symbol(rank) };
+    let symbol = match workload.kind {
+        Kind::Plain => symbol(rank) + &".".repeat(workload.padding_bytes),
+        Kind::Prefixes => hex_symbol(rng),
+        _ => symbol(rank),
+    };
     out.set(Workload::ID, id)?
         .set(SYMBOL, symbol.as_str())?
         .set(PRICE, Decimal::new(price, PRICE_SCALE))?
