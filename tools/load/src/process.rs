@@ -76,7 +76,9 @@ impl Server {
     /// Starts `program run`, on ports that the system picks, with further `arguments`.
     pub fn tamis(program: impl AsRef<OsStr>, arguments: &[&str]) -> anyhow::Result<Self> {
         let mut command = Command::new(program);
-        command.args(["run", "--json", "--listen", "127.0.0.1:0", "--api", "127.0.0.1:0"]).args(arguments);
+        command
+            .args(["run", "--json", "--exit-with-parent", "--listen", "127.0.0.1:0", "--api", "127.0.0.1:0"])
+            .args(arguments);
         if let Some(cores) = *CORES {
             command.args(["--cores", &cores.server.to_string()]);
         }

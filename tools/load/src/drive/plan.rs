@@ -1,6 +1,6 @@
 //! What a run will publish, and who must get what, worked out before it starts.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::OnceLock;
 
 use tamis_wire::{Event, FieldId};
@@ -21,7 +21,9 @@ pub struct Plan {
     pub(super) wanted: Vec<Vec<u32>>,
     /// The deliveries due for the events before each one, and then for the whole lap.
     deliveries_before: Vec<u64>,
+    /// These two only narrow down the events that a subscription is tried on.
     by_band: OnceLock<BandIndex>,
+    by_symbol: OnceLock<HashMap<Vec<u8>, Vec<u32>>>,
 }
 
 impl Plan {
@@ -39,6 +41,7 @@ impl Plan {
             wanted: vec![],
             deliveries_before: vec![0; lap + 1],
             by_band: OnceLock::new(),
+            by_symbol: OnceLock::new(),
         };
         for subscription in plan.workload.subscriptions() {
             wanted[subscription.interface as usize].extend(plan.matches(&subscription));
@@ -102,11 +105,26 @@ impl Plan {
 
     fn matches(&self, subscription: &Subscription) -> Vec<u32> {
         let passes = |&nth: &u32| subscription.matches(&self.event(nth));
+        if self.workload.kind() == Kind::Keyed
+            && let Condition { field, test: Test::AmongTexts(symbols) } = &subscription.conditions[0]
+        {
+            let by_symbol = self.by_symbol.get_or_init(|| self.group_by(*field));
+            let candidates = symbols.iter().filter_map(|symbol| by_symbol.get(symbol.as_bytes()));
+            return candidates.flatten().copied().filter(passes).collect();
+        }
         let mut bands = subscription.conditions.iter().filter_map(band);
         let Some(first) = bands.next() else { return (0..self.lap() as u32).filter(passes).collect() };
         let second = bands.next().unwrap_or(first);
         let index = self.by_band.get_or_init(|| BandIndex::new(self, [first.field, second.field]));
         index.within(first, second).filter(passes).collect()
+    }
+
+    fn group_by(&self, field: FieldId) -> HashMap<Vec<u8>, Vec<u32>> {
+        let mut groups = HashMap::<_, Vec<_>>::new();
+        for nth in 0..self.lap() as u32 {
+            groups.entry(self.event(nth).text(field).unwrap_or_default().to_vec()).or_default().push(nth);
+        }
+        groups
     }
 }
 
@@ -132,8 +150,7 @@ fn nudged(mut subscription: Subscription, attempt: u32) -> Subscription {
     subscription
 }
 
-/// The lap sorted by the fields on which a workload's filters have their bands. It only narrows
-/// down the events that a subscription is tried on.
+/// The lap sorted by the fields on which a workload's filters have their bands.
 #[derive(Debug)]
 struct BandIndex {
     fields: [FieldId; 2],
