@@ -1,130 +1,75 @@
-//! Internal to Tamis. The matching index: an immutable snapshot and its single writer.
+//! Internal to Tamis. The matching index: which interfaces want an event.
+//!
+//! One [`Writer`] takes changes and makes immutable [`Snapshot`]s. Any number of cores, each with its
+//! own [`Matcher`], read them without a lock. `docs/matching.md` tells how and why.
+//!
+//! ```
+//! # use std::sync::Arc;
+//! # use tamis_index::{InterfaceId, Matcher, Writer};
+//! # use tamis_wire::filter::{Filter, Params};
+//! # use tamis_wire::{EventBuilder, Field, FieldType, Schema, frame::TypeId};
+//! let quote = Arc::new(Schema::new("quote", vec![Field::required("price", FieldType::I64)])?);
+//! let filter = Filter::compile(&quote, "price > 100", &Params::default())?;
+//!
+//! let mut writer = Writer::new();
+//! writer.declare(TypeId(0), quote.clone());
+//! writer.insert(TypeId(0), InterfaceId(7), filter.normalize());
+//! let snapshot = writer.snapshot();
+//!
+//! let (mut matcher, mut builder) = (Matcher::default(), EventBuilder::new(quote));
+//! matcher.run(snapshot.table(TypeId(0)).unwrap(), &[builder.put("price", 101)?.finish()?]);
+//! assert_eq!(matcher.matched(0), [InterfaceId(7)]);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! A filter's way in:
+//!
+//! - `writer`, `ledger`: take changes, and pace the upkeep.
+//! - `rule`, `piece`, `probe`, `anchor`: turn each box into pieces, which are spans of 64-bit keys.
+//! - `cover`: keeps out the pieces that another one on their interface covers.
+//! - `tree`, `node`, `split`: deal a piece down to its `leaf` (made of `column`s) or `bitmap`.
+//! - `plan`, `drift`: choose each node from a sample, and choose again as its pieces change.
+//!
+//! An event's way through:
+//!
+//! - `snapshot`: finds its type's table.
+//! - `matcher`: walks the tree, with the keys of `burst`, and gathers interfaces in `found`.
+//!
+//! Beneath both lie `slab`, and the two modules with unsafe code: `heap` and `simd`.
 
-#![forbid(unsafe_code)]
+mod anchor;
+mod bitmap;
+mod burst;
+mod census;
+mod column;
+mod cover;
+mod drift;
+mod found;
+mod heap;
+mod leaf;
+mod ledger;
+mod matcher;
+mod node;
+mod piece;
+mod plan;
+mod probe;
+mod rule;
+mod simd;
+mod slab;
+mod snapshot;
+mod split;
+mod tree;
+mod writer;
 
-use std::collections::BTreeMap;
-use std::sync::Arc;
-
-use tamis_wire::filter::NormalForm;
-use tamis_wire::frame::TypeId;
-use tamis_wire::{Event, Schema};
+pub use census::Census;
+pub use matcher::Matcher;
+pub use snapshot::{Snapshot, Table};
+pub use writer::{Entry, Writer};
 
 /// The most events that one [`Matcher::run`] takes.
 pub const BURST: usize = 32;
 
-/// Where matching events go. Ids are small and dense.
+/// Where matching events go. Ids are small and dense: a matcher keeps four bytes for each up to the
+/// greatest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct InterfaceId(pub u32);
-
-/// The receipt for one inserted filter.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Entry {
-    table: TypeId,
-    id: u32,
-}
-
-/// The filters of one type.
-#[derive(Clone)]
-pub struct Table {
-    schema: Arc<Schema>,
-    filters: BTreeMap<u32, (InterfaceId, Arc<NormalForm>)>,
-}
-
-impl Table {
-    /// The type.
-    pub fn schema(&self) -> &Arc<Schema> {
-        &self.schema
-    }
-}
-
-/// The index at one moment.
-#[derive(Clone, Default)]
-pub struct Snapshot(BTreeMap<TypeId, Arc<Table>>);
-
-impl Snapshot {
-    /// A declared type's table.
-    pub fn table(&self, id: TypeId) -> Option<&Table> {
-        self.0.get(&id).map(|table| &**table)
-    }
-}
-
-/// Changes the index.
-#[derive(Default)]
-pub struct Writer {
-    current: Snapshot,
-    next: u32,
-}
-
-impl Writer {
-    /// An empty index.
-    pub fn new() -> Self {
-        Self::default()
-    }
-
-    /// An empty index that behaves alike on every run.
-    pub fn with_seed(_seed: u64) -> Self {
-        Self::default()
-    }
-
-    /// Adds a type, or notes that it has grown.
-    pub fn declare(&mut self, id: TypeId, schema: Arc<Schema>) {
-        let empty = || Arc::new(Table { schema: schema.clone(), filters: BTreeMap::new() });
-        Arc::make_mut(self.current.0.entry(id).or_insert_with(empty)).schema = schema.clone();
-    }
-
-    /// Adds a filter to a declared type.
-    pub fn insert(&mut self, table: TypeId, interface: InterfaceId, form: NormalForm) -> Entry {
-        self.next += 1;
-        let entry = Entry { table, id: self.next };
-        self.table(table).filters.insert(entry.id, (interface, Arc::new(form)));
-        entry
-    }
-
-    /// Takes a filter out.
-    pub fn remove(&mut self, entry: Entry) {
-        self.table(entry.table).filters.remove(&entry.id);
-    }
-
-    /// One bounded step of upkeep; true while more is to do.
-    pub fn maintain(&mut self) -> bool {
-        false
-    }
-
-    /// The index as it is now.
-    pub fn snapshot(&mut self) -> Snapshot {
-        self.current.clone()
-    }
-
-    fn table(&mut self, id: TypeId) -> &mut Table {
-        Arc::make_mut(self.current.0.get_mut(&id).expect("the type is declared"))
-    }
-}
-
-/// A core's scratch space.
-#[derive(Default)]
-pub struct Matcher {
-    matched: [Vec<InterfaceId>; BURST],
-}
-
-impl Matcher {
-    /// Matches up to [`BURST`] events of one type.
-    pub fn run(&mut self, table: &Table, events: &[Event<'_>]) {
-        for (event, matched) in events.iter().zip(&mut self.matched) {
-            matched.clear();
-            for (interface, form) in table.filters.values() {
-                if form.terms.iter().any(|term| {
-                    term.bounds.matches(event) && term.residual.as_ref().is_none_or(|rest| rest.matches(event))
-                }) {
-                    matched.push(*interface);
-                }
-            }
-            matched.sort_unstable();
-            matched.dedup();
-        }
-    }
-
-    /// The interfaces that the last run's `nth` event goes to, each once.
-    pub fn matched(&self, nth: usize) -> &[InterfaceId] {
-        &self.matched[nth]
-    }
-}

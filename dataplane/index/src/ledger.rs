@@ -1,0 +1,136 @@
+//! What only the writer knows of a table, and the changes that it makes to one.
+
+use std::collections::BTreeMap;
+
+use tamis_wire::filter::Term;
+
+use crate::InterfaceId;
+use crate::anchor::Rarity;
+use crate::cover::Covers;
+use crate::heap::Heap;
+use crate::node::Node;
+use crate::piece::{PieceId, Pieces};
+use crate::plan::Place;
+use crate::rule::{Rule, RuleHead, Test};
+use crate::snapshot::Table;
+use crate::tree::Editor;
+
+/// The pieces of a gradual rule that one step puts in or takes out.
+const STRIDE: u32 = 64;
+
+#[derive(Default)]
+pub struct Ledger {
+    /// Rule ids from here on were never used.
+    pub ids: u32,
+    free: Vec<u32>,
+    rarity: Rarity,
+    pub covers: Covers,
+    /// Gradual rules on their way in or out, with the number of their pieces that the tree holds.
+    /// On the way in, one piece stands for the whole rule. On the way out, the rule is dead.
+    under_way: BTreeMap<u32, u32>,
+}
+
+impl Table {
+    pub(crate) fn open<'a>(&'a mut self, heap: &'a mut Heap) -> (Editor<'a>, &'a mut Node) {
+        (Editor { heap, pieces: Pieces { rules: &self.rules, hasher: &self.hasher } }, &mut self.root)
+    }
+
+    fn put_rule(&mut self, heap: &mut Heap, id: u32, head: RuleHead, tests: Vec<Test>) {
+        let mut tests = tests.into_iter();
+        let rule = heap.alloc(head, tests.len(), || tests.next().expect("as many as were counted"));
+        if let Some(replaced) = self.rules.open(heap, id).replace(rule) {
+            heap.retire(replaced);
+        }
+    }
+}
+
+impl Ledger {
+    pub fn bytes(&self) -> usize {
+        size_of::<Self>() + self.free.capacity() * size_of::<u32>() + self.covers.bytes()
+    }
+
+    /// Adds one term of a filter, before the term `next`, and gives its rule's id.
+    pub fn add(
+        &mut self,
+        heap: &mut Heap,
+        table: &mut Table,
+        interface: InterfaceId,
+        term: Term,
+        next: Option<u32>,
+    ) -> u32 {
+        let id = self.free.pop().unwrap_or(self.ids);
+        self.ids = self.ids.max(id + 1);
+        let tests = Test::compile(table.schema(), term.bounds.conditions, term.residual);
+        let head =
+            RuleHead { interface, next: next.unwrap_or(id), anchor: self.rarity.choose(&tests), dead: false };
+        table.put_rule(heap, id, head, tests);
+        table.interfaces = table.interfaces.max(interface.0 as usize + 1);
+
+        let (mut editor, root) = table.open(heap);
+        let whole = editor.pieces.get(PieceId { rule: id, member: PieceId::WHOLE });
+        self.rarity.count(whole.rule, 1);
+        if whole.rule.is_gradual() {
+            editor.insert(root, whole, Place::ROOT);
+            self.under_way.insert(id, 0);
+        } else {
+            (0..whole.rule.pieces()).for_each(|nth| self.covers.place(&mut editor, root, whole.member(nth)));
+        }
+        id
+    }
+
+    /// Removes one term, and gives the next of its filter.
+    pub fn remove(&mut self, heap: &mut Heap, table: &mut Table, id: u32) -> Option<u32> {
+        let head = *table.rules.get(id).map(Rule::head).filter(|head| !head.dead)?;
+        let (mut editor, root) = table.open(heap);
+        let whole = editor.pieces.get(PieceId { rule: id, member: PieceId::WHOLE });
+        self.rarity.count(whole.rule, -1);
+        if whole.rule.is_gradual() {
+            editor.remove(root, whole);
+            self.under_way.entry(id).or_insert(whole.rule.pieces());
+            let tests = whole.rule.items().to_vec();
+            table.put_rule(heap, id, RuleHead { dead: true, ..head }, tests);
+        } else {
+            (0..whole.rule.pieces())
+                .for_each(|nth| self.covers.withdraw(&mut editor, root, whole.member(nth)));
+            self.release(heap, table, id);
+        }
+        (head.next != id).then_some(head.next)
+    }
+
+    pub fn is_pending(&self, table: &Table) -> bool {
+        table.root.is_pending() || !self.under_way.is_empty()
+    }
+
+    /// One bounded step of upkeep.
+    pub fn tend(&mut self, heap: &mut Heap, table: &mut Table) {
+        let (mut editor, root) = table.open(heap);
+        if root.is_pending() {
+            return editor.tend(root, Place::ROOT);
+        }
+        let Some((id, held)) = self.under_way.pop_first() else { return };
+        let whole = editor.pieces.get(PieceId { rule: id, member: PieceId::WHOLE });
+        if whole.rule.head().dead {
+            let left = held.saturating_sub(STRIDE);
+            (left..held).for_each(|nth| _ = editor.remove(root, whole.member(nth)));
+            match left {
+                0 => self.release(heap, table, id),
+                _ => _ = self.under_way.insert(id, left),
+            }
+        } else {
+            let done = whole.rule.pieces().min(held + STRIDE);
+            (held..done).for_each(|nth| editor.insert(root, whole.member(nth), Place::ROOT));
+            if done == whole.rule.pieces() {
+                editor.remove(root, whole);
+            } else {
+                self.under_way.insert(id, done);
+            }
+        }
+    }
+
+    fn release(&mut self, heap: &mut Heap, table: &mut Table, id: u32) {
+        if let Some(rule) = table.rules.take(heap, id) {
+            heap.retire(rule);
+            self.free.push(id);
+        }
+    }
+}

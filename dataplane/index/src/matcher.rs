@@ -1,0 +1,249 @@
+//! Matching a burst: all of its events walk the tree together, one level at a time.
+//!
+//! A large index does not fit in the cache, and a lone event would wait for memory at every level.
+//! Here each step only starts to load the next node, and other events' steps fill the wait.
+
+use std::{mem, ptr};
+
+use tamis_wire::Event;
+
+use crate::burst::{KeyStore, Keys};
+use crate::found::Found;
+use crate::node::{Branch, Node};
+use crate::simd::{Job, Kernel, dispatch, prefetch, prefetch_all};
+use crate::snapshot::Table;
+use crate::split::{MAIN, REST, Split};
+use crate::{BURST, InterfaceId};
+
+/// How many leaves ahead of the one being compared are being loaded.
+const LEAVES_AHEAD: usize = 4;
+
+/// One event at one node.
+#[derive(Clone, Copy)]
+struct Visit<'t> {
+    node: &'t Node,
+    /// The key by which it came through an anchor node.
+    anchor: u64,
+    nth: usize,
+}
+
+/// The visits that wait for each stage. They are empty between bursts, and kept for their capacity.
+#[derive(Default)]
+struct Queues<'t> {
+    level: Vec<Visit<'t>>,
+    next: Vec<Visit<'t>>,
+    bands: Vec<Visit<'t>>,
+    leaves: Vec<Visit<'t>>,
+    owners: Vec<Visit<'t>>,
+}
+
+impl Queues<'_> {
+    /// The same memory for another table. Collecting a vector's own iterator reuses its allocation.
+    #[inline]
+    fn recycled<'u>(self) -> Queues<'u> {
+        let recycle = |queue: Vec<Visit<'_>>| queue.into_iter().filter_map(|_| None).collect();
+        let Self { level, next, bands, leaves, owners } = self;
+        Queues {
+            level: recycle(level),
+            next: recycle(next),
+            bands: recycle(bands),
+            leaves: recycle(leaves),
+            owners: recycle(owners),
+        }
+    }
+}
+
+/// A core's scratch space. It allocates nothing once it has met the largest burst.
+#[derive(Default)]
+pub struct Matcher {
+    found: Found,
+    keys: Box<KeyStore>,
+    anchors: Vec<u64>,
+    queues: Queues<'static>,
+}
+
+impl Matcher {
+    /// Finds the interfaces for a burst of events of the table's type.
+    ///
+    /// # Panics
+    /// If there are more than [`BURST`] events.
+    pub fn run(&mut self, table: &Table, events: &[Event<'_>]) {
+        dispatch(Run { matcher: self, table, events });
+    }
+
+    /// As [`Self::run`], without the processor's vector instructions.
+    pub fn run_portably(&mut self, table: &Table, events: &[Event<'_>]) {
+        Run { matcher: self, table, events }.run(crate::simd::Portable);
+    }
+
+    /// Where the `nth` event of the last burst goes: each interface once, in no particular order.
+    #[inline]
+    pub fn matched(&self, nth: usize) -> &[InterfaceId] {
+        self.found.matched(nth)
+    }
+}
+
+struct Run<'a, 'e> {
+    matcher: &'a mut Matcher,
+    table: &'a Table,
+    events: &'a [Event<'e>],
+}
+
+impl Job for Run<'_, '_> {
+    #[inline(always)]
+    fn run(self, kernel: impl Kernel) {
+        let Self { matcher: Matcher { found, keys, anchors, queues }, table, events } = self;
+        assert!(events.len() <= BURST, "a burst has at most {BURST} events");
+        found.begin(events.len(), table.interfaces);
+        let mut keys = Keys::new(events, &table.hasher, keys);
+        if let Node::Leaf(leaf) = &table.root {
+            for nth in 0..events.len() {
+                keys.select(nth, 0);
+                leaf.scan(kernel, &mut keys, found);
+            }
+            found.verify(&table.rules, events);
+        } else {
+            let mut walk = Walk { table, events, keys, found, anchors, queues: mem::take(queues) };
+            walk.queues.next.extend((0..events.len()).map(|nth| Visit { node: &table.root, anchor: 0, nth }));
+            walk.descend();
+            walk.scan_leaves(kernel);
+            walk.search_owners(kernel);
+            *queues = walk.queues.recycled();
+        }
+        found.end(events.len());
+    }
+}
+
+struct Walk<'a, 'e> {
+    table: &'a Table,
+    events: &'a [Event<'e>],
+    keys: Keys<'a, 'e>,
+    found: &'a mut Found,
+    anchors: &'a mut Vec<u64>,
+    queues: Queues<'a>,
+}
+
+impl<'a> Walk<'a, '_> {
+    /// Breadth first, until every visit has reached a leaf or an owner.
+    #[inline(always)]
+    fn descend(&mut self) {
+        while !self.queues.next.is_empty() {
+            mem::swap(&mut self.queues.level, &mut self.queues.next);
+            for at in 0..self.queues.level.len() {
+                self.step(self.queues.level[at]);
+            }
+            self.queues.level.clear();
+            self.enter_bands();
+        }
+    }
+
+    /// Takes a visit from a node's handle to the queue of its next stage.
+    #[inline(always)]
+    fn step(&mut self, visit: Visit<'a>) {
+        let Branch { split, has_rest, block } = match visit.node {
+            Node::Empty => return,
+            Node::Leaf(_) | Node::Bitmap(_) => return self.queues.leaves.push(visit),
+            Node::Branch(branch) => branch,
+        };
+        let children = block.items();
+        self.keys.select(visit.nth, visit.anchor);
+        match *split {
+            Split::Cut { probe, shift, bits } => {
+                let cell = (self.keys.get(probe).unwrap_or(0) >> shift) as usize & ((1 << bits) - 1);
+                self.enter(&children[1 + cell], visit);
+            }
+            Split::Hash { probe, salt, bits } => {
+                let cell = self.table.hasher.cell(self.keys.get(probe).unwrap_or(0), salt, bits);
+                self.enter(&children[1 + cell], visit);
+            }
+            Split::Bands { .. } => {
+                prefetch_all(block.address(), 72);
+                self.queues.bands.push(visit);
+            }
+            Split::Anchor(source) => {
+                self.keys.anchors(source, self.anchors);
+                let visits =
+                    self.anchors.iter().map(|&anchor| Visit { node: &children[MAIN], anchor, ..visit });
+                self.queues.next.extend(visits);
+            }
+            Split::Owner => self.queues.owners.push(visit),
+            Split::Spread { .. } | Split::Moving => {
+                children[1..].iter().for_each(|child| self.enter(child, visit))
+            }
+        }
+        if *has_rest {
+            self.enter(&children[REST], visit);
+        }
+    }
+
+    #[inline(always)]
+    fn enter(&mut self, node: &'a Node, from: Visit<'a>) {
+        prefetch(ptr::from_ref(node));
+        self.queues.next.push(Visit { node, ..from });
+    }
+
+    /// Bands take a stage of their own, as their hulls are not in their handles.
+    #[inline(always)]
+    fn enter_bands(&mut self) {
+        for at in 0..self.queues.bands.len() {
+            let visit = self.queues.bands[at];
+            let Node::Branch(Branch { split: Split::Bands { probe }, block, .. }) = visit.node else {
+                continue;
+            };
+            self.keys.select(visit.nth, visit.anchor);
+            let key = self.keys.get(*probe).unwrap_or(0);
+            for (hull, child) in block.head().guide.hulls.iter().zip(&block.items()[1..]) {
+                if hull.contains(key) {
+                    self.enter(child, visit);
+                }
+            }
+        }
+        self.queues.bands.clear();
+    }
+
+    #[inline(always)]
+    fn scan_leaves(&mut self, kernel: impl Kernel) {
+        let load = |visit: &Visit<'_>| match visit.node {
+            Node::Leaf(leaf) => leaf.prefetch(),
+            Node::Bitmap(bitmap) => bitmap.prefetch(),
+            _ => {}
+        };
+        let leaves = &mut self.queues.leaves;
+        leaves.iter().take(LEAVES_AHEAD).for_each(load);
+        for (at, visit) in leaves.iter().enumerate() {
+            if let Some(ahead) = leaves.get(at + LEAVES_AHEAD) {
+                load(ahead);
+            }
+            self.keys.select(visit.nth, visit.anchor);
+            match visit.node {
+                Node::Leaf(leaf) => leaf.scan(kernel, &mut self.keys, self.found),
+                Node::Bitmap(bitmap) => bitmap.scan(kernel, &mut self.keys, self.found),
+                _ => {}
+            }
+            if self.found.has_batch() {
+                self.found.verify(&self.table.rules, self.events);
+            }
+        }
+        leaves.clear();
+        self.found.verify(&self.table.rules, self.events);
+    }
+
+    /// An interface is a disjunction, so each owner's subtree is searched depth first, and left at
+    /// the first match. No owner lies below another.
+    #[inline(always)]
+    fn search_owners(&mut self, kernel: impl Kernel) {
+        while let Some(visit) = self.queues.owners.pop() {
+            let Node::Branch(Branch { block, .. }) = visit.node else { continue };
+            let owner = InterfaceId(block.head().guide.owner);
+            self.enter(&block.items()[MAIN], visit);
+            while !self.found.has(visit.nth, owner)
+                && let Some(visit) = self.queues.next.pop()
+            {
+                self.step(visit);
+                self.enter_bands();
+                self.scan_leaves(kernel);
+            }
+            self.queues.next.clear();
+        }
+    }
+}

@@ -1,0 +1,195 @@
+//! Rules: the index's own compact copy of each box, which settles what a leaf cannot.
+
+use std::sync::Arc;
+
+use tamis_wire::filter::Filter;
+use tamis_wire::filter::boxes::{Condition, Text, Values};
+use tamis_wire::{Event, FieldId, FieldType, Schema, key};
+
+use crate::InterfaceId;
+use crate::anchor::Anchor;
+use crate::heap::Block;
+use crate::probe::{Span, word};
+
+/// `x NOT IN (…)` is cut into the gaps between its values if they are this few.
+const MOST_GAPS: usize = 4;
+
+/// One thing that a rule asks. If `split` is set, each piece of the rule stands for one member of
+/// the set, or for the absent value.
+#[derive(Clone)]
+pub enum Test {
+    /// The field's key is in a span.
+    Span { field: FieldId, span: Span },
+    /// The field's key is in one of several ascending spans, or perhaps absent.
+    Spans { field: FieldId, absent: bool, split: bool, spans: Arc<[Span]> },
+    /// Strings that keys cannot stand for.
+    Strings { field: FieldId, absent: bool, split: bool, condition: Arc<Condition> },
+    /// What a box cannot say.
+    Residual(Arc<Filter>),
+}
+
+impl Test {
+    /// The tests of one term, with as many sets split as its size pays for.
+    pub fn compile(schema: &Schema, conditions: Vec<Condition>, residual: Option<Arc<Filter>>) -> Vec<Self> {
+        let test = |condition: Condition| Self::of(schema.fields()[condition.field.index()].kind, condition);
+        let mut tests: Vec<_> =
+            conditions.into_iter().map(test).chain(residual.map(Self::Residual)).collect();
+        // The pieces multiply, so they are held to twice the members' sum, largest set first.
+        let most = (2 * tests.iter().map(Self::members).sum::<usize>()).max(8);
+        let mut sets: Vec<_> = tests.iter_mut().filter(|test| test.is_worth_splitting()).collect();
+        sets.sort_by_key(|test| std::cmp::Reverse(test.members()));
+        let mut pieces = 1;
+        for test in sets {
+            let product = pieces * test.members();
+            if let Self::Spans { split, .. } | Self::Strings { split, .. } = test
+                && product <= most
+            {
+                (*split, pieces) = (true, product);
+            }
+        }
+        tests
+    }
+
+    fn of(kind: FieldType, condition: Condition) -> Self {
+        let Condition { field, absent, .. } = condition;
+        let spans = match &condition.values {
+            &Values::Range { low, high } if !absent => {
+                return Self::Span { field, span: open(kind, low, high) };
+            }
+            Values::Nothing => Some(vec![]),
+            Values::Any => Some(vec![Span::ALL]),
+            &Values::Range { low, high } => Some(vec![open(kind, low, high)]),
+            Values::Keys(keys) => Some(keys.iter().copied().map(Span::point).collect()),
+            Values::RangeExcept { low, high, except } => Some(gaps(open(kind, *low, *high), except)),
+            Values::Texts(texts) => words(texts).map(|words| words.into_iter().map(Span::point).collect()),
+            Values::TextsExcept(texts) => words(texts).map(|words| gaps(Span::ALL, &words)),
+            Values::TextRange { .. } | Values::Suffix(_) | Values::Substring(_) => None,
+        };
+        match spans.as_deref() {
+            Some(&[span]) if !absent => Self::Span { field, span },
+            Some(spans) => Self::Spans { field, absent, split: false, spans: spans.into() },
+            None => Self::Strings { field, absent, split: false, condition: Arc::new(condition) },
+        }
+    }
+
+    /// How many pieces it would split into.
+    pub fn members(&self) -> usize {
+        match self {
+            Self::Spans { absent, spans, .. } => spans.len() + usize::from(*absent),
+            Self::Strings { absent, condition, .. } => match &condition.values {
+                Values::Texts(texts) => texts.len() + usize::from(*absent),
+                _ => 1 + usize::from(*absent),
+            },
+            Self::Span { .. } | Self::Residual(_) => 1,
+        }
+    }
+
+    pub fn is_split(&self) -> bool {
+        matches!(self, Self::Spans { split: true, .. } | Self::Strings { split: true, .. })
+    }
+
+    fn is_worth_splitting(&self) -> bool {
+        match self {
+            Self::Spans { spans, .. } => spans.len() <= MOST_GAPS || spans.iter().all(|span| span.is_point()),
+            Self::Strings { .. } => true,
+            Self::Span { .. } | Self::Residual(_) => false,
+        }
+    }
+
+    #[inline]
+    fn passes(&self, event: &Event<'_>) -> bool {
+        // Spans of strings tell words apart, and hold either all other strings or none.
+        let key = |field| event.key(field).or_else(|| Some(word(event.text(field)?).unwrap_or(u64::MAX)));
+        match self {
+            Self::Span { field, span } => key(*field).is_some_and(|key| span.contains(key)),
+            Self::Spans { field, absent, spans, .. } => key(*field).map_or(*absent, |key| {
+                spans.get(spans.partition_point(|span| span.high < key)).is_some_and(|span| span.low <= key)
+            }),
+            Self::Strings { condition, .. } => condition.matches(event),
+            Self::Residual(filter) => filter.matches(event),
+        }
+    }
+
+    /// What it holds outside its rule's block, as if it shared nothing. A residual is not counted.
+    pub fn outer_bytes(&self) -> usize {
+        let shared = |bytes| 2 * size_of::<usize>() + bytes;
+        let text = |text: &Text| shared(text.len());
+        match self {
+            Self::Span { .. } | Self::Residual(_) => 0,
+            Self::Spans { spans, .. } => shared(size_of_val(&**spans)),
+            Self::Strings { condition, .. } => {
+                let strings = match &condition.values {
+                    Values::Texts(texts) | Values::TextsExcept(texts) => {
+                        shared(size_of_val(&**texts)) + texts.iter().map(text).sum::<usize>()
+                    }
+                    Values::TextRange { low, high } => text(low) + high.as_ref().map_or(0, text),
+                    Values::Suffix(part) | Values::Substring(part) => text(part),
+                    _ => 0,
+                };
+                shared(size_of::<Condition>()) + strings
+            }
+        }
+    }
+}
+
+/// A range, with the ends that bound no value of this type made open.
+fn open(kind: FieldType, low: u64, high: u64) -> Span {
+    let float = |value| key::of_float(value).unwrap_or_default();
+    let (least, greatest) = match kind {
+        FieldType::I32 => (key::of_signed(i32::MIN.into()), key::of_signed(i32::MAX.into())),
+        FieldType::U32 => (0, u32::MAX.into()),
+        FieldType::F64 => (float(f64::NEG_INFINITY), float(f64::INFINITY)),
+        _ => (0, u64::MAX),
+    };
+    if low == high {
+        return Span::point(low);
+    }
+    Span { low: if low <= least { 0 } else { low }, high: if high >= greatest { u64::MAX } else { high } }
+}
+
+/// What is left of a span without some ascending keys.
+fn gaps(span: Span, except: &[u64]) -> Vec<Span> {
+    let except = || except.iter().filter(|&&key| span.contains(key));
+    let lows = [Some(span.low)].into_iter().chain(except().map(|key| key.checked_add(1)));
+    let highs = except().map(|key| key.checked_sub(1)).chain([Some(span.high)]);
+    let gap = |(low, high)| Some(Span { low: low?, high: high? }).filter(|gap| gap.low <= gap.high);
+    lows.zip(highs).filter_map(gap).collect()
+}
+
+fn words(texts: &[Text]) -> Option<Vec<u64>> {
+    let mut words = texts.iter().map(|text| word(text)).collect::<Option<Vec<_>>>()?;
+    words.sort_unstable();
+    Some(words)
+}
+
+/// What a rule holds beside its tests.
+#[derive(Clone, Copy)]
+pub struct RuleHead {
+    pub interface: InterfaceId,
+    /// The next rule of the same filter; the last one names itself.
+    pub next: u32,
+    pub anchor: Anchor,
+    /// Set once it is removed, while its pieces are still being taken out of the tree.
+    pub dead: bool,
+}
+
+/// One term of a filter, on one interface. It never changes.
+pub type Rule = Block<RuleHead, Test>;
+
+impl Rule {
+    /// A rule of more pieces than this enters and leaves the tree in steps.
+    const AT_ONCE: u32 = 128;
+
+    #[inline]
+    pub fn matches(&self, event: &Event<'_>) -> bool {
+        !self.head().dead && self.items().iter().all(|test| test.passes(event))
+    }
+
+    pub fn pieces(&self) -> u32 {
+        self.items().iter().filter(|test| test.is_split()).map(|test| test.members() as u32).product()
+    }
+
+    pub fn is_gradual(&self) -> bool {
+        self.pieces() > Self::AT_ONCE
+    }
+}

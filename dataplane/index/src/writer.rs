@@ -1,0 +1,198 @@
+//! The one writer of an index.
+
+use std::collections::VecDeque;
+use std::mem;
+use std::sync::Arc;
+
+use tamis_wire::Schema;
+use tamis_wire::filter::NormalForm;
+use tamis_wire::frame::TypeId;
+
+use crate::InterfaceId;
+use crate::census::Census;
+use crate::heap::Heap;
+use crate::ledger::Ledger;
+use crate::node::Node;
+use crate::plan::Place;
+use crate::probe::Hasher;
+use crate::slab::Slab;
+use crate::snapshot::{Snapshot, Table};
+
+/// If [`Writer::maintain`] is not called for this many changes, the next change takes a step itself.
+const MOST_NEGLECT: u32 = 32;
+/// The retired blocks that one step frees.
+const FREED_PER_STEP: usize = 1024;
+
+/// The receipt for one inserted filter.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Entry {
+    table: TypeId,
+    /// Its first rule; [`Self::NO_RULE`] for a filter that matches nothing.
+    rule: u32,
+}
+
+impl Entry {
+    const NO_RULE: u32 = u32::MAX;
+}
+
+/// Changes the index, and makes snapshots of it. No call does work in proportion to the index's size,
+/// except those that say so.
+pub struct Writer {
+    heap: Heap,
+    tables: Slab<Table>,
+    hasher: Hasher,
+    /// By type, each with whether it is in `pending`.
+    ledgers: Vec<(Ledger, bool)>,
+    /// The types that have upkeep to do. They take turns.
+    pending: VecDeque<TypeId>,
+    neglect: u32,
+}
+
+impl Default for Writer {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl Writer {
+    /// An empty index, whose hashes have a random secret key.
+    pub fn new() -> Self {
+        Self::with_hasher(Hasher::random())
+    }
+
+    /// An empty index that behaves alike on every run: for tests and simulations, not for strangers.
+    pub fn with_seed(seed: u64) -> Self {
+        Self::with_hasher(Hasher::seeded(seed))
+    }
+
+    fn with_hasher(hasher: Hasher) -> Self {
+        let (heap, tables, pending) = Default::default();
+        Self { heap, tables, hasher, ledgers: vec![], pending, neglect: 0 }
+    }
+
+    /// Adds a type, or notes that it has grown.
+    pub fn declare(&mut self, id: TypeId, schema: Arc<Schema>) {
+        self.ledgers.resize_with(self.ledgers.len().max(id.0 as usize + 1), Default::default);
+        let schema = self.heap.alloc(schema, 0, || ());
+        match self.tables.open(&mut self.heap, id.0) {
+            Some(table) => self.heap.retire(mem::replace(&mut table.schema, schema)),
+            vacant => {
+                let hasher = self.hasher.clone();
+                *vacant =
+                    Some(Table { root: Node::Empty, rules: Slab::default(), hasher, interfaces: 0, schema });
+            }
+        }
+    }
+
+    /// Sends the events that match `form` to `interface`, from the next snapshot on.
+    ///
+    /// # Panics
+    /// If the type was not declared, or lacks a field that `form` names.
+    pub fn insert(&mut self, table: TypeId, interface: InterfaceId, form: NormalForm) -> Entry {
+        let first = self.change(table, |ledger, heap, table| {
+            form.terms
+                .into_iter()
+                .fold(None, |next, term| Some(ledger.add(heap, table, interface, term, next)))
+        });
+        self.keep_up();
+        Entry { table, rule: first.unwrap_or(Entry::NO_RULE) }
+    }
+
+    /// Takes a filter out, from the next snapshot on. An entry must be removed only once, as a later
+    /// filter may be given the same one.
+    pub fn remove(&mut self, entry: Entry) {
+        self.change(entry.table, |ledger, heap, table| {
+            let mut next = Some(entry.rule);
+            while let Some(rule) = next {
+                next = ledger.remove(heap, table, rule);
+            }
+        });
+        self.keep_up();
+    }
+
+    /// One bounded step of rebuilding, and of freeing what dropped snapshots held. True while more is
+    /// to do. It changes how fast later snapshots match, never what they match.
+    pub fn maintain(&mut self) -> bool {
+        self.neglect = 0;
+        if let Some(id) = self.pending.pop_front() {
+            self.ledgers[id.0 as usize].1 = false;
+            self.change(id, Ledger::tend);
+        }
+        self.heap.reclaim(FREED_PER_STEP) || !self.pending.is_empty()
+    }
+
+    /// The index with every change so far.
+    pub fn snapshot(&mut self) -> Snapshot {
+        // Freeing outpaces retiring, so memory stays flat even if nothing else is called.
+        self.heap.reclaim(FREED_PER_STEP + self.heap.newly_retired());
+        Snapshot(self.heap.freeze(&self.tables))
+    }
+
+    /// Builds every tree anew from all of its pieces, in one long step. It is the yardstick for a
+    /// tree that has grown.
+    pub fn rebuild(&mut self) {
+        while self.maintain() {}
+        for id in (0..self.ledgers.len() as u32).map(TypeId) {
+            if self.tables.get(id.0).is_some() {
+                self.change(id, |_, heap, table| {
+                    let (mut editor, root) = table.open(heap);
+                    editor.rebuild(root, None, Place::ROOT);
+                });
+            }
+        }
+    }
+
+    /// The bytes that the writer and its snapshots hold, without the allocator's overhead, the types
+    /// and the residuals. It reads every rule.
+    pub fn memory_bytes(&self) -> usize {
+        let outside_heap = self.each_table().map(|(table, ledger)| {
+            let tests = (0..ledger.ids).filter_map(|id| table.rules.get(id)).flat_map(|rule| rule.items());
+            ledger.bytes() + tests.map(|test| test.outer_bytes()).sum::<usize>()
+        });
+        self.heap.bytes() + outside_heap.sum::<usize>()
+    }
+
+    /// Counts the structures of all types. It reads every node.
+    pub fn census(&self) -> Census {
+        let mut census = Census::default();
+        for (table, ledger) in self.each_table() {
+            census.pieces += table.root.len();
+            census.hidden += ledger.covers.hidden();
+            census.count(&table.root, 0);
+        }
+        census
+    }
+
+    fn each_table(&self) -> impl Iterator<Item = (&Table, &Ledger)> {
+        (0..).zip(&self.ledgers).filter_map(|(id, (ledger, _))| Some((self.tables.get(id)?, ledger)))
+    }
+
+    fn change<R>(&mut self, id: TypeId, change: impl FnOnce(&mut Ledger, &mut Heap, &mut Table) -> R) -> R {
+        let table = self.tables.open(&mut self.heap, id.0).as_mut().expect("the type is declared");
+        let (ledger, is_queued) = &mut self.ledgers[id.0 as usize];
+        let result = change(ledger, &mut self.heap, table);
+        if !*is_queued && ledger.is_pending(table) {
+            *is_queued = true;
+            self.pending.push_back(id);
+        }
+        result
+    }
+
+    fn keep_up(&mut self) {
+        self.neglect += 1;
+        if self.neglect > MOST_NEGLECT {
+            self.maintain();
+        }
+    }
+}
+
+impl Drop for Writer {
+    fn drop(&mut self) {
+        let heap = &mut self.heap;
+        mem::take(&mut self.tables).retire(heap, |heap, Table { root, rules, schema, .. }| {
+            root.retire(heap);
+            rules.retire(heap, Heap::retire);
+            heap.retire(schema);
+        });
+    }
+}
