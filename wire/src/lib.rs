@@ -26,6 +26,9 @@ mod layout;
 #[doc(hidden)]
 pub mod message;
 mod schema;
+#[cfg(feature = "testing")]
+#[doc(hidden)]
+pub mod testing;
 #[doc(hidden)]
 pub mod text;
 mod value;

@@ -169,7 +169,13 @@ fn number(number: Number) -> String {
 fn condition(condition: &Condition, schema: &Schema) -> String {
     let name = name(condition.field, schema);
     let kind = schema.fields().get(condition.field.index()).map_or(FieldType::U64, |field| field.kind);
-    let key = |key: &u64| key::to_value(kind, *key).map_or_else(|| key.to_string(), literal);
+    let key = |key: &u64| match key::to_value(kind, *key) {
+        // The key just below zero reads as -0.0, which as a literal would mean zero.
+        Some(Value::Float(float)) if float == 0.0 && float.is_sign_negative() => {
+            literal(float.next_down().into())
+        }
+        value => value.map_or_else(|| key.to_string(), literal),
+    };
     let range = |low: &u64, high: &u64| match (*low, *high) {
         (0, u64::MAX) => None,
         _ if low == high => Some(format!("{name} = {}", key(low))),
