@@ -4,6 +4,7 @@
 
 mod bench;
 mod capture;
+mod connect;
 mod ctl;
 mod events;
 

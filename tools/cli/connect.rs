@@ -1,0 +1,66 @@
+//! The flags with which every client command finds its router.
+
+use std::path::PathBuf;
+
+use anyhow::Context;
+use tamis_client::{Client, Options};
+
+pub const DEFAULT_ROUTER: &str = "127.0.0.1:7420";
+
+#[derive(clap::Args, Clone, Default)]
+#[command(next_help_heading = "Connection")]
+pub struct Connect {
+    /// The router's --listen address [default: 127.0.0.1:7420]
+    #[arg(long, env = "TAMIS_ROUTER", value_name = "ADDR")]
+    pub router: Option<String>,
+    /// How events travel
+    #[arg(long, value_enum, default_value_t)]
+    transport: Transport,
+    #[command(flatten)]
+    pub credentials: Credentials,
+}
+
+#[derive(clap::ValueEnum, Clone, Copy, Default)]
+enum Transport {
+    #[default]
+    Tcp,
+}
+
+/// A token is never a flag's value, since every user of a machine can read those.
+#[derive(clap::Args, Clone, Default)]
+pub struct Credentials {
+    /// A file that holds the token; or put the token itself in TAMIS_TOKEN
+    #[arg(long, env = "TAMIS_TOKEN_FILE", value_name = "FILE")]
+    token_file: Option<PathBuf>,
+    /// Use TLS, and trust the authorities in this PEM file
+    #[arg(long, env = "TAMIS_TLS_CA", value_name = "FILE")]
+    pub tls_ca: Option<PathBuf>,
+}
+
+impl Credentials {
+    pub fn token(&self) -> anyhow::Result<Option<String>> {
+        let Some(path) = &self.token_file else { return Ok(std::env::var("TAMIS_TOKEN").ok()) };
+        let token = std::fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?;
+        Ok(Some(token.trim().to_owned()))
+    }
+}
+
+impl Connect {
+    pub fn address(&self) -> &str {
+        self.router.as_deref().unwrap_or(DEFAULT_ROUTER)
+    }
+
+    /// Options for a connection that operators will see as `name`.
+    pub fn options(&self, name: &str) -> anyhow::Result<Options> {
+        let Transport::Tcp = self.transport;
+        let mut options = Options::default();
+        options.name = name.to_owned();
+        options.token = self.credentials.token()?;
+        options.tls_ca.clone_from(&self.credentials.tls_ca);
+        Ok(options)
+    }
+
+    pub fn client(&self, name: &str) -> anyhow::Result<Client> {
+        Ok(Client::connect_with(self.address(), &self.options(name)?)?)
+    }
+}

@@ -1,0 +1,53 @@
+//! What can go wrong for a client.
+
+use std::io;
+use std::time::Duration;
+
+use crate::{Code, Refusal, SubscriptionId};
+
+/// Why a call failed. After `Refused`, `Subscription`, `Rejected` and `Misuse` the client works on.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs)]
+pub enum Error {
+    #[error("cannot reach a router at {address}: {cause}. Is `tamis run` listening there?")]
+    Connect { address: String, cause: io::Error },
+    #[error("the connection to the router broke: {0}")]
+    Broken(io::Error),
+    #[error("the router ended the connection: {0}")]
+    Closed(Refusal),
+    #[error("{0}")]
+    Protocol(String),
+    #[error("TLS: {0}")]
+    Tls(String),
+    #[error("the router did not answer within {0:?}")]
+    Silent(Duration),
+    /// The router refused a request.
+    #[error("{0}")]
+    Refused(Refusal),
+    /// The router refused to make or change this subscription.
+    #[error("{refusal}")]
+    Subscription { id: SubscriptionId, refusal: Refusal },
+    /// The router did not forward this connection's `nth` event, counted from 1.
+    #[error("the router rejected event {nth}: {refusal}")]
+    Rejected { nth: u64, refusal: Refusal },
+    #[error("{0}")]
+    Misuse(String),
+}
+
+impl Error {
+    /// The kind of refusal, if this is one.
+    pub fn code(&self) -> Option<Code> {
+        match self {
+            Self::Closed(refusal)
+            | Self::Refused(refusal)
+            | Self::Subscription { refusal, .. }
+            | Self::Rejected { refusal, .. } => Some(refusal.code),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn protocol(cause: impl std::fmt::Display) -> Self {
+        Self::Protocol(format!("the router sent a malformed frame: {cause}"))
+    }
+}

@@ -1,0 +1,65 @@
+//! The receive buffer. Events stay in it, unread, while a call looks ahead for its answer.
+
+use tamis_wire::frame::Frame;
+
+const READ_BYTES: usize = 256 << 10;
+
+/// A byte's place in the router's stream.
+pub(crate) type Position = u64;
+
+#[derive(Default)]
+pub(crate) struct Inbox {
+    buffer: Vec<u8>,
+    /// The position of `buffer[0]`.
+    base: Position,
+    /// Where the first byte that the application has not had lies in `buffer`.
+    start: usize,
+    end: usize,
+}
+
+impl Inbox {
+    /// Room to read into. [`filled`](Self::filled) says how much of it was used.
+    pub fn room(&mut self) -> &mut [u8] {
+        // Move only what is no more than was consumed, so that a backlog is moved in linear time.
+        if self.start >= self.unread_bytes() {
+            self.buffer.copy_within(self.start..self.end, 0);
+            self.base += self.start as Position;
+            (self.start, self.end) = (0, self.unread_bytes());
+        }
+        if self.buffer.len() < self.end + READ_BYTES / 2 {
+            self.buffer.resize(self.end + READ_BYTES, 0);
+        }
+        &mut self.buffer[self.end..]
+    }
+
+    pub fn filled(&mut self, bytes: usize) {
+        self.end += bytes;
+    }
+
+    #[inline]
+    pub fn position(&self) -> Position {
+        self.base + self.start as Position
+    }
+
+    pub fn unread_bytes(&self) -> usize {
+        self.end - self.start
+    }
+
+    /// What has arrived from `position` on, which is not before [`position`](Self::position) was
+    /// when room was last made.
+    #[inline]
+    pub fn bytes_from(&self, position: Position) -> &[u8] {
+        &self.buffer[(position - self.base) as usize..self.end]
+    }
+
+    /// The frame at `position`, if all of it has arrived.
+    #[inline]
+    pub fn frame_at(&self, position: Position) -> Option<Frame<'_>> {
+        Frame::split_off(&mut self.bytes_from(position))
+    }
+
+    #[inline]
+    pub fn consume(&mut self, bytes: usize) {
+        self.start += bytes;
+    }
+}

@@ -1,0 +1,121 @@
+//! A non-blocking socket to the router, plain or under TLS.
+
+use std::io::{self, Read, Write};
+use std::net::{TcpStream, ToSocketAddrs};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::time::Instant;
+
+use rustix::event::{PollFd, PollFlags, Timespec};
+
+use crate::{Error, Options};
+
+pub(crate) enum Transport {
+    Plain(TcpStream),
+    #[cfg(feature = "tls")]
+    Tls(Box<rustls::StreamOwned<rustls::ClientConnection, TcpStream>>),
+}
+
+impl Transport {
+    pub fn connect(address: &str, options: &Options) -> Result<Self, Error> {
+        let unreachable = |cause| Error::Connect { address: address.to_owned(), cause };
+        let mut socket = Err(io::ErrorKind::AddrNotAvailable.into());
+        for candidate in address.to_socket_addrs().map_err(unreachable)? {
+            socket = socket.or_else(|_| TcpStream::connect_timeout(&candidate, options.timeout));
+        }
+        let socket = socket.map_err(unreachable)?;
+        socket.set_nodelay(true).map_err(Error::Broken)?;
+        let transport = match &options.tls_ca {
+            None => Self::Plain(socket),
+            Some(authorities) => Self::secure(socket, address, authorities, options)?,
+        };
+        rustix::io::ioctl_fionbio(&transport, true).map_err(|errno| Error::Broken(errno.into()))?;
+        Ok(transport)
+    }
+
+    #[cfg(not(feature = "tls"))]
+    fn secure(_: TcpStream, _: &str, _: &std::path::Path, _: &Options) -> Result<Self, Error> {
+        Err(Error::Tls("tamis-client was built without its `tls` feature".to_owned()))
+    }
+
+    #[cfg(feature = "tls")]
+    fn secure(
+        mut socket: TcpStream,
+        address: &str,
+        authorities: &std::path::Path,
+        options: &Options,
+    ) -> Result<Self, Error> {
+        use rustls::pki_types::pem::PemObject;
+        use rustls::pki_types::{CertificateDer, ServerName};
+
+        let unreadable = |cause: &dyn std::error::Error| Error::Tls(format!("{}: {cause}", authorities.display()));
+        let mut roots = rustls::RootCertStore::empty();
+        for certificate in CertificateDer::pem_file_iter(authorities).map_err(|error| unreadable(&error))? {
+            roots.add(certificate.map_err(|error| unreadable(&error))?).map_err(|error| unreadable(&error))?;
+        }
+        let failed = |cause: &dyn std::error::Error| Error::Tls(format!("no handshake with {address}: {cause}"));
+        let host = address.rsplit_once(':').map_or(address, |(host, _)| host).trim_matches(['[', ']']);
+        let name = ServerName::try_from(host.to_owned()).map_err(|error| failed(&error))?;
+        let config = rustls::ClientConfig::builder().with_root_certificates(roots).with_no_client_auth();
+        let mut tls = rustls::ClientConnection::new(config.into(), name).map_err(|error| failed(&error))?;
+        socket.set_read_timeout(Some(options.timeout)).map_err(Error::Broken)?;
+        while tls.is_handshaking() {
+            tls.complete_io(&mut socket).map_err(|error| failed(&error))?;
+        }
+        Ok(Self::Tls(Box::new(rustls::StreamOwned::new(tls, socket))))
+    }
+
+    /// How many bytes came, which is 0 if none are there yet.
+    pub fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
+        let read = match self {
+            Self::Plain(socket) => socket.read(into),
+            #[cfg(feature = "tls")]
+            Self::Tls(stream) => stream.read(into),
+        };
+        match read {
+            Ok(0) => Err(io::Error::new(io::ErrorKind::UnexpectedEof, "the router closed it")),
+            read => or_nothing(read),
+        }
+    }
+
+    /// How many bytes were taken, which is 0 if there is no room yet.
+    pub fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        or_nothing(match self {
+            Self::Plain(socket) => socket.write(bytes),
+            #[cfg(feature = "tls")]
+            Self::Tls(stream) => stream.write(bytes),
+        })
+    }
+
+    /// Whether everything written has reached the kernel.
+    pub fn flush(&mut self) -> io::Result<bool> {
+        match self {
+            Self::Plain(_) => Ok(true),
+            #[cfg(feature = "tls")]
+            Self::Tls(stream) => or_nothing(stream.flush().map(|()| !stream.conn.wants_write())),
+        }
+    }
+
+    /// Sleeps until the socket is ready, a signal comes or the deadline passes.
+    pub fn wait(&self, ready: PollFlags, deadline: Option<Instant>) -> io::Result<()> {
+        let left = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
+        let left = left.and_then(|left| Timespec::try_from(left).ok());
+        or_nothing(rustix::event::poll(&mut [PollFd::new(self, ready)], left.as_ref()).map_err(Into::into)).map(drop)
+    }
+}
+
+impl AsFd for Transport {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        match self {
+            Self::Plain(socket) => socket.as_fd(),
+            #[cfg(feature = "tls")]
+            Self::Tls(stream) => stream.sock.as_fd(),
+        }
+    }
+}
+
+fn or_nothing<T: Default>(result: io::Result<T>) -> io::Result<T> {
+    result.or_else(|error| match error.kind() {
+        io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted => Ok(T::default()),
+        _ => Err(error),
+    })
+}
