@@ -179,6 +179,8 @@ pub struct Schema {
     name: String,
     fields: Vec<Field>,
     by_name: HashMap<String, FieldId>,
+    /// None where two fields differ only in case.
+    by_lowercase_name: HashMap<String, Option<FieldId>>,
     pub(crate) layout: Layout,
 }
 
@@ -202,7 +204,12 @@ impl Schema {
             return Err(SchemaError::TooManyFields(fields.len()));
         }
         let mut by_name = HashMap::with_capacity(fields.len());
+        let mut by_lowercase_name = HashMap::with_capacity(fields.len());
         for (id, field) in (0..).map(FieldId).zip(&fields) {
+            by_lowercase_name
+                .entry(field.name.to_lowercase())
+                .and_modify(|id| *id = None)
+                .or_insert(Some(id));
             if !(1..=Self::MAX_NAME_BYTES).contains(&field.name.len())
                 || field.name.contains(char::is_control)
             {
@@ -215,7 +222,7 @@ impl Schema {
                 return Err(SchemaError::DuplicateField(field.name.clone()));
             }
         }
-        Ok(Self { layout: Layout::of(&fields), name, fields, by_name })
+        Ok(Self { layout: Layout::of(&fields), name, fields, by_name, by_lowercase_name })
     }
 
     /// Checks that `name` could name a type.
@@ -247,16 +254,7 @@ impl Schema {
 
     /// The field with exactly this name, or else the only one that has it in another case.
     pub fn find(&self, name: &str) -> Option<FieldId> {
-        if let Some(&id) = self.by_name.get(name) {
-            return Some(id);
-        }
-        let folded = |text: &str| text.chars().flat_map(char::to_lowercase).collect::<String>();
-        let wanted = folded(name);
-        let mut alike = self
-            .iter()
-            .filter(|(_, field)| field.name.chars().flat_map(char::to_lowercase).eq(wanted.chars()));
-        let (id, _) = alike.next()?;
-        alike.next().is_none().then_some(id)
+        self.by_name.get(name).copied().or_else(|| *self.by_lowercase_name.get(&name.to_lowercase())?)
     }
 
     /// Compares another definition of this type with this one.

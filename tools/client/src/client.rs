@@ -75,7 +75,9 @@ impl Client {
         self.session.ask(|request| Request::Describe { request, type_name: type_name.to_owned() });
         match self.settle() {
             Err(Error::Refused(refusal)) if refusal.code == Code::NotFound => Ok(None),
-            answer => answer.map(|()| self.session.subscriptions.type_named(type_name).map(|of| of.1.clone())),
+            answer => {
+                answer.map(|()| self.session.subscriptions.type_named(type_name).map(|of| of.1.clone()))
+            }
         }
     }
 
@@ -90,7 +92,9 @@ impl Client {
         let schema = schema.into();
         self.session.ask(|request| Request::Advertise { request, schema: schema.clone() });
         self.settle()?;
-        self.session.publication(schema).ok_or_else(|| Error::protocol("an advertised type was never described"))
+        self.session
+            .publication(schema)
+            .ok_or_else(|| Error::protocol("an advertised type was never described"))
     }
 
     /// Adds an event to the batch.
@@ -125,7 +129,12 @@ impl Client {
     }
 
     /// Subscribes, and returns when that is in force or [is waiting](Self::is_waiting) for its type.
-    pub fn subscribe(&mut self, type_name: &str, filter: &str, params: Params) -> Result<SubscriptionId, Error> {
+    pub fn subscribe(
+        &mut self,
+        type_name: &str,
+        filter: &str,
+        params: Params,
+    ) -> Result<SubscriptionId, Error> {
         let id = self.begin_subscribe(type_name, filter, params)?;
         self.settle().map(|()| id)
     }
@@ -149,7 +158,12 @@ impl Client {
     }
 
     /// [`subscribe`](Self::subscribe) without the wait, to send many at once; see [`settle`](Self::settle).
-    pub fn begin_subscribe(&mut self, type_name: &str, filter: &str, params: Params) -> Result<SubscriptionId, Error> {
+    pub fn begin_subscribe(
+        &mut self,
+        type_name: &str,
+        filter: &str,
+        params: Params,
+    ) -> Result<SubscriptionId, Error> {
         let id = self.session.subscribe(type_name, filter, params)?;
         self.flush_if_full().map(|()| id)
     }
@@ -267,7 +281,8 @@ impl Client {
     fn write_from(&mut self, sent: &mut usize) -> Result<(), Error> {
         loop {
             let rest = &self.session.output[*sent..];
-            let written = if rest.is_empty() { 0 } else { self.transport.write(rest).map_err(Error::Broken)? };
+            let written =
+                if rest.is_empty() { 0 } else { self.transport.write(rest).map_err(Error::Broken)? };
             *sent += written;
             if *sent == self.session.output.len() && self.transport.flush().map_err(Error::Broken)? {
                 return Ok(());

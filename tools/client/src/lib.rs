@@ -32,4 +32,6 @@ pub use message::{Delivery, Gap, Message};
 pub use session::Publication;
 pub use tamis_wire::filter::{Param, Params};
 pub use tamis_wire::message::{Code, GapReason, OnSlow, Refusal, SubscriptionId};
-pub use tamis_wire::{BuildError, Decimal, Event, EventBuilder, Field, FieldId, FieldType, Schema, SchemaError, Value};
+pub use tamis_wire::{
+    BuildError, Decimal, Event, EventBuilder, Field, FieldId, FieldType, Schema, SchemaError, Value,
+};

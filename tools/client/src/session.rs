@@ -108,7 +108,9 @@ impl Session {
     fn check_event(&self, publication: &Publication, event: Event<'_>) -> Result<(), Error> {
         let (built, advertised) = (event.schema().name(), publication.schema.name());
         if built != advertised {
-            return Err(Error::Misuse(format!("an event of `{built}` cannot be published as `{advertised}`")));
+            return Err(Error::Misuse(format!(
+                "an event of `{built}` cannot be published as `{advertised}`"
+            )));
         }
         let limit = self.limits.map_or(0, |limits| limits.event_bytes);
         within(event.as_bytes().len(), limit, "event").map_err(Error::Refused)
@@ -123,14 +125,25 @@ impl Session {
         self.send(Pending::Other, request);
     }
 
-    pub fn subscribe(&mut self, type_name: &str, filter: &str, params: Params) -> Result<SubscriptionId, Error> {
+    pub fn subscribe(
+        &mut self,
+        type_name: &str,
+        filter: &str,
+        params: Params,
+    ) -> Result<SubscriptionId, Error> {
         self.check_filter(filter, &params)?;
         self.next_subscription += 1;
         let id = SubscriptionId(self.next_subscription);
         let (type_name, filter) = (type_name.to_owned(), filter.to_owned());
         let wording = Wording { filter: Some(filter.clone()), params: params.clone() };
         self.subscriptions.add(id, type_name.clone(), wording);
-        self.send(Pending::Subscribe(id), |request| Request::Subscribe { request, id, type_name, filter, params });
+        self.send(Pending::Subscribe(id), |request| Request::Subscribe {
+            request,
+            id,
+            type_name,
+            filter,
+            params,
+        });
         Ok(id)
     }
 
@@ -172,7 +185,8 @@ impl Session {
             if frame.header.kind() == Kind::REPLY {
                 let reply = frame.decode().map_err(Error::protocol)?;
                 // A client that never receives must not collect its answers for ever.
-                if at == self.inbox.position() && !matches!(reply, Reply::Active { .. } | Reply::Ended { .. }) {
+                if at == self.inbox.position() && !matches!(reply, Reply::Active { .. } | Reply::Ended { .. })
+                {
                     self.inbox.consume(bytes);
                 }
                 self.handle(reply)?;
@@ -246,8 +260,10 @@ impl Session {
     fn handle(&mut self, reply: Reply) -> Result<(), Error> {
         match reply {
             Reply::Welcome { max_event_bytes, max_filter_bytes, .. } => {
-                self.limits =
-                    Some(Limits { event_bytes: max_event_bytes as usize, filter_bytes: max_filter_bytes as usize });
+                self.limits = Some(Limits {
+                    event_bytes: max_event_bytes as usize,
+                    filter_bytes: max_filter_bytes as usize,
+                });
             }
             Reply::Type { id, schema } => {
                 if id.0 >= 1 << 24 {
@@ -309,6 +325,7 @@ fn within(bytes: usize, limit: usize, what: &str) -> Result<(), Refusal> {
     if bytes <= limit {
         return Ok(());
     }
-    let message = format!("the {what} has {bytes} bytes, and the router takes {limit} (its `limit.{what}_bytes`)");
+    let message =
+        format!("the {what} has {bytes} bytes, and the router takes {limit} (its `limit.{what}_bytes`)");
     Err(Refusal::new(Code::Limit, message))
 }

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use tamis_index::{Entry, InterfaceId, Matcher, Snapshot, Writer};
-use tamis_wire::filter::Filter;
+use tamis_wire::filter::{Filter, MAX_NESTING};
 use tamis_wire::frame::TypeId;
 
 use crate::{Event, Params, Schema, SubscriptionId};
@@ -171,7 +171,12 @@ impl LocalIndex {
     }
 
     /// Returns whether the current wording compiled.
-    fn insert(&mut self, id: SubscriptionId, subscription: &Subscription, of: &(TypeId, Arc<Schema>)) -> bool {
+    fn insert(
+        &mut self,
+        id: SubscriptionId,
+        subscription: &Subscription,
+        of: &(TypeId, Arc<Schema>),
+    ) -> bool {
         let (type_id, schema) = of;
         let interface = self.vacant.pop().unwrap_or_else(|| {
             self.owners.push(id);
@@ -180,7 +185,7 @@ impl LocalIndex {
         self.owners[interface.0 as usize] = id;
         let mut index = |wording: &Wording| {
             let text = wording.filter.as_deref().unwrap_or_default();
-            let filter = Filter::compile(schema, text, &wording.params).ok()?;
+            let filter = Filter::compile_within(schema, text, &wording.params, MAX_NESTING).ok()?;
             Some(self.writer.insert(*type_id, interface, filter.normalize()))
         };
         let mut wording = subscription.current.clone();
@@ -203,10 +208,10 @@ impl LocalIndex {
         self.matched.clear();
         if let Some(table) = self.snapshot.table(type_id) {
             self.matcher.run(table, &[event]);
-            self.matched.extend(self.matcher.matched(0).iter().map(|interface| self.owners[interface.0 as usize]));
+            self.matched
+                .extend(self.matcher.matched(0).iter().map(|interface| self.owners[interface.0 as usize]));
             self.matched.sort_unstable();
         }
         &self.matched
     }
 }
-

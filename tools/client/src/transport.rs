@@ -38,6 +38,7 @@ impl Transport {
     }
 
     #[cfg(feature = "tls")]
+    #[expect(deprecated, reason = "ring has no post-quantum key exchange, and builds far faster than aws-lc")]
     fn secure(
         mut socket: TcpStream,
         address: &str,
@@ -47,15 +48,24 @@ impl Transport {
         use rustls::pki_types::pem::PemObject;
         use rustls::pki_types::{CertificateDer, ServerName};
 
-        let unreadable = |cause: &dyn std::error::Error| Error::Tls(format!("{}: {cause}", authorities.display()));
+        let unreadable =
+            |cause: &dyn std::error::Error| Error::Tls(format!("{}: {cause}", authorities.display()));
         let mut roots = rustls::RootCertStore::empty();
         for certificate in CertificateDer::pem_file_iter(authorities).map_err(|error| unreadable(&error))? {
-            roots.add(certificate.map_err(|error| unreadable(&error))?).map_err(|error| unreadable(&error))?;
+            roots
+                .add(certificate.map_err(|error| unreadable(&error))?)
+                .map_err(|error| unreadable(&error))?;
         }
-        let failed = |cause: &dyn std::error::Error| Error::Tls(format!("no handshake with {address}: {cause}"));
+        let failed =
+            |cause: &dyn std::error::Error| Error::Tls(format!("no handshake with {address}: {cause}"));
         let host = address.rsplit_once(':').map_or(address, |(host, _)| host).trim_matches(['[', ']']);
         let name = ServerName::try_from(host.to_owned()).map_err(|error| failed(&error))?;
-        let config = rustls::ClientConfig::builder().with_root_certificates(roots).with_no_client_auth();
+        let config =
+            rustls::ClientConfig::builder_with_provider(rustls::crypto::ring::default_provider().into())
+                .with_safe_default_protocol_versions()
+                .map_err(|error| failed(&error))?
+                .with_root_certificates(roots)
+                .with_no_client_auth();
         let mut tls = rustls::ClientConnection::new(config.into(), name).map_err(|error| failed(&error))?;
         socket.set_read_timeout(Some(options.timeout)).map_err(Error::Broken)?;
         while tls.is_handshaking() {
@@ -99,7 +109,8 @@ impl Transport {
     pub fn wait(&self, ready: PollFlags, deadline: Option<Instant>) -> io::Result<()> {
         let left = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
         let left = left.and_then(|left| Timespec::try_from(left).ok());
-        or_nothing(rustix::event::poll(&mut [PollFd::new(self, ready)], left.as_ref()).map_err(Into::into)).map(drop)
+        or_nothing(rustix::event::poll(&mut [PollFd::new(self, ready)], left.as_ref()).map_err(Into::into))
+            .map(drop)
     }
 }
 
