@@ -1,1 +1,35 @@
-//! The forwarding cores of the Tamis router.
+//! The cores that forward events. Internal to Tamis: nothing here is kept from release to release.
+//!
+//! In the order that an event meets them:
+//!
+//! - `io`: sockets, on io_uring or epoll, and `tls` over them.
+//! - `core`: one pinned thread's loop of receive, match, enqueue, flush.
+//! - `forward`: the [`Forwarder`], which is that work with no I/O and no clock.
+//! - `mesh`: the rings between cores.
+//!
+//! The control plane starts the cores as a [`Dataplane`], publishes [`Routes`] to them through `rcu`,
+//! sends them [`Command`]s, hears [`Notice`]s, and reads their [`counters`].
+
+#![doc(hidden)]
+
+mod command;
+mod core;
+pub mod counters;
+mod dataplane;
+mod forward;
+mod io;
+mod mesh;
+mod rcu;
+mod tls;
+
+pub use command::{Command, Ending, Notice, Placement, Role, Routes, Settings};
+pub use dataplane::{Dataplane, Report, Socket, StartError};
+pub use forward::{Forwarder, MAX_FRAME_BYTES, Parcel, QueueMemory};
+pub use io::IoMode;
+pub use tamis_index::InterfaceId;
+
+/// What `rcu` is built from. Its loom test builds it from loom's twins.
+mod sync {
+    pub use std::sync::atomic::{AtomicPtr, AtomicU64, fence};
+    pub use std::sync::{Arc, Mutex};
+}

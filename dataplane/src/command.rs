@@ -1,0 +1,124 @@
+//! What the control plane and the cores say to each other.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tamis_index::{InterfaceId, Snapshot};
+use tamis_wire::frame::TypeId;
+use tamis_wire::message::{OnSlow, Refusal};
+
+use crate::counters::Traffic;
+
+/// Everything that a core needs to know where an event goes.
+pub struct Routes {
+    /// The interfaces that want an event.
+    pub filters: Snapshot,
+    /// The interfaces with any interest in a type, as filters that match all. Gap notices go to them.
+    pub audiences: Arc<Snapshot>,
+}
+
+/// How an interface's id names its core and its slot there.
+#[derive(Clone, Copy, Debug)]
+pub struct Placement {
+    cores: usize,
+    core_bits: u32,
+}
+
+impl Placement {
+    /// The placement for this many cores.
+    pub fn new(cores: usize) -> Self {
+        Self { cores, core_bits: cores.next_power_of_two().trailing_zeros() }
+    }
+
+    /// How many cores there are.
+    pub fn cores(self) -> usize {
+        self.cores
+    }
+
+    /// The interface in a core's slot.
+    pub fn interface(self, core: usize, slot: usize) -> InterfaceId {
+        InterfaceId((slot << self.core_bits | core) as u32)
+    }
+
+    /// The core that owns an interface.
+    #[inline]
+    pub fn core(self, interface: InterfaceId) -> usize {
+        interface.0 as usize & ((1 << self.core_bits) - 1)
+    }
+
+    /// The interface's place among its core's.
+    #[inline]
+    pub fn slot(self, interface: InterfaceId) -> usize {
+        interface.0 as usize >> self.core_bits
+    }
+}
+
+/// The tuning keys that cores use; the control plane documents them.
+#[derive(Clone, Copy, Debug)]
+#[allow(missing_docs)]
+pub struct Settings {
+    pub spin: Duration,
+    pub burst_events: usize,
+    pub send_bytes: usize,
+    pub event_bytes: usize,
+    pub filter_bytes: usize,
+    pub queue_bytes: usize,
+    pub queue_total_bytes: usize,
+    pub block_bytes: usize,
+    pub conflate_bytes: usize,
+}
+
+/// Who is at the other end of an interface.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    /// Not yet known: it may send only small frames.
+    Stranger,
+    /// A publisher or subscriber.
+    Client,
+    /// Another router. Its events count only while the link is forwarding.
+    #[allow(missing_docs)]
+    Link { forwarding: bool },
+}
+
+/// From the control plane, about one interface.
+#[derive(Debug)]
+pub enum Command {
+    /// The interface exists from now on, and counts here.
+    Open(Arc<Traffic>),
+    /// Changes its role. When a link starts or stops forwarding, subscribers get a gap notice.
+    Role(Role),
+    /// Accepts the events that it sends under the first id as the second type, or no longer.
+    Admit(TypeId, Option<TypeId>),
+    /// Sets what happens when its queue is full.
+    OnSlow(OnSlow),
+    /// Queues control frames, behind the events so far.
+    Send(Vec<u8>),
+    /// This many bytes of its control frames have been dealt with, so it may send more.
+    Consumed(usize),
+    /// Sends what is queued, and then ends the connection.
+    Close,
+    /// Ends the connection now.
+    Abort,
+}
+
+/// To the control plane, about one interface.
+#[derive(Debug)]
+pub enum Notice {
+    /// Whole control frames. Every event that came before them has been forwarded.
+    Frames(Vec<u8>),
+    /// It takes part no more. `Close` or `Abort` should follow.
+    Ended(Ending),
+    /// The core has forgotten it.
+    Gone,
+}
+
+/// Why an interface takes part no more.
+#[derive(Clone, Debug)]
+pub enum Ending {
+    /// The other side closed the connection between two frames.
+    Closed,
+    /// The connection failed.
+    Broken(String),
+    /// The router is ending it, and tells it why.
+    Refused(Refusal),
+}

@@ -1,0 +1,151 @@
+//! Counters. Each is declared once, here; the API, the metrics and the docs take their names from it.
+
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+/// A number that one thread writes and any may read, so that adding needs no locked instruction.
+#[derive(Debug, Default)]
+pub struct Counter(AtomicU64);
+
+#[allow(missing_docs)]
+impl Counter {
+    #[inline]
+    pub fn add(&self, amount: u64) {
+        self.set(self.get().wrapping_add(amount));
+    }
+
+    #[inline]
+    pub fn set(&self, value: u64) {
+        self.0.store(value, Relaxed);
+    }
+
+    #[inline]
+    pub fn get(&self) -> u64 {
+        self.0.load(Relaxed)
+    }
+}
+
+/// One counter's name, meaning and value.
+#[derive(Clone, Copy, Debug)]
+#[allow(missing_docs)]
+pub struct Reading {
+    pub name: &'static str,
+    pub help: &'static str,
+    pub value: u64,
+}
+
+/// Declares a struct of [`Counter`]s that can list itself.
+#[macro_export]
+macro_rules! counters {
+    ($(#[$attribute:meta])* $name:ident { $(#[doc = $help:literal] $counter:ident,)* }) => {
+        $(#[$attribute])*
+        #[derive(Debug, Default)]
+        pub struct $name {
+            $(#[doc = $help] pub $counter: $crate::counters::Counter,)*
+        }
+
+        impl $name {
+            /// Every counter, in the order of declaration.
+            pub fn readings(&self) -> Vec<$crate::counters::Reading> {
+                vec![$($crate::counters::Reading {
+                    name: stringify!($counter),
+                    help: $help.trim(),
+                    value: self.$counter.get(),
+                }),*]
+            }
+        }
+    };
+}
+
+counters! {
+    /// What passed through one interface, or through all of a core's.
+    Flow {
+        /// Events taken from publishers and links.
+        events_in,
+        /// Events taken that nobody wanted.
+        events_unwanted,
+        /// Events refused: malformed, too large, or of a type not advertised.
+        events_rejected,
+        /// Events queued for subscribers and links.
+        events_out,
+        /// Bytes received.
+        bytes_in,
+        /// Bytes sent.
+        bytes_out,
+    }
+}
+
+counters! {
+    /// Events that were wanted and not sent, by reason.
+    Drops {
+        /// The interface's queue was full.
+        queue_full,
+        /// A newer event with the same key replaced it.
+        conflated,
+        /// It came over a link that was not forwarding.
+        route,
+        /// Its subscriber was being disconnected.
+        closing,
+    }
+}
+
+impl Drops {
+    /// All reasons together.
+    pub fn total(&self) -> u64 {
+        self.readings().iter().map(|reading| reading.value).sum()
+    }
+}
+
+/// One interface's counters.
+#[derive(Debug, Default)]
+#[allow(missing_docs)]
+pub struct Traffic {
+    pub flow: Flow,
+    pub drops: Drops,
+    /// Bytes that wait to be sent to it.
+    pub queued_bytes: Counter,
+    /// How many publishers it is holding back.
+    pub holding: Counter,
+    /// 1 while the router is not reading from it.
+    pub paused: Counter,
+}
+
+/// One core's counters.
+#[derive(Debug, Default)]
+#[repr(align(128))]
+#[allow(missing_docs)]
+pub struct CoreCounters {
+    pub flow: Flow,
+    pub drops: Drops,
+    /// For each event, the time from the core's taking its batch to its handing the batch on.
+    pub transit: Histogram,
+}
+
+/// Durations, counted in buckets that double from 1.024 µs.
+#[derive(Debug, Default)]
+pub struct Histogram {
+    buckets: [Counter; Self::BUCKETS],
+    /// The sum of all that was recorded, in nanoseconds.
+    pub sum_ns: Counter,
+}
+
+impl Histogram {
+    const BUCKETS: usize = 25;
+    const FIRST_BITS: u32 = 10;
+
+    /// Counts `duration` this many times.
+    pub fn record(&self, duration: Duration, times: u64) {
+        let nanos = duration.as_nanos() as u64;
+        let bucket = u64::BITS - (nanos.saturating_sub(1) >> Self::FIRST_BITS).leading_zeros();
+        self.buckets[(bucket as usize).min(Self::BUCKETS - 1)].add(times);
+        self.sum_ns.add(nanos.wrapping_mul(times));
+    }
+
+    /// Each bucket's upper bound and its own count. The last has no bound.
+    pub fn buckets(&self) -> impl Iterator<Item = (Option<Duration>, u64)> {
+        let bound =
+            |nth| (nth < Self::BUCKETS - 1).then(|| Duration::from_nanos(1_u64 << Self::FIRST_BITS << nth));
+        self.buckets.iter().enumerate().map(move |(nth, count)| (bound(nth), count.get()))
+    }
+}

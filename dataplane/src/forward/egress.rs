@@ -1,0 +1,122 @@
+//! Takes a frame to the interfaces that want it, on this core or another.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use tamis_index::InterfaceId;
+use tamis_wire::frame::{Frame, Kind};
+use tamis_wire::message::Refusal;
+
+use super::handoff::Handoff;
+use super::output::Output;
+use super::queue::{Parcel, Pool, QueueMemory};
+use crate::counters::{CoreCounters, Traffic};
+use crate::{Notice, Placement, Routes, Settings};
+
+/// What all of a core's outputs share.
+pub struct Commons {
+    pub settings: Settings,
+    pub counters: Arc<CoreCounters>,
+    pub pool: Pool,
+    pub handoff: Handoff,
+    pub attention: VecDeque<InterfaceId>,
+    pub notices: Vec<(InterfaceId, Notice)>,
+    /// Interfaces to disconnect for being slow.
+    pub evictions: Vec<(InterfaceId, Refusal)>,
+}
+
+pub struct Egress {
+    pub core: usize,
+    placement: Placement,
+    /// By slot.
+    outputs: Vec<Option<Output>>,
+    pub commons: Commons,
+}
+
+impl Egress {
+    pub fn new(
+        core: usize,
+        placement: Placement,
+        settings: Settings,
+        memory: Arc<QueueMemory>,
+        counters: Arc<CoreCounters>,
+    ) -> Self {
+        let commons = Commons {
+            settings,
+            counters,
+            pool: Pool::new(memory),
+            handoff: Handoff::new(placement),
+            attention: VecDeque::new(),
+            notices: vec![],
+            evictions: vec![],
+        };
+        Self { core, placement, outputs: vec![], commons }
+    }
+
+    /// Sends an event or a gap to `targets`, and back to `from` only with `echo`. Returns whether
+    /// it went anywhere.
+    #[inline]
+    pub fn deliver(
+        &mut self,
+        routes: &Routes,
+        from: InterfaceId,
+        echo: bool,
+        targets: &[InterfaceId],
+        frame: Frame<'_>,
+    ) -> bool {
+        let mut wanted = false;
+        self.commons.handoff.next_frame();
+        for &to in targets.iter().filter(|&&to| echo || to != from) {
+            wanted = true;
+            if self.placement.core(to) == self.core {
+                self.deliver_here(routes, from, to, frame);
+            } else {
+                self.commons.handoff.deliver(from, to, frame);
+            }
+        }
+        wanted
+    }
+
+    #[inline]
+    pub fn deliver_here(&mut self, routes: &Routes, from: InterfaceId, to: InterfaceId, frame: Frame<'_>) {
+        // An interface that has gone stays in the routes for a while.
+        let Some(Some(output)) = self.outputs.get_mut(self.placement.slot(to)) else { return };
+        if frame.header.kind() == Kind::EVENT {
+            output.push_event(routes, from, frame, &mut self.commons);
+        } else if let Ok(loss) = frame.decode() {
+            output.push_gap(frame.header.type_id(), loss, &mut self.commons);
+        }
+    }
+
+    pub fn open(&mut self, id: InterfaceId, traffic: Arc<Traffic>) {
+        let slot = self.placement.slot(id);
+        self.outputs.resize_with(self.outputs.len().max(slot + 1), || None);
+        self.outputs[slot] = Some(Output::new(id, traffic));
+    }
+
+    pub fn remove(&mut self, id: InterfaceId) {
+        if let Some(mut output) = self.outputs.get_mut(self.placement.slot(id)).and_then(Option::take) {
+            output.discard(&mut self.commons);
+        }
+    }
+
+    pub fn with_output(&mut self, id: InterfaceId, action: impl FnOnce(&mut Output, &mut Commons)) {
+        if let Some(Some(output)) = self.outputs.get_mut(self.placement.slot(id)) {
+            action(output, &mut self.commons);
+        }
+    }
+
+    pub fn poll_attention(&mut self) -> Option<InterfaceId> {
+        let id = self.commons.attention.pop_front()?;
+        self.with_output(id, Output::attend);
+        Some(id)
+    }
+
+    pub fn poll_parcel(&mut self, id: InterfaceId) -> Option<Parcel> {
+        self.outputs.get_mut(self.placement.slot(id))?.as_mut()?.take_parcel(&self.commons)
+    }
+
+    pub fn is_drained(&self, id: InterfaceId) -> bool {
+        self.outputs.get(self.placement.slot(id)).and_then(Option::as_ref).is_none_or(Output::is_drained)
+    }
+}

@@ -1,0 +1,272 @@
+//! From an interface's frames to the interfaces that want them.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use tamis_index::{BURST, InterfaceId, Matcher, Table};
+use tamis_wire::Event;
+use tamis_wire::frame::{Frame, Header, Kind, TypeId};
+use tamis_wire::message::{Code, GapReason, Loss, Refusal, Reply};
+
+use super::egress::Egress;
+use super::framing::{Limits, MAX_FRAME_BYTES};
+use crate::counters::{Counter, Flow, Traffic};
+use crate::{Notice, Role, Routes};
+
+/// An interface is not read while the control plane has this much of its requests still to do.
+const CONTROL_BACKLOG_BYTES: usize = 256 << 10;
+/// Room in a request for what is not its filter. The largest type takes 262 KiB.
+const REQUEST_SLACK_BYTES: usize = 512 << 10;
+const GREETING_BYTES: usize = 16 << 10;
+
+/// The receiving side of an interface.
+pub struct Input {
+    id: InterfaceId,
+    pub role: Role,
+    pub ended: bool,
+    /// The types that it may publish, by the id under which it sends them.
+    admitted: BTreeMap<TypeId, TypeId>,
+    control: Vec<u8>,
+    control_backlog_bytes: usize,
+    /// The `block` subscribers that hold it back.
+    holders: Vec<InterfaceId>,
+    traffic: Arc<Traffic>,
+}
+
+impl Input {
+    pub fn new(id: InterfaceId, traffic: Arc<Traffic>) -> Self {
+        Self {
+            id,
+            role: Role::Stranger,
+            ended: false,
+            admitted: BTreeMap::new(),
+            control: vec![],
+            control_backlog_bytes: 0,
+            holders: vec![],
+            traffic,
+        }
+    }
+
+    pub fn admit(&mut self, sent_as: TypeId, type_id: Option<TypeId>) {
+        match type_id {
+            Some(type_id) => self.admitted.insert(sent_as, type_id),
+            None => self.admitted.remove(&sent_as),
+        };
+    }
+
+    pub fn admitted_types(&self) -> impl Iterator<Item = TypeId> {
+        self.admitted.values().copied()
+    }
+
+    pub fn consumed(&mut self, bytes: usize) {
+        self.control_backlog_bytes = self.control_backlog_bytes.saturating_sub(bytes);
+    }
+
+    pub fn set_held(&mut self, holder: InterfaceId, held: bool) {
+        self.holders.retain(|&other| other != holder);
+        self.holders.extend(held.then_some(holder));
+    }
+
+    /// An ended interface is still read, and ignored: closing over unread bytes would reset the
+    /// connection, and the other side might never see why it ended.
+    pub fn wants_bytes(&self) -> bool {
+        self.ended || (self.holders.is_empty() && self.control_backlog_bytes < CONTROL_BACKLOG_BYTES)
+    }
+
+    /// Draws the core's attention if reading should stop or resume.
+    pub fn review(&self, egress: &mut Egress) {
+        let paused = u64::from(!self.wants_bytes());
+        if paused != self.traffic.paused.get() {
+            self.traffic.paused.set(paused);
+            egress.with_output(self.id, |output, commons| output.call_attention(commons));
+        }
+    }
+
+    fn is_link(&self) -> bool {
+        matches!(self.role, Role::Link { .. })
+    }
+}
+
+/// One interface's frames on their way through a core.
+pub struct Ingress<'a> {
+    pub routes: &'a Routes,
+    pub input: &'a mut Input,
+    pub matcher: &'a mut Matcher,
+    pub egress: &'a mut Egress,
+}
+
+impl Ingress<'_> {
+    pub fn limits(&self) -> Limits {
+        let settings = &self.egress.commons.settings;
+        let (event_bytes, control_bytes) = match self.input.role {
+            Role::Stranger => (GREETING_BYTES, GREETING_BYTES),
+            Role::Client => (settings.event_bytes, settings.filter_bytes + REQUEST_SLACK_BYTES),
+            // The router at which an event entered has judged its size.
+            Role::Link { .. } => (MAX_FRAME_BYTES, MAX_FRAME_BYTES),
+        };
+        Limits { event_bytes, control_bytes }
+    }
+
+    /// Takes the first frame off `bytes`, where it is whole, and all that can go with it.
+    pub fn frames(&mut self, bytes: &mut &[u8]) -> Result<(), Refusal> {
+        let whole = *bytes;
+        let Some(frame) = Frame::split_off(bytes) else { return Ok(()) };
+        match frame.header.kind() {
+            Kind::REQUEST | Kind::REPLY | Kind::LINK => {
+                self.input.control.extend_from_slice(&whole[..frame.header.frame_bytes()]);
+            }
+            Kind::EVENT | Kind::GAP if self.input.role == Role::Stranger => {
+                return Err(Refusal::new(Code::Protocol, "an event came before the handshake had ended"));
+            }
+            Kind::EVENT => match self.admitted(frame.header) {
+                Some((type_id, table)) => self.events(type_id, table, frame, bytes),
+                None => self.unadmitted(frame.header),
+            },
+            Kind::GAP => self.gap(frame)?,
+            Kind(kind) => {
+                return Err(Refusal::new(Code::Protocol, format!("a frame has the unknown kind {kind}")));
+            }
+        }
+        Ok(())
+    }
+
+    /// Forwards `first` and the events of its type that follow it, a burst at a time.
+    fn events<'b>(&mut self, type_id: TypeId, table: &Table, first: Frame<'b>, bytes: &mut &'b [u8]) {
+        let schema = &**table.schema();
+        let (limits, burst_events) = (self.limits(), self.egress.commons.settings.burst_events.min(BURST));
+        let mut burst = [Event::trusted(schema, &[]); BURST];
+        let (mut count, mut body) = (0, first.body);
+        loop {
+            match Event::parse(schema, body) {
+                Ok(event) => {
+                    burst[count] = event;
+                    count += 1;
+                }
+                Err(error) => {
+                    self.forward(type_id, table, &burst[..std::mem::take(&mut count)]);
+                    self.reject(first.header, Refusal::new(Code::BadEvent, error));
+                }
+            }
+            if count == burst_events {
+                self.forward(type_id, table, &burst[..std::mem::take(&mut count)]);
+            }
+            let mut rest = *bytes;
+            match Frame::split_off(&mut rest) {
+                Some(next)
+                    if next.header.continues(first.header) && next.body.len() <= limits.event_bytes =>
+                {
+                    (body, *bytes) = (next.body, rest);
+                }
+                _ => return self.forward(type_id, table, &burst[..count]),
+            }
+        }
+    }
+
+    fn forward(&mut self, type_id: TypeId, table: &Table, burst: &[Event<'_>]) {
+        if burst.is_empty() {
+            return;
+        }
+        self.matcher.run(table, burst);
+        let (from, echo) = (self.input.id, !self.input.is_link());
+        let mut unwanted = 0;
+        for (nth, event) in burst.iter().enumerate() {
+            let body = event.as_bytes();
+            let frame = Frame { header: Header::new(Kind::EVENT, type_id, body.len()), body };
+            unwanted +=
+                u64::from(!self.egress.deliver(self.routes, from, echo, self.matcher.matched(nth), frame));
+        }
+        self.count(|flow| &flow.events_in, burst.len() as u64);
+        self.count(|flow| &flow.events_unwanted, unwanted);
+    }
+
+    fn admitted<'r>(&self, header: Header) -> Option<(TypeId, &'r Table)>
+    where
+        Self: 'r,
+    {
+        let type_id = self.input.admitted.get(&header.type_id()).copied();
+        let type_id = type_id.filter(|_| self.input.role != Role::Link { forwarding: false })?;
+        Some((type_id, self.routes.filters.table(type_id)?))
+    }
+
+    fn unadmitted(&mut self, header: Header) {
+        if self.input.is_link() {
+            // Subscribers were told when the link stopped forwarding, and are again when it starts.
+            self.input.traffic.drops.route.add(1);
+            self.egress.commons.counters.drops.route.add(1);
+        } else {
+            let message = format!("type {} is not advertised on this connection", header.type_id().0);
+            self.reject(header, Refusal::new(Code::Denied, message));
+        }
+    }
+
+    fn gap(&mut self, frame: Frame<'_>) -> Result<(), Refusal> {
+        let mut loss: Loss =
+            frame.decode().map_err(|error| Refusal::new(Code::Protocol, format!("a gap: {error}")))?;
+        if loss.reason != GapReason::Source {
+            // What a link lost is not what each subscriber beyond it lost.
+            loss.count = None;
+        }
+        if let Some((type_id, _)) = self.admitted(frame.header) {
+            self.announce(type_id, loss);
+        }
+        Ok(())
+    }
+
+    /// Tells everyone who has an interest in a type that events from this interface are missing.
+    pub fn announce(&mut self, type_id: TypeId, loss: Loss) {
+        let Some(audience) = self.routes.audiences.table(type_id) else { return };
+        self.matcher.run(audience, &[Event::trusted(audience.schema(), &[])]);
+        let mut bytes = vec![];
+        loss.put_frame(type_id, &mut bytes);
+        if let Some(frame) = Frame::split_off(&mut &bytes[..]) {
+            let echo = self.input.role == Role::Client;
+            self.egress.deliver(self.routes, self.input.id, echo, self.matcher.matched(0), frame);
+        }
+    }
+
+    /// A client that outlives a lowered limit loses the event; anything else is beyond repair.
+    pub fn oversized(&mut self, header: Header) -> Result<(), Refusal> {
+        let (bytes, limits) = (header.body_bytes(), self.limits());
+        if header.kind() != Kind::EVENT || self.input.role != Role::Client {
+            let message = format!("a frame claims {bytes} bytes, and the limit is {}", limits.control_bytes);
+            return Err(Refusal::new(Code::Limit, message));
+        }
+        let message =
+            format!("an event has {bytes} bytes, and `limit.event_bytes` is {}", limits.event_bytes);
+        if bytes > MAX_FRAME_BYTES {
+            return Err(Refusal::new(Code::Limit, message));
+        }
+        self.reject(header, Refusal::new(Code::Limit, message));
+        Ok(())
+    }
+
+    #[cold]
+    fn reject(&mut self, header: Header, refusal: Refusal) {
+        self.count(|flow| &flow.events_rejected, 1);
+        if !self.input.is_link() {
+            let flow = &self.input.traffic.flow;
+            let mut frame = vec![];
+            Reply::Rejected { nth: flow.events_in.get() + flow.events_rejected.get(), refusal }
+                .put_frame(&mut frame);
+            self.egress.with_output(self.input.id, |output, commons| output.send(&frame, commons));
+        } else if let Some((type_id, _)) = self.admitted(header) {
+            // Its publisher believes it delivered.
+            self.announce(type_id, Loss { reason: GapReason::Route, count: None });
+        }
+    }
+
+    pub fn pass_on_control(&mut self) {
+        if !self.input.control.is_empty() {
+            let frames = std::mem::take(&mut self.input.control);
+            self.input.control_backlog_bytes += frames.len();
+            self.egress.commons.notices.push((self.input.id, Notice::Frames(frames)));
+            self.input.review(self.egress);
+        }
+    }
+
+    #[inline]
+    pub fn count(&self, counter: impl Fn(&Flow) -> &Counter, amount: u64) {
+        counter(&self.input.traffic.flow).add(amount);
+        counter(&self.egress.commons.counters.flow).add(amount);
+    }
+}

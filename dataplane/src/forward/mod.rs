@@ -1,0 +1,227 @@
+//! Forwarding, with no I/O and no clock: bytes and commands in, parcels and notices out.
+//!
+//! - `framing` cuts an interface's bytes into frames.
+//! - `ingress` checks events and matches them, a burst at a time.
+//! - `egress` takes each to its interfaces: to their `output`, or by `handoff` to their core.
+//! - `output` applies the slow-subscriber policy, with `conflate`, in front of a `queue`.
+
+mod conflate;
+mod egress;
+mod framing;
+mod handoff;
+mod ingress;
+mod output;
+mod queue;
+
+use std::sync::Arc;
+
+use tamis_index::{InterfaceId, Matcher};
+use tamis_wire::frame::{PREAMBLE, TypeId};
+use tamis_wire::message::{GapReason, Loss};
+
+use self::egress::Egress;
+pub use self::framing::MAX_FRAME_BYTES;
+use self::framing::{Piece, Reassembly, Spares};
+use self::handoff::Record;
+use self::ingress::{Ingress, Input};
+pub use self::queue::{Parcel, QueueMemory};
+use crate::counters::CoreCounters;
+use crate::{Command, Ending, Notice, Placement, Role, Routes, Settings};
+
+/// One core's interfaces, and the work between their sockets.
+pub struct Forwarder {
+    placement: Placement,
+    /// By slot.
+    inputs: Vec<Option<(Reassembly, Input)>>,
+    spares: Spares,
+    matcher: Matcher,
+    egress: Egress,
+}
+
+impl Forwarder {
+    /// The forwarder of the core with this number.
+    pub fn new(
+        core: usize,
+        placement: Placement,
+        settings: Settings,
+        memory: Arc<QueueMemory>,
+        counters: Arc<CoreCounters>,
+    ) -> Self {
+        let egress = Egress::new(core, placement, settings, memory, counters);
+        Self { placement, inputs: vec![], spares: Spares::default(), matcher: Matcher::default(), egress }
+    }
+
+    /// Applies new settings from the next event on.
+    pub fn tune(&mut self, settings: Settings) {
+        self.egress.commons.settings = settings;
+    }
+
+    /// Forwards the events in the next bytes of an interface's stream.
+    pub fn handle_bytes(&mut self, routes: &Routes, from: InterfaceId, mut bytes: &[u8]) {
+        let Some(Some((reassembly, input))) = self.inputs.get_mut(self.placement.slot(from)) else { return };
+        let mut ingress = Ingress { routes, input, matcher: &mut self.matcher, egress: &mut self.egress };
+        ingress.count(|flow| &flow.bytes_in, bytes.len() as u64);
+        let mut outcome = Ok(());
+        while outcome.is_ok() && !bytes.is_empty() && !ingress.input.ended {
+            outcome =
+                reassembly.next(&mut bytes, ingress.limits(), &mut self.spares).and_then(
+                    |piece| match piece {
+                        Piece::Nothing => Ok(()),
+                        Piece::Oversized(header) => ingress.oversized(header),
+                        Piece::Completed(mut frame) => ingress.frames(&mut frame),
+                        Piece::InPlace => ingress.frames(&mut bytes),
+                    },
+                );
+            reassembly.recycle(&mut self.spares);
+        }
+        ingress.pass_on_control();
+        if let Err(refusal) = outcome {
+            self.end(routes, from, Ending::Refused(refusal));
+        }
+        self.settle(routes);
+    }
+
+    /// An interface's stream has ended, cleanly or for this cause.
+    pub fn handle_end(&mut self, routes: &Routes, from: InterfaceId, cause: Option<String>) {
+        let Some(Some((reassembly, _))) = self.inputs.get(self.placement.slot(from)) else { return };
+        let cause =
+            cause.or_else(|| reassembly.is_inside_frame().then(|| "it closed inside a frame".to_owned()));
+        self.end(routes, from, cause.map_or(Ending::Closed, Ending::Broken));
+        self.settle(routes);
+    }
+
+    /// A parcel is back, with this many of its bytes sent. None means that nothing can be sent again.
+    pub fn handle_sent(&mut self, routes: &Routes, to: InterfaceId, parcel: Parcel, bytes: Option<usize>) {
+        self.egress.with_output(to, |output, commons| output.sent(parcel, bytes, commons));
+        self.settle(routes);
+    }
+
+    /// Takes what another core handed off.
+    pub fn handle_handoff(&mut self, routes: &Routes, batch: &[u8]) {
+        self.unpack(routes, batch);
+        self.settle(routes);
+    }
+
+    /// Obeys the control plane.
+    pub fn handle_command(&mut self, routes: &Routes, id: InterfaceId, command: Command) {
+        match command {
+            Command::Open(traffic) => {
+                let slot = self.placement.slot(id);
+                self.inputs.resize_with(self.inputs.len().max(slot + 1), || None);
+                self.inputs[slot] = Some((Reassembly::default(), Input::new(id, traffic.clone())));
+                self.egress.open(id, traffic);
+                self.egress.with_output(id, |output, commons| output.send(&PREAMBLE, commons));
+            }
+            Command::Role(role) => self.set_role(routes, id, role),
+            Command::Admit(sent_as, type_id) => self.with_input(id, |input| input.admit(sent_as, type_id)),
+            Command::Consumed(bytes) => self.with_input(id, |input| input.consumed(bytes)),
+            Command::OnSlow(policy) => {
+                self.egress.with_output(id, |output, commons| output.set_policy(policy, commons))
+            }
+            Command::Send(frames) => {
+                self.egress.with_output(id, |output, commons| output.send(&frames, commons))
+            }
+            Command::Close => self.stop(routes, id),
+            Command::Abort => self.remove(routes, id),
+        }
+        self.settle(routes);
+    }
+
+    /// Forgets an interface whose connection is over.
+    pub fn remove(&mut self, routes: &Routes, id: InterfaceId) {
+        self.stop(routes, id);
+        if self.inputs.get_mut(self.placement.slot(id)).and_then(Option::take).is_some() {
+            self.egress.remove(id);
+            self.egress.commons.notices.push((id, Notice::Gone));
+        }
+    }
+
+    /// The next interface that may have a parcel to send, or whose wishes may have changed.
+    pub fn poll_attention(&mut self) -> Option<InterfaceId> {
+        self.egress.poll_attention()
+    }
+
+    /// An interface's next bytes, unless a parcel of its is still out.
+    pub fn poll_parcel(&mut self, id: InterfaceId) -> Option<Parcel> {
+        self.egress.poll_parcel(id)
+    }
+
+    /// What to tell the control plane.
+    pub fn poll_notices(&mut self) -> impl Iterator<Item = (InterfaceId, Notice)> {
+        self.egress.commons.notices.drain(..)
+    }
+
+    /// What has gathered for another core. The caller swaps it for an empty buffer.
+    pub fn handoff_for(&mut self, core: usize) -> &mut Vec<u8> {
+        self.egress.commons.handoff.batch_for(core)
+    }
+
+    /// Whether more should be read from an interface now.
+    pub fn wants_bytes(&self, id: InterfaceId) -> bool {
+        matches!(self.inputs.get(self.placement.slot(id)), Some(Some((_, input))) if input.wants_bytes())
+    }
+
+    /// Whether everything queued for an interface has been sent.
+    pub fn is_drained(&self, id: InterfaceId) -> bool {
+        self.egress.is_drained(id)
+    }
+
+    fn with_input(&mut self, id: InterfaceId, change: impl FnOnce(&mut Input)) {
+        if let Some(Some((_, input))) = self.inputs.get_mut(self.placement.slot(id)) {
+            change(input);
+            input.review(&mut self.egress);
+        }
+    }
+
+    fn set_role(&mut self, routes: &Routes, id: InterfaceId, role: Role) {
+        const FORWARDING: Role = Role::Link { forwarding: true };
+        let Some(Some((_, input))) = self.inputs.get_mut(self.placement.slot(id)) else { return };
+        if input.ended || (std::mem::replace(&mut input.role, role) == FORWARDING) == (role == FORWARDING) {
+            return;
+        }
+        let types: Vec<TypeId> = input.admitted_types().collect();
+        let mut ingress = Ingress { routes, input, matcher: &mut self.matcher, egress: &mut self.egress };
+        for type_id in types {
+            ingress.announce(type_id, Loss { reason: GapReason::Route, count: None });
+        }
+    }
+
+    fn end(&mut self, routes: &Routes, id: InterfaceId, ending: Ending) {
+        if matches!(self.inputs.get(self.placement.slot(id)), Some(Some((_, input))) if !input.ended) {
+            self.stop(routes, id);
+            self.egress.commons.notices.push((id, Notice::Ended(ending)));
+        }
+    }
+
+    /// No more events pass to or from the interface.
+    fn stop(&mut self, routes: &Routes, id: InterfaceId) {
+        self.set_role(routes, id, Role::Stranger);
+        self.with_input(id, |input| input.ended = true);
+        self.egress.with_output(id, |output, commons| output.stop(commons));
+    }
+
+    fn unpack(&mut self, routes: &Routes, batch: &[u8]) {
+        for record in handoff::records(batch) {
+            match record {
+                Record::Deliver { from, to, frame } => self.egress.deliver_here(routes, from, to, frame),
+                Record::Hold { holder, publisher, held } => {
+                    self.with_input(publisher, |input| input.set_held(holder, held));
+                }
+            }
+        }
+    }
+
+    /// Does what outputs asked for while they were borrowed.
+    fn settle(&mut self, routes: &Routes) {
+        while let Some((id, refusal)) = self.egress.commons.evictions.pop() {
+            self.end(routes, id, Ending::Refused(refusal));
+        }
+        let core = self.egress.core;
+        if !self.handoff_for(core).is_empty() {
+            let mut holds = std::mem::take(self.handoff_for(core));
+            self.unpack(routes, &holds);
+            holds.clear();
+            *self.handoff_for(core) = holds;
+        }
+    }
+}

@@ -1,0 +1,293 @@
+//! The sending side of an interface: its queue, and what happens when the subscriber falls behind.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use tamis_index::InterfaceId;
+use tamis_wire::frame::{Frame, TypeId};
+use tamis_wire::message::{Code, GapReason, Loss, OnSlow, Refusal};
+
+use super::conflate::Conflation;
+use super::egress::Commons;
+use super::queue::{Parcel, Queue};
+use crate::Routes;
+use crate::counters::{Counter, Drops, Traffic};
+
+/// Control frames are never dropped. An interface that lets this much of them pile onto a full
+/// queue is disconnected.
+const OVERDRAFT_BYTES: usize = 16 << 20;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum State {
+    Open,
+    /// It gets no more events, only its last control frames.
+    Stopped,
+    /// Its socket takes nothing more.
+    Dead,
+}
+
+pub struct Output {
+    queue: Queue,
+    /// Events queued since the counters were last brought up to date.
+    uncounted: u64,
+    state: State,
+    needs_attention: bool,
+    id: InterfaceId,
+    traffic: Arc<Traffic>,
+    lag: Box<Lag>,
+}
+
+/// What only an interface that falls behind needs, kept out of the fast path's cache lines.
+#[derive(Default)]
+struct Lag {
+    policy: OnSlow,
+    /// Losses not yet announced. No event is queued before they are.
+    losses: BTreeMap<(TypeId, u8), Loss>,
+    conflation: Conflation,
+    held: Vec<InterfaceId>,
+    overdraft_bytes: usize,
+}
+
+impl Output {
+    pub fn new(id: InterfaceId, traffic: Arc<Traffic>) -> Self {
+        let queue = Queue::default();
+        Self {
+            queue,
+            uncounted: 0,
+            state: State::Open,
+            needs_attention: false,
+            id,
+            traffic,
+            lag: Box::default(),
+        }
+    }
+
+    #[inline]
+    pub fn push_event(
+        &mut self,
+        routes: &Routes,
+        from: InterfaceId,
+        frame: Frame<'_>,
+        commons: &mut Commons,
+    ) {
+        if self.queue.try_push(frame) {
+            self.uncounted += 1;
+        } else {
+            self.push_slowly(routes, from, frame, commons);
+        }
+    }
+
+    /// Runs once a chunk, and so can afford the limits and the policy.
+    #[inline(never)]
+    fn push_slowly(&mut self, routes: &Routes, from: InterfaceId, frame: Frame<'_>, commons: &mut Commons) {
+        if self.state != State::Open {
+            return self.count_drop(|drops| &drops.closing, commons);
+        }
+        self.call_attention(commons);
+        let full = self.is_full(frame.header.frame_bytes(), commons);
+        match &self.lag.policy {
+            OnSlow::Block if full || self.queue.bytes() >= commons.settings.block_bytes => {
+                self.hold(from, commons)
+            }
+            OnSlow::Conflate(_) if full || self.is_conflating(commons) => {
+                return self.conflate(routes, frame, full, commons);
+            }
+            OnSlow::Disconnect if full => {
+                self.count_drop(|drops| &drops.closing, commons);
+                return self.evict("its queue is full, and it asked to be disconnected then", commons);
+            }
+            _ if full => return self.drop_event(frame.header.type_id(), GapReason::QueueFull, commons),
+            _ => {}
+        }
+        self.catch_up(commons);
+        self.queue.write(&frame.header.to_bytes(), &mut commons.pool);
+        self.queue.write(frame.body, &mut commons.pool);
+        self.queue.set_fast_path(true);
+        self.uncounted += 1;
+    }
+
+    pub fn push_gap(&mut self, type_id: TypeId, loss: Loss, commons: &mut Commons) {
+        if self.state == State::Open {
+            self.note_loss(type_id, loss);
+            if self.lag.conflation.is_empty() && !self.is_full(0, commons) {
+                self.catch_up(commons);
+                self.call_attention(commons);
+            }
+        }
+    }
+
+    /// Queues control frames behind every event and gap so far.
+    pub fn send(&mut self, frames: &[u8], commons: &mut Commons) {
+        if self.state == State::Dead {
+            return;
+        }
+        let before = self.queue.bytes();
+        let full = self.is_full(0, commons);
+        self.catch_up(commons);
+        self.queue.write(frames, &mut commons.pool);
+        self.call_attention(commons);
+        self.lag.overdraft_bytes =
+            if full { self.lag.overdraft_bytes + self.queue.bytes() - before } else { 0 };
+        if self.lag.overdraft_bytes > OVERDRAFT_BYTES && self.state == State::Open {
+            self.evict("it sends requests and does not read the answers", commons);
+        }
+    }
+
+    pub fn take_parcel(&mut self, commons: &Commons) -> Option<Parcel> {
+        self.queue.take(commons.settings.send_bytes)
+    }
+
+    pub fn sent(&mut self, parcel: Parcel, bytes: Option<usize>, commons: &mut Commons) {
+        self.queue.restore(parcel, bytes.unwrap_or(0), &mut commons.pool);
+        self.call_attention(commons);
+        let Some(bytes) = bytes else { return self.discard(commons) };
+        self.traffic.flow.bytes_out.add(bytes as u64);
+        commons.counters.flow.bytes_out.add(bytes as u64);
+        if !self.lag.held.is_empty() {
+            let relieved =
+                self.queue.bytes() <= commons.settings.block_bytes / 2 && !self.is_full(0, commons);
+            if relieved {
+                self.release(commons);
+            }
+        }
+        let conflated = !self.lag.conflation.is_empty();
+        if (conflated && self.queue.bytes() == 0)
+            || (!conflated && !self.lag.losses.is_empty() && !self.is_full(0, commons))
+        {
+            self.catch_up(commons);
+        }
+    }
+
+    pub fn set_policy(&mut self, policy: OnSlow, commons: &mut Commons) {
+        self.lag.policy = policy;
+        self.catch_up(commons);
+        self.release(commons);
+        self.call_attention(commons);
+    }
+
+    pub fn stop(&mut self, commons: &mut Commons) {
+        if self.state == State::Open {
+            self.state = State::Stopped;
+            self.catch_up(commons);
+            self.queue.set_fast_path(false);
+            self.release(commons);
+        }
+        self.call_attention(commons);
+    }
+
+    pub fn discard(&mut self, commons: &mut Commons) {
+        self.stop(commons);
+        self.state = State::Dead;
+        self.queue.discard(&mut commons.pool);
+        self.bring_counters_up_to_date(commons);
+    }
+
+    pub fn is_drained(&self) -> bool {
+        self.queue.bytes() == 0
+    }
+
+    pub fn call_attention(&mut self, commons: &mut Commons) {
+        if !std::mem::replace(&mut self.needs_attention, true) {
+            commons.attention.push_back(self.id);
+        }
+    }
+
+    pub fn attend(&mut self, commons: &mut Commons) {
+        self.needs_attention = false;
+        self.bring_counters_up_to_date(commons);
+    }
+
+    fn bring_counters_up_to_date(&mut self, commons: &Commons) {
+        let events = std::mem::take(&mut self.uncounted);
+        self.traffic.flow.events_out.add(events);
+        commons.counters.flow.events_out.add(events);
+        self.traffic.queued_bytes.set(self.backlog_bytes() as u64);
+    }
+
+    fn backlog_bytes(&self) -> usize {
+        self.queue.bytes() + self.lag.conflation.bytes()
+    }
+
+    /// A queue may hold no more than is still free of the total, as in a switch with dynamic
+    /// thresholds: however many have stalled, as much as each holds is left for the healthy ones.
+    /// An empty queue takes any event.
+    fn is_full(&self, more_bytes: usize, commons: &Commons) -> bool {
+        let backlog = self.backlog_bytes();
+        let free = || commons.settings.queue_total_bytes.saturating_sub(commons.pool.memory.bytes());
+        backlog > 0 && backlog + more_bytes > commons.settings.queue_bytes.min(free())
+    }
+
+    fn is_conflating(&self, commons: &Commons) -> bool {
+        !self.lag.conflation.is_empty()
+            || (self.queue.is_backed_up() && self.queue.bytes() >= commons.settings.conflate_bytes)
+    }
+
+    fn conflate(&mut self, routes: &Routes, frame: Frame<'_>, full: bool, commons: &mut Commons) {
+        let (type_id, Lag { policy, conflation, .. }) = (frame.header.type_id(), &mut *self.lag);
+        let OnSlow::Conflate(field) = policy else { return };
+        let schema = routes.filters.table(type_id).map(|table| &**table.schema());
+        let key = schema.and_then(|schema| Some((schema, schema.find(field)?)));
+        self.queue.set_fast_path(false);
+        if let Some(reason) = conflation.push(frame, key, full, &commons.pool.memory) {
+            self.drop_event(type_id, reason, commons);
+        }
+    }
+
+    fn drop_event(&mut self, type_id: TypeId, reason: GapReason, commons: &Commons) {
+        let conflated = reason == GapReason::Conflated;
+        self.count_drop(|drops| if conflated { &drops.conflated } else { &drops.queue_full }, commons);
+        self.note_loss(type_id, Loss { reason, count: Some(1) });
+    }
+
+    fn count_drop(&self, counter: impl Fn(&Drops) -> &Counter, commons: &Commons) {
+        counter(&self.traffic.drops).add(1);
+        counter(&commons.counters.drops).add(1);
+    }
+
+    fn note_loss(&mut self, type_id: TypeId, loss: Loss) {
+        self.queue.set_fast_path(false);
+        // A known count is kept apart from an unknown one, which would swallow it.
+        let class = (loss.reason as u8) << 1 | u8::from(loss.count.is_some());
+        let add =
+            |noted: &mut Loss| noted.count = noted.count.zip(loss.count).map(|(a, b)| a.saturating_add(b));
+        self.lag.losses.entry((type_id, class)).and_modify(add).or_insert(loss);
+    }
+
+    /// Queues what was held back: gap notices, and then the events that conflation kept.
+    fn catch_up(&mut self, commons: &mut Commons) {
+        if !self.lag.losses.is_empty() {
+            let mut frames = vec![];
+            for ((type_id, _), loss) in std::mem::take(&mut self.lag.losses) {
+                loss.put_frame(type_id, &mut frames);
+            }
+            self.queue.write(&frames, &mut commons.pool);
+        }
+        if !self.lag.conflation.is_empty() {
+            let memory = commons.pool.memory.clone();
+            self.lag.conflation.drain(&memory, |frame| {
+                self.queue.write(frame, &mut commons.pool);
+                self.uncounted += 1;
+            });
+        }
+    }
+
+    /// Asks again for every chunk, since `publisher` may by now name a new connection.
+    fn hold(&mut self, publisher: InterfaceId, commons: &mut Commons) {
+        commons.handoff.hold(self.id, publisher, true);
+        if let Err(at) = self.lag.held.binary_search_by_key(&publisher.0, |held| held.0) {
+            self.lag.held.insert(at, publisher);
+            self.traffic.holding.add(1);
+        }
+    }
+
+    fn release(&mut self, commons: &mut Commons) {
+        self.lag.held.drain(..).for_each(|publisher| commons.handoff.hold(self.id, publisher, false));
+        self.traffic.holding.set(0);
+    }
+
+    fn evict(&mut self, cause: &str, commons: &mut Commons) {
+        let message = format!("the subscriber is {} bytes behind: {cause}", self.backlog_bytes());
+        commons.evictions.push((self.id, Refusal::new(Code::Slow, message)));
+        self.stop(commons);
+    }
+}

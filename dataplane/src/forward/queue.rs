@@ -1,0 +1,193 @@
+//! The bytes that wait for one interface, in chunks from a pool.
+//!
+//! Events are copied here at once, so a slow interface holds on to no receive buffer.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+
+use tamis_wire::frame::Frame;
+
+const CHUNK_BYTES: usize = 16 << 10;
+/// A core keeps this many free chunks, and gives the rest back to the allocator.
+const POOLED_CHUNKS: usize = 4096;
+
+/// The memory in all of a router's queues.
+#[derive(Debug, Default)]
+pub struct QueueMemory(AtomicUsize);
+
+impl QueueMemory {
+    /// How much that is now.
+    pub fn bytes(&self) -> usize {
+        self.0.load(Relaxed)
+    }
+
+    pub(super) fn charge(&self, bytes: usize) {
+        self.0.fetch_add(bytes, Relaxed);
+    }
+
+    pub(super) fn refund(&self, bytes: usize) {
+        self.0.fetch_sub(bytes, Relaxed);
+    }
+}
+
+/// One core's free chunks. The last one freed is the next one used, while it is still in the cache.
+pub struct Pool {
+    free: Vec<Vec<u8>>,
+    pub memory: Arc<QueueMemory>,
+}
+
+impl Pool {
+    pub fn new(memory: Arc<QueueMemory>) -> Self {
+        Self { free: Vec::with_capacity(POOLED_CHUNKS), memory }
+    }
+
+    fn take(&mut self) -> Vec<u8> {
+        self.memory.charge(CHUNK_BYTES);
+        self.free.pop().unwrap_or_else(|| Vec::with_capacity(CHUNK_BYTES))
+    }
+
+    fn give(&mut self, mut chunk: Vec<u8>) {
+        self.memory.refund(CHUNK_BYTES);
+        if self.free.len() < POOLED_CHUNKS {
+            chunk.clear();
+            self.free.push(chunk);
+        }
+    }
+}
+
+/// The bytes of one send. The I/O layer owns them until the kernel has done with them.
+#[derive(Debug, Default)]
+pub struct Parcel {
+    chunks: VecDeque<Vec<u8>>,
+    /// How much of the first chunk has been sent.
+    offset: usize,
+}
+
+impl Parcel {
+    /// The most slices in a parcel.
+    pub const MAX_SLICES: usize = 256;
+
+    /// What is still to be sent, in order.
+    pub fn slices(&self) -> impl Iterator<Item = &[u8]> {
+        self.chunks.iter().enumerate().map(|(nth, chunk)| &chunk[if nth == 0 { self.offset } else { 0 }..])
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.chunks.is_empty()
+    }
+
+    pub(crate) fn push(&mut self, chunk: Vec<u8>) {
+        self.chunks.push_back(chunk);
+    }
+
+    /// Moves past `bytes`, and hands over each chunk that this finishes.
+    pub(crate) fn advance(&mut self, bytes: usize, mut finished: impl FnMut(Vec<u8>)) {
+        self.offset += bytes;
+        while let Some(chunk) = self.chunks.pop_front_if(|chunk| chunk.len() <= self.offset) {
+            self.offset -= chunk.len();
+            finished(chunk);
+        }
+    }
+}
+
+/// Where the oldest bytes are.
+enum Front {
+    Here(Parcel),
+    Out { chunks: usize },
+}
+
+pub struct Queue {
+    filling: Vec<u8>,
+    /// How far [`try_push`](Self::try_push) may fill. At 0, every event takes the slow path.
+    fill_limit: usize,
+    sealed: VecDeque<Vec<u8>>,
+    front: Front,
+    /// The bytes that are not in `filling`.
+    older_bytes: usize,
+}
+
+impl Default for Queue {
+    fn default() -> Self {
+        let front = Front::Here(Parcel::default());
+        Self { filling: vec![], fill_limit: 0, sealed: VecDeque::new(), front, older_bytes: 0 }
+    }
+}
+
+impl Queue {
+    /// The fast path: appends a frame if it fits the open chunk.
+    #[inline]
+    pub fn try_push(&mut self, frame: Frame<'_>) -> bool {
+        let fits = self.filling.len() + frame.header.frame_bytes() <= self.fill_limit;
+        if fits {
+            self.filling.extend_from_slice(&frame.header.to_bytes());
+            self.filling.extend_from_slice(frame.body);
+        }
+        fits
+    }
+
+    /// Opens or shuts the fast path. Sealing a chunk shuts it too.
+    pub fn set_fast_path(&mut self, open: bool) {
+        self.fill_limit = if open { self.filling.capacity().min(CHUNK_BYTES) } else { 0 };
+    }
+
+    pub fn write(&mut self, mut bytes: &[u8], pool: &mut Pool) {
+        while !bytes.is_empty() {
+            if self.filling.is_empty() || self.filling.len() == CHUNK_BYTES {
+                self.seal();
+                self.filling = pool.take();
+            }
+            let (now, later) = bytes.split_at(bytes.len().min(CHUNK_BYTES - self.filling.len()));
+            self.filling.extend_from_slice(now);
+            bytes = later;
+        }
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.older_bytes + self.filling.len()
+    }
+
+    /// Whether the socket has yet to take bytes that it was offered.
+    pub fn is_backed_up(&self) -> bool {
+        !matches!(&self.front, Front::Here(parcel) if parcel.is_empty())
+    }
+
+    /// The oldest bytes, up to about `max_bytes`, unless there are none or they are out already.
+    pub fn take(&mut self, max_bytes: usize) -> Option<Parcel> {
+        if !self.is_backed_up() && self.sealed.len() < Parcel::MAX_SLICES {
+            self.seal();
+        }
+        let Front::Here(parcel) = &mut self.front else { return None };
+        let room = (max_bytes / CHUNK_BYTES).clamp(1, Parcel::MAX_SLICES).saturating_sub(parcel.chunks.len());
+        parcel.chunks.extend(self.sealed.drain(..room.min(self.sealed.len())));
+        let parcel = (!parcel.is_empty()).then(|| std::mem::take(parcel))?;
+        self.front = Front::Out { chunks: parcel.chunks.len() };
+        Some(parcel)
+    }
+
+    pub fn restore(&mut self, mut parcel: Parcel, sent_bytes: usize, pool: &mut Pool) {
+        parcel.advance(sent_bytes, |chunk| pool.give(chunk));
+        self.older_bytes -= sent_bytes;
+        self.front = Front::Here(parcel);
+    }
+
+    /// Empties the queue. A parcel that is out must not be restored.
+    pub fn discard(&mut self, pool: &mut Pool) {
+        self.seal();
+        let Self { sealed, front, .. } = std::mem::take(self);
+        match front {
+            Front::Here(parcel) => parcel.chunks.into_iter().for_each(|chunk| pool.give(chunk)),
+            Front::Out { chunks } => pool.memory.refund(chunks * CHUNK_BYTES),
+        }
+        sealed.into_iter().for_each(|chunk| pool.give(chunk));
+    }
+
+    fn seal(&mut self) {
+        self.fill_limit = 0;
+        if !self.filling.is_empty() {
+            self.older_bytes += self.filling.len();
+            self.sealed.push_back(std::mem::take(&mut self.filling));
+        }
+    }
+}

@@ -1,0 +1,80 @@
+//! A ring of provided buffers, from which the kernel picks as data arrives.
+//!
+//! # Contract
+//!
+//! A buffer belongs to the kernel from when its entry is published until a completion says that it
+//! was filled. A kernel that consumes buffers incrementally (6.12) keeps the unfilled rest of one,
+//! and says so. [`Buffers`] must outlive every receive on its ring.
+
+#![allow(unsafe_code)]
+
+use std::io;
+use std::sync::atomic::{AtomicU16, Ordering};
+
+use io_uring::types::BufRingEntry;
+use io_uring::{IoUring, cqueue};
+use memmap2::{Advice, MmapMut, MmapRaw};
+
+pub const GROUP: u16 = 0;
+const COUNT: u16 = 32;
+const BYTES: usize = 64 << 10;
+/// `IOU_PBUF_RING_INC`.
+const INCREMENTAL: u16 = 2;
+
+pub struct Buffers {
+    entries: MmapRaw,
+    memory: MmapRaw,
+    tail: u16,
+    /// How much of each buffer earlier completions have filled.
+    filled: [usize; COUNT as usize],
+}
+
+impl Buffers {
+    pub fn register(ring: &IoUring) -> io::Result<Self> {
+        let entries = MmapRaw::from(MmapMut::map_anon(usize::from(COUNT) * size_of::<BufRingEntry>())?);
+        let memory = MmapRaw::from(MmapMut::map_anon(usize::from(COUNT) * BYTES)?);
+        memory.advise(Advice::HugePage).ok();
+        // SAFETY: The mapping is page-aligned, holds `COUNT` entries, and by the module's contract
+        // stays mapped for as long as the kernel may use it.
+        let register = |flags| unsafe {
+            ring.submitter().register_buf_ring_with_flags(entries.as_ptr() as u64, COUNT, GROUP, flags)
+        };
+        register(INCREMENTAL).or_else(|_| register(0))?;
+        let mut buffers = Self { entries, memory, tail: 0, filled: [0; _] };
+        (0..COUNT).for_each(|id| buffers.provide(id));
+        Ok(buffers)
+    }
+
+    /// Lends out the bytes of a receive's completion, and then returns its buffer to the kernel.
+    pub fn consume(&mut self, completion: &cqueue::Entry, read: impl FnOnce(&[u8])) {
+        let Some(id) = cqueue::buffer_select(completion.flags()) else { return };
+        let bytes = usize::try_from(completion.result()).unwrap_or(0);
+        let start = self.filled[usize::from(id)];
+        assert!(start + bytes <= BYTES, "the kernel filled more than a buffer holds");
+        // SAFETY: The range lies within buffer `id`, as just checked. The kernel has finished
+        // writing it, and does not write it again before `provide`, which follows the borrow.
+        read(unsafe {
+            std::slice::from_raw_parts(self.memory.as_ptr().add(usize::from(id) * BYTES + start), bytes)
+        });
+        self.filled[usize::from(id)] += bytes;
+        if !cqueue::buffer_more(completion.flags()) {
+            self.provide(id);
+        }
+    }
+
+    fn provide(&mut self, id: u16) {
+        self.filled[usize::from(id)] = 0;
+        let entries = self.entries.as_mut_ptr().cast::<BufRingEntry>();
+        // SAFETY: The index is below `COUNT`. There are as many entries as buffers and this buffer
+        // is not in the ring, so the entry at the tail is not one that the kernel is using.
+        let entry = unsafe { &mut *entries.add(usize::from(self.tail % COUNT)) };
+        entry.set_addr(self.memory.as_ptr() as u64 + (usize::from(id) * BYTES) as u64);
+        entry.set_len(BYTES as u32);
+        entry.set_bid(id);
+        self.tail = self.tail.wrapping_add(1);
+        // SAFETY: `entries` is the ring's first entry, in which the tail lies, aligned. Only this
+        // thread writes it, and the kernel reads it atomically.
+        unsafe { AtomicU16::from_ptr(BufRingEntry::tail(entries).cast_mut()) }
+            .store(self.tail, Ordering::Release);
+    }
+}

@@ -1,0 +1,88 @@
+//! The seam between a core and the kernel. It has io_uring's shape: start operations, then collect
+//! their completions. Epoll imitates that.
+
+mod buffers;
+mod epoll;
+mod uring;
+
+use std::fmt;
+use std::io;
+use std::os::fd::{BorrowedFd, OwnedFd};
+use std::str::FromStr;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use tamis_index::InterfaceId;
+
+pub use self::epoll::Epoll;
+pub use self::uring::Uring;
+use crate::Parcel;
+
+/// How cores talk to the kernel.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum IoMode {
+    /// io_uring where the kernel allows it, and otherwise epoll.
+    #[default]
+    Auto,
+    /// io_uring, or an error.
+    Uring,
+    /// epoll.
+    Epoll,
+}
+
+impl fmt::Display for IoMode {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+impl FromStr for IoMode {
+    type Err = serde::de::value::Error;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        Self::deserialize(serde::de::value::StrDeserializer::new(text))
+    }
+}
+
+/// An [`Io`]'s name for an attached socket.
+#[derive(Clone, Copy, Debug)]
+pub struct Key(usize);
+
+pub enum Completion<'a> {
+    /// A new connection. After an error, accepting stops until [`Io::accept`] is called again.
+    Accepted(io::Result<OwnedFd>),
+    /// Bytes, in a buffer that is reused as soon as the handler returns.
+    Received(InterfaceId, &'a [u8]),
+    /// Nothing more will be received.
+    Ended(InterfaceId, Option<io::Error>),
+    /// Some of a parcel was sent, or sending failed for good.
+    Sent(InterfaceId, Parcel, Option<usize>),
+}
+
+pub trait Io: Sized {
+    /// Sets up on the calling thread. A write to `doorbell` ends a [`wait`](Self::wait).
+    fn new(doorbell: BorrowedFd<'_>, listener: Option<OwnedFd>) -> io::Result<Self>;
+
+    /// Starts accepting connections, if there is a listener.
+    fn accept(&mut self);
+
+    fn attach(&mut self, interface: InterfaceId, socket: OwnedFd) -> Key;
+
+    /// Closes a socket. No completion mentions it again.
+    fn detach(&mut self, key: Key);
+
+    fn socket(&self, key: Key) -> BorrowedFd<'_>;
+
+    /// Starts or stops receiving. What is already on its way still arrives.
+    fn set_receiving(&mut self, key: Key, receiving: bool);
+
+    /// Starts sending. A socket has at most one parcel out.
+    fn send(&mut self, key: Key, parcel: Parcel);
+
+    /// Submits what was started, and waits for a completion at most this long.
+    fn wait(&mut self, timeout: Option<Duration>) -> io::Result<()>;
+
+    /// Hands over what has completed. Returns whether there was anything.
+    fn complete(&mut self, each: impl FnMut(Completion<'_>)) -> bool;
+}

@@ -1,0 +1,328 @@
+//! Sockets on io_uring: multishot accept and receive into provided buffers, and one system call a
+//! turn for all sends.
+//!
+//! # Contract
+//!
+//! What an operation points to (its descriptor, its parcel, its `msghdr`) lives in the socket's
+//! slab entry, and the entry stays until every operation on it has had its last completion.
+
+#![allow(unsafe_code)]
+
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::time::Duration;
+
+use io_uring::types::{CancelBuilder, Fd, SubmitArgs, Timespec};
+use io_uring::{IoUring, cqueue, opcode, squeue};
+use slab::Slab;
+use tamis_index::InterfaceId;
+
+use super::buffers::{self, Buffers};
+use super::{Completion, Io, Key};
+use crate::Parcel;
+
+const SUBMISSIONS: u32 = 256;
+const COMPLETIONS: u32 = 2048;
+
+/// An operation, as its completions name it.
+#[derive(Clone, Copy)]
+enum Operation {
+    Doorbell,
+    Accept,
+    Cancel,
+    Receive(usize),
+    Send(usize),
+}
+
+impl Operation {
+    fn to_bits(self) -> u64 {
+        match self {
+            Self::Doorbell => 0,
+            Self::Accept => 1,
+            Self::Cancel => 2,
+            Self::Receive(key) => (key as u64) << 3 | 3,
+            Self::Send(key) => (key as u64) << 3 | 4,
+        }
+    }
+
+    fn from_bits(bits: u64) -> Self {
+        match bits & 7 {
+            0 => Self::Doorbell,
+            1 => Self::Accept,
+            3 => Self::Receive((bits >> 3) as usize),
+            4 => Self::Send((bits >> 3) as usize),
+            _ => Self::Cancel,
+        }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Receive {
+    Idle,
+    Armed,
+    Cancelling,
+    Ended,
+}
+
+struct Socket {
+    fd: OwnedFd,
+    /// None once it is detached.
+    interface: Option<InterfaceId>,
+    wants_bytes: bool,
+    receive: Receive,
+    parcel: Option<Parcel>,
+    slices: Vec<libc::iovec>,
+    /// Boxed, because the slab moves its entries as it grows.
+    message: Box<libc::msghdr>,
+}
+
+pub struct Uring {
+    /// Declared first, so that it is closed before what its operations use.
+    ring: IoUring,
+    buffers: Buffers,
+    sockets: Slab<Socket>,
+    doorbell: OwnedFd,
+    listener: Option<OwnedFd>,
+    /// Started and not yet in the submission queue.
+    started: Vec<squeue::Entry>,
+    completed: Vec<cqueue::Entry>,
+}
+
+impl Io for Uring {
+    fn new(doorbell: BorrowedFd<'_>, listener: Option<OwnedFd>) -> io::Result<Self> {
+        // A single issuer needs Linux 6.0, as multishot receive does; deferred task work needs 6.1.
+        let mut builder = IoUring::builder();
+        builder.setup_cqsize(COMPLETIONS).setup_submit_all().setup_single_issuer();
+        builder.setup_coop_taskrun().setup_taskrun_flag();
+        let ring = builder
+            .clone()
+            .setup_defer_taskrun()
+            .build(SUBMISSIONS)
+            .or_else(|_| builder.build(SUBMISSIONS))?;
+        let mut uring = Self {
+            buffers: Buffers::register(&ring)?,
+            ring,
+            sockets: Slab::new(),
+            doorbell: doorbell.try_clone_to_owned()?,
+            listener,
+            started: vec![],
+            completed: Vec::with_capacity(COMPLETIONS as usize),
+        };
+        uring.watch_doorbell();
+        uring.wait(Some(Duration::ZERO))?;
+        Ok(uring)
+    }
+
+    fn accept(&mut self) {
+        if let Some(listener) = &self.listener {
+            let accept = opcode::AcceptMulti::new(Fd(listener.as_raw_fd())).flags(libc::SOCK_CLOEXEC);
+            self.start(accept.build(), Operation::Accept);
+        }
+    }
+
+    fn attach(&mut self, interface: InterfaceId, fd: OwnedFd) -> Key {
+        // SAFETY: A `msghdr` is integers and raw pointers, for all of which zero is valid.
+        let message = Box::new(unsafe { std::mem::zeroed() });
+        let (interface, receive) = (Some(interface), Receive::Idle);
+        Key(self.sockets.insert(Socket {
+            fd,
+            interface,
+            wants_bytes: false,
+            receive,
+            parcel: None,
+            slices: vec![],
+            message,
+        }))
+    }
+
+    fn detach(&mut self, Key(key): Key) {
+        let socket = &mut self.sockets[key];
+        (socket.interface, socket.wants_bytes) = (None, false);
+        // This completes whatever is in flight, wherever it waits.
+        rustix::net::shutdown(&socket.fd, rustix::net::Shutdown::Both).ok();
+        self.review(key);
+    }
+
+    fn socket(&self, Key(key): Key) -> BorrowedFd<'_> {
+        self.sockets[key].fd.as_fd()
+    }
+
+    fn set_receiving(&mut self, Key(key): Key, receiving: bool) {
+        self.sockets[key].wants_bytes = receiving;
+        self.review(key);
+    }
+
+    fn send(&mut self, Key(key): Key, parcel: Parcel) {
+        let socket = &mut self.sockets[key];
+        assert!(socket.parcel.is_none(), "a socket has one parcel out at a time");
+        let iovec =
+            |slice: &[u8]| libc::iovec { iov_base: slice.as_ptr().cast_mut().cast(), iov_len: slice.len() };
+        socket.slices.clear();
+        socket.slices.extend(socket.parcel.insert(parcel).slices().map(iovec));
+        let fd = Fd(socket.fd.as_raw_fd());
+        let entry = if let [only] = socket.slices[..] {
+            opcode::Send::new(fd, only.iov_base.cast(), only.iov_len as u32).flags(libc::MSG_NOSIGNAL).build()
+        } else {
+            (socket.message.msg_iov, socket.message.msg_iovlen) =
+                (socket.slices.as_mut_ptr(), socket.slices.len() as _);
+            opcode::SendMsg::new(fd, &raw const *socket.message).flags(libc::MSG_NOSIGNAL as u32).build()
+        };
+        self.start(entry, Operation::Send(key));
+    }
+
+    fn wait(&mut self, timeout: Option<Duration>) -> io::Result<()> {
+        let all_queued = self.queue_started()?;
+        let submission = self.ring.submission();
+        let kernel_has_work = !submission.is_empty() || submission.taskrun() || submission.cq_overflow();
+        drop(submission);
+        let entered = match timeout {
+            Some(Duration::ZERO) if !kernel_has_work => return Ok(()),
+            None if all_queued => self.ring.submit_and_wait(1),
+            Some(timeout) if all_queued && !timeout.is_zero() => self
+                .ring
+                .submitter()
+                .submit_with_args(1, &SubmitArgs::new().timespec(&Timespec::from(timeout))),
+            _ => self.submit_and_run(),
+        };
+        tolerate(entered).map(drop)
+    }
+
+    fn complete(&mut self, mut each: impl FnMut(Completion<'_>)) -> bool {
+        let mut completed = std::mem::take(&mut self.completed);
+        completed.extend(self.ring.completion());
+        let any = !completed.is_empty();
+        for entry in completed.drain(..) {
+            match Operation::from_bits(entry.user_data()) {
+                Operation::Receive(key) => self.received(key, &entry, &mut each),
+                Operation::Send(key) => self.sent(key, &entry, &mut each),
+                Operation::Accept => self.accepted(&entry, &mut each),
+                Operation::Doorbell if !cqueue::more(entry.flags()) => self.watch_doorbell(),
+                Operation::Doorbell | Operation::Cancel => {}
+            }
+        }
+        self.completed = completed;
+        any
+    }
+}
+
+impl Uring {
+    fn start(&mut self, entry: squeue::Entry, operation: Operation) {
+        self.started.push(entry.user_data(operation.to_bits()));
+    }
+
+    /// Returns false if the kernel wants completions collected before it takes more.
+    fn queue_started(&mut self) -> io::Result<bool> {
+        let mut queued = 0;
+        while let Some(entry) = self.started.get(queued) {
+            // SAFETY: By the module's contract, what the entry points to outlives its operation.
+            if unsafe { self.ring.submission().push(entry) }.is_ok() {
+                queued += 1;
+            } else if tolerate(self.ring.submit())? == 0 {
+                break;
+            }
+        }
+        self.started.drain(..queued);
+        Ok(self.started.is_empty())
+    }
+
+    /// Submits, and has the kernel run its deferred work, without waiting.
+    fn submit_and_run(&mut self) -> io::Result<usize> {
+        let count = self.ring.submission().len() as u32;
+        // SAFETY: No argument is passed, and the queued entries were checked when they were pushed.
+        unsafe {
+            self.ring.submitter().enter::<libc::sigset_t>(
+                count,
+                0,
+                io_uring::EnterFlags::GETEVENTS.bits(),
+                None,
+            )
+        }
+    }
+
+    fn watch_doorbell(&mut self) {
+        let poll = opcode::PollAdd::new(Fd(self.doorbell.as_raw_fd()), libc::POLLIN as u32).multi(true);
+        self.start(poll.build(), Operation::Doorbell);
+    }
+
+    /// Brings a socket's operations in line with what is wanted of it.
+    fn review(&mut self, key: usize) {
+        let socket = &mut self.sockets[key];
+        match (socket.receive, socket.wants_bytes) {
+            (Receive::Idle, true) => {
+                socket.receive = Receive::Armed;
+                let receive = opcode::RecvMulti::new(Fd(socket.fd.as_raw_fd()), buffers::GROUP);
+                self.start(receive.build(), Operation::Receive(key));
+            }
+            (Receive::Armed, false) => {
+                socket.receive = Receive::Cancelling;
+                self.start(
+                    opcode::AsyncCancel::new(Operation::Receive(key).to_bits()).build(),
+                    Operation::Cancel,
+                );
+            }
+            (Receive::Idle | Receive::Ended, _) if socket.interface.is_none() && socket.parcel.is_none() => {
+                self.sockets.remove(key);
+            }
+            _ => {}
+        }
+    }
+
+    fn received(&mut self, key: usize, entry: &cqueue::Entry, each: &mut impl FnMut(Completion<'_>)) {
+        let socket = &mut self.sockets[key];
+        self.buffers.consume(entry, |bytes| {
+            if let Some(interface) = socket.interface.filter(|_| !bytes.is_empty()) {
+                each(Completion::Received(interface, bytes));
+            }
+        });
+        if cqueue::more(entry.flags()) {
+            return;
+        }
+        // A multishot also stops when the buffers or the completion queue run out.
+        let result = entry.result();
+        if result > 0 || [libc::ENOBUFS, libc::ECANCELED, libc::EINTR, libc::EAGAIN].contains(&-result) {
+            socket.receive = Receive::Idle;
+        } else {
+            socket.receive = Receive::Ended;
+            if let Some(interface) = socket.interface {
+                each(Completion::Ended(interface, outcome(entry).err()));
+            }
+        }
+        self.review(key);
+    }
+
+    fn sent(&mut self, key: usize, entry: &cqueue::Entry, each: &mut impl FnMut(Completion<'_>)) {
+        let socket = &mut self.sockets[key];
+        if let (Some(parcel), Some(interface)) = (socket.parcel.take(), socket.interface) {
+            each(Completion::Sent(interface, parcel, tolerate(outcome(entry)).ok()));
+        }
+        self.review(key);
+    }
+
+    fn accepted(&mut self, entry: &cqueue::Entry, each: &mut impl FnMut(Completion<'_>)) {
+        // SAFETY: A successful accept's result is a new descriptor that nothing else owns.
+        let socket = outcome(entry).map(|_| unsafe { OwnedFd::from_raw_fd(entry.result()) });
+        if socket.is_ok() && !cqueue::more(entry.flags()) {
+            self.accept();
+        }
+        each(Completion::Accepted(socket));
+    }
+}
+
+impl Drop for Uring {
+    /// Closing a ring only starts its cancellation, so end the operations first.
+    fn drop(&mut self) {
+        self.ring.submitter().register_sync_cancel(None, CancelBuilder::any()).ok();
+    }
+}
+
+fn outcome(entry: &cqueue::Entry) -> io::Result<usize> {
+    usize::try_from(entry.result()).map_err(|_| io::Error::from_raw_os_error(-entry.result()))
+}
+
+/// Turns the errors that only mean "not now" into no progress.
+fn tolerate(result: io::Result<usize>) -> io::Result<usize> {
+    match result.as_ref().map_err(io::Error::raw_os_error) {
+        Err(Some(libc::EINTR | libc::ETIME | libc::EBUSY | libc::EAGAIN)) => Ok(0),
+        _ => result,
+    }
+}

@@ -1,0 +1,105 @@
+//! The rings between cores, and the doorbells that wake them.
+
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, fence};
+
+use crossbeam::queue::ArrayQueue;
+use crossbeam::utils::CachePadded;
+use rustix::event::{EventfdFlags, eventfd};
+
+const RING_BATCHES: usize = 8;
+
+/// Wakes a core, at the cost of a system call only if it sleeps.
+pub struct Doorbell {
+    asleep: CachePadded<AtomicBool>,
+    /// Never read: both I/O modes react to each write.
+    event: OwnedFd,
+}
+
+impl Doorbell {
+    fn new() -> io::Result<Self> {
+        Ok(Self {
+            asleep: CachePadded::default(),
+            event: eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?,
+        })
+    }
+
+    /// Call after queueing the work. With the fence in [`set_asleep`](Self::set_asleep), either
+    /// this sees the sleeper or the sleeper sees the work.
+    pub fn ring(&self) {
+        fence(SeqCst);
+        if self.asleep.load(Relaxed) && self.asleep.swap(false, Relaxed) {
+            rustix::io::write(&self.event, &1_u64.to_ne_bytes()).ok();
+        }
+    }
+
+    /// Call before the last look for work.
+    pub fn set_asleep(&self) {
+        self.asleep.store(true, Relaxed);
+        fence(SeqCst);
+    }
+
+    pub fn set_awake(&self) {
+        self.asleep.store(false, Relaxed);
+    }
+}
+
+impl AsFd for Doorbell {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.event.as_fd()
+    }
+}
+
+/// One direction between two cores. Emptied buffers travel back, so that none is allocated.
+struct Lane {
+    full: ArrayQueue<Vec<u8>>,
+    empty: ArrayQueue<Vec<u8>>,
+}
+
+pub struct Mesh {
+    pub doorbells: Vec<Doorbell>,
+    pub stopping: AtomicBool,
+    /// By receiving core, then by sending core.
+    lanes: Vec<Vec<Lane>>,
+}
+
+impl Mesh {
+    pub fn new(cores: usize) -> io::Result<Self> {
+        let lane = |_| Lane { full: ArrayQueue::new(RING_BATCHES), empty: ArrayQueue::new(RING_BATCHES + 2) };
+        Ok(Self {
+            doorbells: (0..cores).map(|_| Doorbell::new()).collect::<io::Result<_>>()?,
+            stopping: AtomicBool::new(false),
+            lanes: (0..cores).map(|_| (0..cores).map(lane).collect()).collect(),
+        })
+    }
+
+    /// Sends `batch` and leaves an empty one in its place, unless the ring is full.
+    pub fn try_send(&self, from: usize, to: usize, batch: &mut Vec<u8>) -> bool {
+        let lane = &self.lanes[to][from];
+        let refused = lane.full.push(std::mem::take(batch)).err();
+        let sent = refused.is_none();
+        *batch = refused.or_else(|| lane.empty.pop()).unwrap_or_default();
+        self.doorbells[to].ring();
+        sent
+    }
+
+    /// Hands over every batch that was sent to a core before this call. Returns whether there was any.
+    pub fn receive(&self, core: usize, mut each: impl FnMut(&[u8])) -> bool {
+        let mut any = false;
+        for lane in &self.lanes[core] {
+            for mut batch in std::iter::from_fn(|| lane.full.pop()).take(RING_BATCHES) {
+                each(&batch);
+                batch.clear();
+                lane.empty.push(batch).ok();
+                any = true;
+            }
+        }
+        any
+    }
+
+    pub fn has_batches(&self, core: usize) -> bool {
+        self.lanes[core].iter().any(|lane| !lane.full.is_empty())
+    }
+}
