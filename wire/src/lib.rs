@@ -26,6 +26,8 @@ mod layout;
 #[doc(hidden)]
 pub mod message;
 mod schema;
+#[doc(hidden)]
+pub mod summary;
 #[cfg(feature = "testing")]
 #[doc(hidden)]
 pub mod testing;

@@ -1,0 +1,214 @@
+//! Boxes as plain geometry: one interval of floats per field, quick to compare and to measure.
+//!
+//! If a box covers another, its sketch contains the other's. So sketches rule covering out, and
+//! guide the choice of what to merge, but nothing that is sent rests on them.
+
+use tamis_wire::filter::boxes::{Text, Values};
+use tamis_wire::{FieldId, FieldType, Schema, Value, key};
+
+const OPEN: f64 = f64::INFINITY;
+/// Floats beyond this count as open ends, which keeps widths finite.
+const FAR: f64 = 1e150;
+/// The width of one value, as a share of the span of all values, where the type gives none.
+const GRAIN: f64 = 1e-9;
+/// How much of a start shared with a field's origin is skipped.
+const MAX_SHARED_BYTES: usize = 96;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+struct Span {
+    field: FieldId,
+    low: f64,
+    high: f64,
+}
+
+/// Spans by ascending field. A field without one is open at both ends.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Sketch(Vec<Span>);
+
+impl Sketch {
+    #[inline]
+    pub fn contains(&self, inner: &Self) -> bool {
+        self.0.iter().all(|outer| {
+            inner.span(outer.field).is_some_and(|inner| outer.low <= inner.low && inner.high <= outer.high)
+        })
+    }
+
+    #[inline]
+    pub fn meets(&self, other: &Self) -> bool {
+        self.0.iter().all(|a| other.span(a.field).is_none_or(|b| a.low <= b.high && b.low <= a.high))
+    }
+
+    /// Grows to contain `other`.
+    pub fn widen(&mut self, other: &Self) {
+        self.0.retain_mut(|span| {
+            let Some(other) = other.span(span.field) else { return false };
+            (span.low, span.high) = (span.low.min(other.low), span.high.max(other.high));
+            true
+        });
+    }
+
+    pub fn fields(&self) -> impl Iterator<Item = FieldId> {
+        self.0.iter().map(|span| span.field)
+    }
+
+    #[inline]
+    fn span(&self, field: FieldId) -> Option<&Span> {
+        self.0.iter().find(|span| span.field == field)
+    }
+}
+
+/// Draws sketches, and measures them against the bounds that it has seen.
+#[derive(Default)]
+pub struct Ruler {
+    scales: Vec<Scale>,
+}
+
+/// One field's axis.
+struct Scale {
+    kind: FieldType,
+    /// Strings lie at their distance from the first one seen, where floats are finest.
+    origin: Option<Text>,
+    /// The least and the greatest bound seen.
+    seen: Option<(f64, f64)>,
+    /// Where open ends are taken to be.
+    floor: f64,
+    ceiling: f64,
+    grain: f64,
+    per_unit: f64,
+}
+
+impl Ruler {
+    /// Learns the fields that `schema` adds.
+    pub fn extend(&mut self, schema: &Schema) {
+        let scale = |kind| Scale {
+            kind,
+            origin: None,
+            seen: None,
+            floor: 0.0,
+            ceiling: 0.0,
+            grain: 1.0,
+            per_unit: 0.5,
+        };
+        self.scales.extend(schema.fields().iter().skip(self.scales.len()).map(|field| scale(field.kind)));
+    }
+
+    /// Sketches conditions, given as their field, whether absence passes, and their values.
+    /// Absence lies below every value.
+    pub fn sketch<'a>(&mut self, conditions: impl Iterator<Item = (FieldId, bool, &'a Values)>) -> Sketch {
+        let spans = conditions.filter_map(|(field, absent, values)| {
+            let (low, high) = self.scales.get_mut(field.index())?.span(values);
+            let low = if absent { -OPEN } else { low };
+            ((low, high) != (-OPEN, OPEN)).then_some(Span { field, low, high })
+        });
+        Sketch(spans.collect())
+    }
+
+    /// The share of all possible events that lie in the sketch, were they spread evenly.
+    #[inline]
+    pub fn volume(&self, sketch: &Sketch) -> f64 {
+        sketch.0.iter().map(|span| self.share(span.field, span.low, span.high)).product()
+    }
+
+    /// The volume of the least sketch that contains both.
+    #[inline]
+    pub fn joint_volume(&self, a: &Sketch, b: &Sketch) -> f64 {
+        let joint =
+            |a: &Span| b.span(a.field).map(|b| self.share(a.field, a.low.min(b.low), a.high.max(b.high)));
+        a.0.iter().filter_map(joint).product()
+    }
+
+    /// The volume that a merge would let through, and neither sketch does.
+    #[inline]
+    pub fn waste(&self, a: &Sketch, b: &Sketch) -> f64 {
+        let mut overlap = 0.0;
+        if a.meets(b) {
+            let only_b = b.0.iter().filter(|span| a.span(span.field).is_none());
+            let shared = a.0.iter().chain(only_b).map(|span| {
+                let other = b.span(span.field).unwrap_or(span);
+                self.share(span.field, span.low.max(other.low), span.high.min(other.high))
+            });
+            overlap = shared.product();
+        }
+        (self.joint_volume(a, b) - self.volume(a) + (overlap - self.volume(b))).max(0.0)
+    }
+
+    /// Where the middle of the sketch lies on a field's axis, from 0 to 1.
+    pub fn middle(&self, sketch: &Sketch, field: FieldId) -> f64 {
+        let scale = &self.scales[field.index()];
+        let Some(span) = sketch.span(field) else { return 0.0 };
+        (scale.clamp(span.low).midpoint(scale.clamp(span.high)) - scale.floor) * scale.per_unit
+    }
+
+    #[inline]
+    fn share(&self, field: FieldId, low: f64, high: f64) -> f64 {
+        let scale = &self.scales[field.index()];
+        (scale.clamp(high) - scale.clamp(low) + scale.grain) * scale.per_unit
+    }
+}
+
+impl Scale {
+    fn span(&mut self, values: &Values) -> (f64, f64) {
+        let span = match values {
+            Values::Nothing => (-OPEN, -OPEN),
+            Values::Texts(texts) => {
+                (self.text_position(&texts[0]), self.text_position(&texts[texts.len() - 1]))
+            }
+            Values::TextRange { low, high } => {
+                (self.text_position(low), high.as_ref().map_or(OPEN, |high| self.text_position(high)))
+            }
+            _ => values
+                .key_span()
+                .map_or((-OPEN, OPEN), |(low, high)| (self.key_position(low), self.key_position(high))),
+        };
+        self.see(span.0);
+        self.see(span.1);
+        span
+    }
+
+    fn key_position(&self, key: u64) -> f64 {
+        match key::to_value(self.kind, key) {
+            Some(Value::Float(float)) if float.abs() < FAR => float,
+            Some(Value::Float(float)) => OPEN.copysign(float),
+            Some(Value::Bool(_) | Value::UInt(_)) if key < u64::MAX => key as f64,
+            _ if key == 0 => -OPEN,
+            _ if key == u64::MAX => OPEN,
+            _ => key.wrapping_sub(key::of_signed(0)).cast_signed() as f64,
+        }
+    }
+
+    /// Reads strings as fractions in base 256, to eight bytes past what they share with the origin.
+    fn text_position(&mut self, text: &Text) -> f64 {
+        if text.is_empty() {
+            return -OPEN;
+        }
+        let origin = self.origin.get_or_insert_with(|| text.clone());
+        let byte = |text: &[u8], at: usize| text.get(at).copied().unwrap_or(0);
+        let longest = text.len().max(origin.len()).min(MAX_SHARED_BYTES);
+        let shared = (0..longest).take_while(|&at| byte(text, at) == byte(origin, at)).count();
+        let word = |text| i128::from(u64::from_be_bytes(std::array::from_fn(|at| byte(text, shared + at))));
+        (word(text) - word(origin)) as f64 * 0.5_f64.powi(8 * shared as i32)
+    }
+
+    /// The axis is twice as long as the bounds seen, so that no condition seems to pass everything.
+    fn see(&mut self, position: f64) {
+        let (least, greatest) = self.seen.unwrap_or((OPEN, -OPEN));
+        if position.is_infinite() || (least..=greatest).contains(&position) {
+            return;
+        }
+        let (least, greatest) = *self.seen.insert((least.min(position), greatest.max(position)));
+        let length = greatest - least;
+        let is_discrete = !matches!(self.kind, FieldType::F64 | FieldType::String);
+        self.grain = if is_discrete || length < f64::MIN_POSITIVE {
+            (length * GRAIN).max(1.0)
+        } else {
+            length * GRAIN
+        };
+        (self.floor, self.ceiling) = (least - length / 2.0, greatest + length / 2.0);
+        self.per_unit = 0.5 / (length + self.grain);
+    }
+
+    #[inline]
+    fn clamp(&self, position: f64) -> f64 {
+        position.max(self.floor).min(self.ceiling)
+    }
+}

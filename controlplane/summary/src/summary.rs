@@ -1,0 +1,173 @@
+//! The sending side: members come and go, and changes come out.
+
+use std::sync::Arc;
+
+use tamis_wire::Schema;
+use tamis_wire::filter::FilterBox;
+use tamis_wire::filter::boxes::{Condition, Text, Values};
+use tamis_wire::summary::Change;
+
+use crate::grouping::Grouping;
+use crate::ledger::Ledger;
+use crate::sent::Reach;
+
+/// Steps that each insertion or removal takes itself, so that a small summary is always settled.
+const STEPS_PER_CHANGE: usize = 2;
+const STEPS_PER_MAINTAIN: usize = 32;
+
+/// Longer strings, and more exceptions in one box, do not travel: any value passes in their place.
+const MAX_TEXT_BYTES: usize = 512;
+const MAX_EXCEPTION_WORDS: usize = 1 << 15;
+
+/// One box that a summary covers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Member(u32);
+
+impl Member {
+    pub(crate) fn at(index: usize) -> Self {
+        Self(index.try_into().expect("fewer than 2^32 members fit in memory"))
+    }
+
+    pub(crate) fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
+/// What one link is told about one type: at most a budget of boxes, which cover all members.
+pub struct Summary {
+    grouping: Grouping,
+}
+
+impl Summary {
+    /// A summary without members, of which nothing has been sent.
+    pub fn new(schema: Arc<Schema>, budget: usize) -> Self {
+        let mut summary = Self { grouping: Grouping { ledger: Ledger::default(), budget: 1 } };
+        summary.set_schema(schema);
+        summary.set_budget(budget);
+        summary
+    }
+
+    /// Follows the type as it grows.
+    pub fn set_schema(&mut self, schema: Arc<Schema>) {
+        self.grouping.ledger.ruler.extend(&schema);
+    }
+
+    /// Sets the most boxes, at least one. [`maintain`](Self::maintain) merges or splits to suit.
+    pub fn set_budget(&mut self, budget: usize) {
+        self.grouping.budget = budget.max(1);
+    }
+
+    /// How many members there are.
+    pub fn len(&self) -> usize {
+        self.grouping.ledger.member_count()
+    }
+
+    /// Whether there is no member.
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// How many boxes cover them. It exceeds the budget only while there is more to maintain.
+    pub fn box_count(&self) -> usize {
+        self.grouping.ledger.tree.len() + self.grouping.ledger.draining.len()
+    }
+
+    /// Adds a box, which must be valid for the type.
+    pub fn insert(&mut self, bounds: Arc<FilterBox>) -> Member {
+        let member = self.grouping.insert(portable(bounds));
+        self.catch_up();
+        member
+    }
+
+    /// Takes a member out. Its name may be given to another.
+    pub fn remove(&mut self, member: Member) {
+        self.grouping.remove(member);
+        self.catch_up();
+    }
+
+    /// Gives a member another box, and perhaps another name.
+    #[must_use]
+    pub fn replace(&mut self, member: Member, bounds: Arc<FilterBox>) -> Member {
+        let member = self.grouping.replace(member, portable(bounds));
+        self.catch_up();
+        member
+    }
+
+    /// Does a bounded amount of merging and splitting; true while there may be more to do.
+    pub fn maintain(&mut self) -> bool {
+        (0..STEPS_PER_MAINTAIN).all(|_| self.grouping.shrink() || self.grouping.split())
+    }
+
+    /// False only if what has been sent covers every member.
+    pub fn has_widened(&self) -> bool {
+        !self.grouping.ledger.widened.is_empty()
+    }
+
+    /// Whether some box that was sent needs no widening, and could be narrower or go.
+    pub fn has_narrowed(&self) -> bool {
+        !self.grouping.ledger.narrowed.is_empty()
+    }
+
+    /// The next changes to send, which the receiver must apply as one.
+    ///
+    /// Boxes that have widened come first. If they all fit, each is sent as it now is, so a box
+    /// that moved takes one edit; then, if `narrow`, come those that have only narrowed. If they do
+    /// not all fit, nothing is narrowed. Either way, whatever was covered and is still wanted stays
+    /// covered. The changes pass `max_bytes` by one box's bounds and exceptions at most: under 3 MiB.
+    pub fn take_changes(&mut self, narrow: bool, max_bytes: usize) -> Vec<Change> {
+        let ledger = &mut self.grouping.ledger;
+        let (mut changes, mut room) = (vec![], max_bytes.max(1));
+        let mut spare = room;
+        let all_fit = ledger.widened.iter().all(|&id| ledger.group(id).reserve(&mut spare));
+        while let Some(&id) = ledger.widened.first().filter(|_| all_fit || room > 0) {
+            changes.push(if all_fit {
+                ledger.next_change(id, Reach::Both, &mut spare)
+            } else {
+                ledger.next_change(id, Reach::Widen, &mut room)
+            });
+        }
+        if all_fit && !changes.is_empty() {
+            room = spare;
+        }
+        while let Some(&id) = ledger.narrowed.first().filter(|_| narrow && room > 0) {
+            changes.push(ledger.next_change(id, Reach::Narrow, &mut room));
+        }
+        changes
+    }
+
+    /// Starts again from an empty [`Mirror`](crate::Mirror), as after a reconnection.
+    pub fn forget_sent(&mut self) {
+        self.grouping.ledger.forget_sent();
+    }
+
+    fn catch_up(&mut self) {
+        for _ in 0..STEPS_PER_CHANGE {
+            self.grouping.shrink();
+        }
+    }
+}
+
+/// Loosens the conditions that could make one change too large for a frame. Lists can be of any
+/// length, as they are sent in parts.
+fn portable(bounds: Arc<FilterBox>) -> Arc<FilterBox> {
+    let is_long = |text: &Text| text.len() > MAX_TEXT_BYTES;
+    let has_exceptions = |condition: &&Condition| {
+        matches!(condition.values, Values::RangeExcept { .. } | Values::TextsExcept(_))
+    };
+    let exception_words: usize =
+        bounds.conditions.iter().filter(has_exceptions).map(|each| each.values.weight()).sum();
+    let is_bulky = |condition: &Condition| match &condition.values {
+        Values::Texts(texts) => texts.iter().any(is_long),
+        Values::TextRange { low, high } => is_long(low) || high.as_ref().is_some_and(is_long),
+        Values::Suffix(text) | Values::Substring(text) => is_long(text),
+        _ => has_exceptions(&condition) && exception_words > MAX_EXCEPTION_WORDS,
+    };
+    if !bounds.conditions.iter().any(is_bulky) {
+        return bounds;
+    }
+    let loosened = bounds.conditions.iter().map(|condition| Condition {
+        values: if is_bulky(condition) { Values::Any } else { condition.values.clone() },
+        ..*condition
+    });
+    Arc::new(FilterBox { conditions: loosened.filter(|condition| !condition.passes_all()).collect() })
+}
