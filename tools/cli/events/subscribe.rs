@@ -1,0 +1,213 @@
+//! `tamis sub`.
+
+use std::collections::{HashMap, HashSet};
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use anyhow::{anyhow, bail};
+use tamis_client::{Client, Delivery, Error, GapReason, Message, OnSlow, SubscriptionId};
+use tamis_files::{Printer, Style};
+
+use super::counted;
+use super::params::{self, Assignment};
+use crate::Outcome;
+use crate::connect::Connect;
+
+/// Print the events that match a filter
+///
+/// A line that begins `subscribed` on standard error says that the filter is in force, and one that begins
+/// `waiting` that the type is not declared yet. The exit status is 3 if any events were lost.
+#[derive(clap::Args)]
+pub struct Subscribe {
+    /// The events' type
+    #[arg(value_name = "TYPE", value_parser = super::type_name)]
+    type_name: String,
+    /// A condition as in SQL's WHERE, such as "symbol IN ('IBM','AAPL') AND price > 100" [default: all events]
+    filter: Option<String>,
+    /// A file with one filter on each line; events get `_matched`, the lines that matched
+    #[arg(long, value_name = "FILE", conflicts_with = "filter")]
+    filters: Option<PathBuf>,
+    /// The value of :NAME; for `IN :NAME`, values between commas
+    #[arg(long, value_name = "NAME=VALUE", value_parser = params::assignment)]
+    param: Vec<Assignment>,
+    /// End after this many events
+    #[arg(long, value_name = "N")]
+    count: Option<u64>,
+    /// End after this long without an event, counted from the first event
+    #[arg(long, value_name = "SECONDS", value_parser = super::positive)]
+    idle: Option<f64>,
+    /// What the router does if this falls behind: drop, disconnect, block or conflate:FIELD
+    #[arg(long, value_name = "POLICY", default_value = "drop", value_parser = on_slow)]
+    on_slow: OnSlow,
+    /// How events are printed
+    #[arg(long, value_enum, default_value_t, ignore_case = true)]
+    format: Style,
+    #[command(flatten)]
+    connect: Connect,
+}
+
+fn on_slow(text: &str) -> Result<OnSlow, &'static str> {
+    match (text, text.strip_prefix("conflate:")) {
+        ("drop", _) => Ok(OnSlow::Drop),
+        ("disconnect", _) => Ok(OnSlow::Disconnect),
+        ("block", _) => Ok(OnSlow::Block),
+        (_, Some(field)) if !field.is_empty() => Ok(OnSlow::Conflate(field.to_owned())),
+        _ => Err("give drop, disconnect, block or conflate:FIELD"),
+    }
+}
+
+impl Subscribe {
+    pub fn run(self) -> anyhow::Result<Outcome> {
+        let filters = self.read_filters()?;
+        let mut options = self.connect.options("tamis sub")?;
+        options.on_slow = self.on_slow.clone();
+        let mut client = Client::connect_with(self.connect.address(), &options)?;
+        let mut stream = Stream {
+            command: &self,
+            printer: Printer::new(io::stdout().lock(), self.format),
+            lines: HashMap::new(),
+            waiting: HashSet::new(),
+            matched: vec![],
+            printed: 0,
+            has_lost: false,
+            has_outgrown_header: false,
+        };
+        stream.subscribe(&mut client, &filters)?;
+        let received = stream.receive(&mut client);
+        let flushed = stream.printer.flush();
+        received?;
+        flushed?;
+        Ok(if stream.has_lost { Outcome::EventsLost } else { Outcome::Success })
+    }
+
+    /// Each filter with its line.
+    fn read_filters(&self) -> anyhow::Result<Vec<(u64, String)>> {
+        let filters = match &self.filters {
+            Some(path) => tamis_files::read_filters(path)?,
+            None => vec![(1, self.filter.clone().unwrap_or_default())],
+        };
+        let is_used =
+            |name: &str| filters.iter().any(|(_, filter)| params::uses(filter, name).next().is_some());
+        for unused in self.param.iter().filter(|param| !is_used(&param.name)) {
+            eprintln!("warning: no filter has the parameter :{}", unused.name);
+        }
+        Ok(filters)
+    }
+
+    fn refused(&self, line: Option<u64>, cause: impl std::fmt::Display) -> anyhow::Error {
+        match (&self.filters, line) {
+            (Some(path), Some(line)) => anyhow!("{}, line {line}: {cause}", path.display()),
+            _ => anyhow!("{cause}"),
+        }
+    }
+}
+
+struct Stream<'a, W> {
+    command: &'a Subscribe,
+    printer: Printer<W>,
+    /// The line that each subscription's filter is on.
+    lines: HashMap<SubscriptionId, u64>,
+    /// Those that wait for the type.
+    waiting: HashSet<SubscriptionId>,
+    matched: Vec<u64>,
+    printed: u64,
+    has_lost: bool,
+    has_outgrown_header: bool,
+}
+
+impl<W: Write> Stream<'_, W> {
+    fn subscribe(&mut self, client: &mut Client, filters: &[(u64, String)]) -> anyhow::Result<()> {
+        let Subscribe { type_name, param, .. } = self.command;
+        for (line, filter) in filters {
+            let id = client.begin_subscribe(type_name, filter, params::for_filter(filter, param));
+            self.lines.insert(id.map_err(|error| self.command.refused(Some(*line), error))?, *line);
+        }
+        client.settle().map_err(|error| match error {
+            Error::Subscription { id, refusal } => {
+                self.command.refused(self.lines.get(&id).copied(), refusal)
+            }
+            error => error.into(),
+        })?;
+        self.waiting = self.lines.keys().copied().filter(|&id| client.is_waiting(id)).collect();
+        if !self.waiting.is_empty() {
+            eprintln!("waiting for type `{type_name}` to be declared");
+        } else {
+            self.announce();
+        }
+        Ok(())
+    }
+
+    fn announce(&self) {
+        let filters = self
+            .command
+            .filters
+            .as_ref()
+            .map(|_| format!(" with {}", counted(self.lines.len() as u64, "filter")));
+        eprintln!("subscribed to `{}`{}", self.command.type_name, filters.unwrap_or_default());
+    }
+
+    /// Output is written whenever the input runs dry, so it is prompt for a trickle and batched for a flood.
+    fn receive(&mut self, client: &mut Client) -> anyhow::Result<()> {
+        let idle = self.command.idle.map(Duration::from_secs_f64);
+        let (mut deadline, mut printed_by_then) = (None, 0);
+        while self.command.count.is_none_or(|count| self.printed < count) {
+            if let Some(message) = client.recv_buffered()? {
+                self.take(message)?;
+                continue;
+            }
+            self.printer.flush()?;
+            if self.printed > printed_by_then {
+                (deadline, printed_by_then) =
+                    (idle.and_then(|idle| Instant::now().checked_add(idle)), self.printed);
+            }
+            let left = deadline.map_or(Duration::MAX, |deadline: Instant| {
+                deadline.saturating_duration_since(Instant::now())
+            });
+            match client.recv_timeout(left)? {
+                Some(message) => self.take(message)?,
+                None => break,
+            }
+        }
+        Ok(())
+    }
+
+    fn take(&mut self, message: Message<'_>) -> anyhow::Result<()> {
+        match message {
+            Message::Event(delivery) => self.print(delivery)?,
+            Message::Gap(gap) => {
+                self.printer.flush()?;
+                // Conflation is what the subscriber asked for.
+                self.has_lost |= gap.reason != GapReason::Conflated;
+                eprintln!("gap: {gap}");
+            }
+            Message::Active(id) => {
+                if self.waiting.remove(&id) && self.waiting.is_empty() {
+                    self.announce();
+                }
+            }
+            Message::Ended(id, refusal) => bail!(self.command.refused(self.lines.get(&id).copied(), refusal)),
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn print(&mut self, mut delivery: Delivery<'_>) -> io::Result<()> {
+        let event = delivery.event();
+        if self.command.filters.is_some() {
+            self.matched.clear();
+            self.matched.extend(delivery.matched().iter().filter_map(|id| self.lines.get(id)));
+        }
+        self.printer.print(event, self.command.filters.as_ref().map(|_| &self.matched[..]))?;
+        self.printed += 1;
+        let unprinted = self.printer.fields().and_then(|printed| event.schema().fields().get(printed));
+        if let Some(field) = unprinted
+            && !std::mem::replace(&mut self.has_outgrown_header, true)
+        {
+            eprintln!(
+                "warning: the type has gained {field}, which the CSV header lacks; subscribe again to get it"
+            );
+        }
+        Ok(())
+    }
+}
