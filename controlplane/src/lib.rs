@@ -1,1 +1,28 @@
-//! The control plane of the Tamis router.
+//! A router's control plane. Internal to Tamis: nothing here is kept from release to release.
+//!
+//! [`Control`] is all of its logic, as a state machine with no I/O and no clock. In the order that a
+//! subscription meets its parts:
+//!
+//! - `control`: connections, their requests, and when to acknowledge them.
+//! - [`access`]: who may do what.
+//! - `catalog`: types and the interest in them, as the index and as summaries.
+//! - `network`: links, the spanning tree, and what routers tell each other.
+//! - `outbox`: the commands that all this produces, gathered into a [`Commit`].
+//!
+//! `server` runs it on a thread beside the cores, as a [`Router`]. [`tuning`] holds its keys.
+
+#![doc(hidden)]
+#![forbid(unsafe_code)]
+
+pub mod access;
+mod catalog;
+mod control;
+mod network;
+mod outbox;
+mod server;
+pub mod tuning;
+
+pub use control::{Control, Origin, admin};
+pub use outbox::Commit;
+pub use server::{Config, Handle, Router, StartError, Stopped, Tls};
+pub use tamis_dataplane::{IoMode, counters};

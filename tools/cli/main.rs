@@ -7,6 +7,7 @@ mod capture;
 mod connect;
 mod ctl;
 mod events;
+mod run;
 
 use std::io;
 use std::process::ExitCode;
@@ -20,6 +21,8 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 #[derive(Parser)]
 #[command(name = "tamis", version)]
 enum Command {
+    /// Run a router
+    Run(Box<run::Args>),
     #[command(flatten)]
     Events(events::Command),
     #[command(flatten)]
@@ -38,6 +41,7 @@ pub enum Outcome {
 
 fn main() -> ExitCode {
     let outcome = match Command::parse() {
+        Command::Run(args) => run::run(*args),
         Command::Events(command) => command.run(),
         Command::Capture(command) => command.run(),
         Command::Bench(command) => command.run(),

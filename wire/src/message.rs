@@ -2,6 +2,8 @@
 //!
 //! Each request but `Hello` is answered once, in order, by `Done`, `Waiting` or `Refused`.
 
+pub mod link;
+
 use std::fmt;
 use std::sync::Arc;
 

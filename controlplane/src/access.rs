@@ -1,0 +1,131 @@
+//! Tokens, and the rights that they carry.
+
+use std::collections::HashMap;
+use std::fmt;
+use std::sync::Arc;
+
+use ring::digest::{SHA256, digest};
+use tamis_wire::message::{Code, Refusal};
+
+/// A token's text. It prints as nothing, so that it cannot reach a log.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Secret(pub String);
+
+impl fmt::Debug for Secret {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Secret(..)")
+    }
+}
+
+/// What is kept of a token. Looking one up reveals nothing of a token by its timing.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Fingerprint([u8; 32]);
+
+impl Fingerprint {
+    /// The fingerprint of a token's text.
+    pub fn of(token: &str) -> Self {
+        let mut bytes = [0; 32];
+        bytes.copy_from_slice(digest(&SHA256, token.as_bytes()).as_ref());
+        Self(bytes)
+    }
+}
+
+/// What the holder of a token may do. A type pattern is a name, or a prefix and then `*`.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Grant {
+    /// The token's name, for logs and listings.
+    pub name: String,
+    /// The types that it may publish.
+    pub publish: Vec<String>,
+    /// The types that it may subscribe to.
+    pub subscribe: Vec<String>,
+    /// A filter that is ANDed to each of its subscriptions.
+    pub filter: Option<String>,
+    /// Whether it may add and grow types.
+    pub declare: bool,
+    /// Whether it may hold publishers back.
+    pub block: bool,
+    /// Whether it may link as a router.
+    pub peer: bool,
+    /// Whether it may read the API.
+    pub read: bool,
+    /// Whether it may change the router through the API.
+    pub administer: bool,
+}
+
+impl Grant {
+    /// Every right: what a router without tokens gives everyone, and any router a peer that it dials.
+    pub fn everything() -> Self {
+        let all = vec!["*".to_owned()];
+        Self {
+            publish: all.clone(),
+            subscribe: all,
+            declare: true,
+            block: true,
+            peer: true,
+            read: true,
+            administer: true,
+            ..Self::default()
+        }
+    }
+
+    /// Whether it may publish this type.
+    pub fn may_publish(&self, type_name: &str) -> bool {
+        covers(&self.publish, type_name)
+    }
+
+    /// Whether it may subscribe to this type.
+    pub fn may_subscribe(&self, type_name: &str) -> bool {
+        covers(&self.subscribe, type_name)
+    }
+
+    /// Refuses what is not `allowed`, naming the token and the right that it lacks.
+    pub fn require(&self, allowed: bool, right: impl fmt::Display) -> Result<(), Refusal> {
+        if allowed {
+            return Ok(());
+        }
+        Err(Refusal::new(Code::Denied, format!("token `{}` lacks the right to {right}", self.name)))
+    }
+}
+
+fn covers(patterns: &[String], name: &str) -> bool {
+    patterns
+        .iter()
+        .any(|pattern| pattern.strip_suffix('*').map_or(pattern == name, |prefix| name.starts_with(prefix)))
+}
+
+/// The tokens that a router accepts.
+#[derive(Clone)]
+pub enum Access {
+    /// It asks for none, and gives everyone this.
+    Open(Arc<Grant>),
+    /// It accepts only these, even if there are none.
+    Tokens(HashMap<Fingerprint, Arc<Grant>>),
+}
+
+impl Default for Access {
+    fn default() -> Self {
+        Self::Open(Arc::new(Grant::everything()))
+    }
+}
+
+impl Access {
+    /// Accepts only these tokens.
+    pub fn tokens(tokens: impl IntoIterator<Item = (Secret, Grant)>) -> Self {
+        Self::Tokens(
+            tokens.into_iter().map(|(secret, grant)| (Fingerprint::of(&secret.0), Arc::new(grant))).collect(),
+        )
+    }
+
+    /// The rights of whoever shows this token, or none.
+    pub fn grant(&self, token: Option<Fingerprint>) -> Result<Arc<Grant>, Refusal> {
+        let denied = |message| Refusal::new(Code::Denied, message);
+        match self {
+            Self::Open(grant) => Ok(grant.clone()),
+            Self::Tokens(tokens) => {
+                let token = token.ok_or_else(|| denied("this router needs a token"))?;
+                tokens.get(&token).cloned().ok_or_else(|| denied("this router does not know that token"))
+            }
+        }
+    }
+}

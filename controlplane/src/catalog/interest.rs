@@ -1,0 +1,99 @@
+//! One interest, kept small: a router may hold millions, and their boxes live in the index.
+
+use std::sync::Arc;
+
+use tamis_dataplane::InterfaceId;
+use tamis_index::Entry;
+use tamis_wire::Schema;
+use tamis_wire::codec::{Codec, Reader, put_counted};
+use tamis_wire::filter::{Filter, FilterBox, NormalForm, Params, Term, check_syntax};
+use tamis_wire::message::{Code, Refusal};
+
+pub(crate) struct Interest {
+    pub interface: InterfaceId,
+    /// The interface's name for it.
+    pub key: u64,
+    pub source: Source,
+    /// None while it waits for its type.
+    pub(super) entry: Option<Entry>,
+    /// The definition of its type that it was compiled against. A later one may read a name otherwise.
+    pub(super) stage: u16,
+}
+
+impl Interest {
+    pub(super) fn new(interface: InterfaceId, key: u64, source: Source) -> Self {
+        Self { interface, key, source, entry: None, stage: 0 }
+    }
+
+    pub fn is_waiting(&self) -> bool {
+        self.entry.is_none()
+    }
+}
+
+/// What an interface asked for.
+pub(crate) enum Source {
+    /// A filter's text and parameters, encoded into one allocation.
+    Filter(Box<[u8]>),
+    /// A box of a link's summary.
+    Box(Arc<FilterBox>),
+}
+
+impl Source {
+    /// What the two counts add to a filter's own bytes.
+    const OVERHEAD_BYTES: usize = 2 * size_of::<u32>();
+
+    pub fn filter(text: &str, params: &Params, max_bytes: u64) -> Result<Self, Refusal> {
+        let mut encoded = Vec::with_capacity(text.len() + Self::OVERHEAD_BYTES);
+        put_counted(text.as_bytes(), &mut encoded);
+        params.put(&mut encoded);
+        let bytes = encoded.len() - Self::OVERHEAD_BYTES;
+        if bytes as u64 > max_bytes {
+            let message = format!("the filter has {bytes} bytes, and `limit.filter_bytes` is {max_bytes}");
+            return Err(Refusal::new(Code::Limit, message));
+        }
+        Ok(Self::Filter(encoded.into()))
+    }
+
+    /// A filter's text and parameters.
+    pub fn wording(&self) -> Option<(&str, Params)> {
+        let Self::Filter(encoded) = self else { return None };
+        let mut reader = Reader::new(encoded);
+        Some((str::from_utf8(reader.counted().ok()?).ok()?, reader.get().ok()?))
+    }
+
+    /// The normal form, narrowed by a token's filter. Without a type there is only the syntax to check.
+    pub(super) fn compile(
+        &self,
+        schema: Option<&Arc<Schema>>,
+        entitlement: Option<&str>,
+        max_nesting: usize,
+    ) -> Result<Option<NormalForm>, Refusal> {
+        let bad = |error| Refusal::new(Code::BadFilter, error);
+        let (text, params) = self.wording().unwrap_or_default();
+        let Some(schema) = schema else { return check_syntax(text, max_nesting).map(|()| None).map_err(bad) };
+        let entitlement = entitlement.map(|text| Filter::compile(schema, text, &Params::new())).transpose();
+        let entitlement = entitlement.map_err(|error| {
+            Refusal::new(
+                Code::Denied,
+                format!("the token's filter does not fit type `{}`: {error}", schema.name()),
+            )
+        })?;
+        if let Self::Box(bounds) = self {
+            let term = Term { bounds: FilterBox::clone(bounds), residual: entitlement.map(Arc::new) };
+            return Ok(Some(NormalForm { terms: vec![term] }));
+        }
+        let filter = Filter::compile_within(schema, text, &params, max_nesting).map_err(bad)?;
+        Ok(Some(
+            entitlement
+                .map_or_else(|| filter.normalize(), |entitlement| filter.and(&entitlement).normalize()),
+        ))
+    }
+
+    /// The boxes that cover `form`, which was compiled from this.
+    pub(super) fn boxes(&self, form: &NormalForm) -> Vec<Arc<FilterBox>> {
+        match self {
+            Self::Filter(_) => form.terms.iter().map(|term| Arc::new(term.bounds.clone())).collect(),
+            Self::Box(bounds) => vec![bounds.clone()],
+        }
+    }
+}

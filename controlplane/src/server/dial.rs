@@ -1,0 +1,50 @@
+//! One attempt to reach a peer, on a thread of its own, since resolving a name blocks.
+
+use std::io;
+use std::net::{TcpStream, ToSocketAddrs};
+use std::sync::Arc;
+use std::time::Duration;
+
+use crossbeam::channel::Sender;
+use rustls::pki_types::ServerName;
+use rustls::{ClientConfig, ClientConnection};
+use tamis_dataplane::Socket;
+
+use super::driver::Input;
+use crate::Origin;
+
+pub(super) fn start(
+    address: String,
+    tls: Option<Arc<ClientConfig>>,
+    timeout: Duration,
+    inputs: Sender<Input>,
+) {
+    let (peer, results) = (address.clone(), inputs.clone());
+    let attempt = move || {
+        let input = match dial(&peer, tls, timeout) {
+            Ok(socket) => Input::Connected(Origin::Dialled(peer), socket),
+            Err(error) => Input::DialFailed(peer, error.to_string()),
+        };
+        results.send(input).ok();
+    };
+    if let Err(error) = std::thread::Builder::new().name("dial".to_owned()).spawn(attempt) {
+        inputs.send(Input::DialFailed(address, error.to_string())).ok();
+    }
+}
+
+fn dial(address: &str, tls: Option<Arc<ClientConfig>>, timeout: Duration) -> io::Result<Socket> {
+    let mut stream = Err(io::ErrorKind::AddrNotAvailable.into());
+    for candidate in address.to_socket_addrs()? {
+        stream = stream.or_else(|_| TcpStream::connect_timeout(&candidate, timeout));
+    }
+    let mut stream = stream?;
+    let Some(config) = tls else { return Ok(Socket { fd: stream.into(), tls: None }) };
+    let host = address.rsplit_once(':').map_or(address, |(host, _)| host).trim_matches(['[', ']']);
+    let name = ServerName::try_from(host.to_owned()).map_err(io::Error::other)?;
+    let mut connection = ClientConnection::new(config, name).map_err(io::Error::other)?;
+    stream.set_read_timeout(Some(timeout))?;
+    while connection.is_handshaking() {
+        connection.complete_io(&mut stream).map_err(|error| io::Error::other(format!("TLS: {error}")))?;
+    }
+    Ok(Socket { fd: stream.into(), tls: Some(Box::new(connection.into())) })
+}

@@ -1,0 +1,174 @@
+//! The control thread: hear the cores, step the control plane, apply its commit.
+
+use std::io::Write;
+use std::net::TcpStream;
+use std::time::{Duration, Instant};
+
+use crossbeam::channel::{Receiver, Sender};
+use socket2::{SockRef, TcpKeepalive};
+use tamis_dataplane::{Command, Dataplane, InterfaceId, Report, Socket};
+use tamis_wire::frame::PREAMBLE;
+use tamis_wire::message::{Refusal, Reply};
+
+use super::doorman::Doorman;
+use super::{Tls, dial};
+use crate::tuning::ms;
+use crate::{Commit, Control, Origin};
+
+/// How many inputs are taken before the control plane steps again.
+const INPUTS_PER_STEP: usize = 1024;
+/// A client whose host has vanished is noticed within about a minute.
+const KEEPALIVE: TcpKeepalive = TcpKeepalive::new()
+    .with_time(Duration::from_secs(30))
+    .with_interval(Duration::from_secs(10))
+    .with_retries(3);
+
+pub(super) enum Input {
+    Report(Report),
+    Call(Box<dyn FnOnce(&mut Control) + Send>),
+    Connected(Origin, Socket),
+    DialFailed(String, String),
+    Tls(Tls),
+    Halt,
+}
+
+pub(super) struct Driver {
+    // The cores stop first, while the snapshots that they read have their writer.
+    dataplane: Dataplane,
+    control: Control,
+    tls: Tls,
+    doorman: Option<Doorman>,
+    descriptors: u64,
+    inputs: Sender<Input>,
+    received: Receiver<Input>,
+    /// The sockets of interfaces that the next commit opens.
+    sockets: Vec<(InterfaceId, Socket)>,
+    barriers_due: usize,
+    outcome: Option<Result<(), String>>,
+}
+
+impl Driver {
+    pub fn new(
+        control: Control,
+        dataplane: Dataplane,
+        tls: Tls,
+        descriptors: u64,
+        (inputs, received): (Sender<Input>, Receiver<Input>),
+    ) -> Self {
+        let (doorman, sockets) = (None, vec![]);
+        Self {
+            dataplane,
+            control,
+            tls,
+            doorman,
+            descriptors,
+            inputs,
+            received,
+            sockets,
+            barriers_due: 0,
+            outcome: None,
+        }
+    }
+
+    pub fn run(mut self) -> Result<(), String> {
+        while self.outcome.is_none() && !self.control.has_stopped() {
+            let first = self.received.recv_deadline(self.control.deadline()).ok();
+            let now = Instant::now();
+            self.control.set_time(now);
+            first.into_iter().for_each(|input| self.handle(input));
+            for _ in 0..INPUTS_PER_STEP {
+                let Ok(input) = self.received.try_recv() else { break };
+                self.handle(input);
+            }
+            self.dataplane.reclaim();
+            let commit = self.control.step();
+            let published = commit.routes.is_some();
+            self.apply(commit);
+            let interval = Duration::from_micros(self.control.tuning().snapshot_interval_us);
+            if published && !interval.is_zero() {
+                std::thread::sleep(interval.saturating_sub(now.elapsed()));
+            }
+        }
+        self.outcome.unwrap_or(Ok(()))
+    }
+
+    fn handle(&mut self, input: Input) {
+        match input {
+            Input::Report(Report::Notice(from, notice)) => self.control.handle_notice(from, notice),
+            Input::Report(Report::Accepted(socket)) => self.accept(socket.into()),
+            Input::Report(Report::BarrierPassed) => self.barriers_due -= 1,
+            Input::Report(Report::Failed(cause)) => self.outcome = Some(Err(cause)),
+            Input::Call(action) => action(&mut self.control),
+            Input::Connected(origin, socket) => self.open(origin, socket),
+            Input::DialFailed(address, problem) => self.control.handle_dial_failure(&address, problem),
+            Input::Tls(tls) => self.tls = tls,
+            Input::Halt => self.outcome = Some(Ok(())),
+        }
+    }
+
+    fn accept(&mut self, stream: TcpStream) {
+        let Ok(address) = stream.peer_addr().map(|address| address.to_string()) else { return };
+        let Some(config) = self.tls.server.clone() else {
+            return self.open(Origin::Accepted(address), Socket { fd: stream.into(), tls: None });
+        };
+        let deadline = Instant::now() + ms(self.control.tuning().handshake_ms);
+        let doorman = self.doorman.take().map_or_else(|| Doorman::start(self.inputs.clone()), Ok);
+        match doorman {
+            Ok(doorman) => self.doorman.insert(doorman).greet(stream, address, config, deadline),
+            Err(error) => tracing::error!(%error, "cannot start the thread for TLS handshakes"),
+        }
+    }
+
+    fn open(&mut self, origin: Origin, socket: Socket) {
+        // Both fail, harmlessly, on a connection from inside the process.
+        SockRef::from(&socket.fd).set_tcp_nodelay(true).ok();
+        SockRef::from(&socket.fd).set_tcp_keepalive(&KEEPALIVE).ok();
+        match self.control.open(origin, self.descriptors) {
+            Ok(id) => self.sockets.push((id, socket)),
+            Err(refusal) => drop(turn_away(socket, refusal)),
+        }
+    }
+
+    fn apply(&mut self, Commit { settings, before, routes, after, dials }: Commit) {
+        settings.into_iter().for_each(|settings| self.dataplane.tune(settings));
+        let has_before = before.iter().any(|(_, command)| !matches!(command, Command::Consumed(_)));
+        before.into_iter().for_each(|(id, command)| self.dataplane.command(id, command));
+        self.sockets.drain(..).for_each(|(id, socket)| self.dataplane.attach(id, socket));
+        let published = routes.is_some();
+        if let Some(routes) = routes {
+            if has_before {
+                self.barrier();
+            }
+            self.dataplane.publish(routes);
+        }
+        if published || !after.is_empty() {
+            self.barrier();
+        }
+        after.into_iter().for_each(|(id, command)| self.dataplane.command(id, command));
+        self.dataplane.flush();
+        let timeout = ms(self.control.tuning().handshake_ms);
+        dials
+            .into_iter()
+            .for_each(|address| dial::start(address, self.tls.client.clone(), timeout, self.inputs.clone()));
+    }
+
+    /// What arrives meanwhile goes into the next commit.
+    fn barrier(&mut self) {
+        self.barriers_due = self.dataplane.barrier();
+        while self.barriers_due > 0 && self.outcome.is_none() {
+            self.received.recv().into_iter().for_each(|input| self.handle(input));
+        }
+    }
+}
+
+/// Says why to a connection for which there is no room. A new socket takes these few bytes at once.
+fn turn_away(Socket { fd, tls }: Socket, refusal: Refusal) -> std::io::Result<()> {
+    let mut frames = PREAMBLE.to_vec();
+    Reply::Bye { refusal }.put_frame(&mut frames);
+    let mut socket = socket2::Socket::from(fd);
+    socket.set_nonblocking(true)?;
+    match tls {
+        None => socket.write_all(&frames),
+        Some(mut tls) => tls.writer().write_all(&frames).and_then(|()| tls.write_tls(&mut socket)).map(drop),
+    }
+}

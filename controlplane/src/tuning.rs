@@ -1,0 +1,205 @@
+//! The tuning keys. Each is declared once, here: the config file, `--set`, the API and the
+//! reference all take them from this table.
+
+use std::time::Duration;
+
+use serde::Serialize;
+use serde_json::{Map, Value};
+use tamis_dataplane::{MAX_FRAME_BYTES, Settings};
+use tamis_wire::filter::{DEFAULT_NESTING, MAX_NESTING};
+
+const KIB: u64 = 1 << 10;
+const MIB: u64 = 1 << 20;
+const GIB: u64 = 1 << 30;
+const HOUR_MS: u64 = 3_600_000;
+
+/// The values that a key takes.
+#[derive(Clone, Copy, Debug, Serialize)]
+#[serde(untagged)]
+#[allow(missing_docs)]
+pub enum Range {
+    Numbers {
+        min: u64,
+        max: u64,
+    },
+    /// Held as the position of the word.
+    Words {
+        words: &'static [&'static str],
+    },
+}
+
+/// One key's entry in the table.
+#[derive(Clone, Copy, Debug)]
+#[allow(missing_docs)]
+pub struct Key {
+    pub name: &'static str,
+    pub help: &'static str,
+    pub range: Range,
+    place: fn(&mut Tuning) -> &mut u64,
+}
+
+const fn numbers(min: u64, max: u64) -> Range {
+    Range::Numbers { min, max }
+}
+
+/// The values of `log.level`.
+pub const LOG_LEVELS: &[&str] = &["error", "warn", "info", "debug", "trace"];
+
+macro_rules! keys {
+    ($(#[doc = $help:literal] $name:literal $field:ident = $default:expr, $range:expr;)*) => {
+        /// The value of every key.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub struct Tuning {
+            $(#[doc = $help] pub $field: u64,)*
+        }
+
+        impl Default for Tuning {
+            fn default() -> Self {
+                Self { $($field: $default,)* }
+            }
+        }
+
+        /// Every key.
+        pub const KEYS: &[Key] = &[
+            $(Key { name: $name, help: $help.trim_ascii(), range: $range, place: |tuning| &mut tuning.$field },)*
+        ];
+    };
+}
+
+keys! {
+    /// How long a core polls after its last work before it sleeps.
+    "poll.spin_us" spin_us = 0, numbers(0, 1_000 * HOUR_MS);
+    /// How many events are matched together.
+    "batch.burst_events" burst_events = tamis_index::BURST as u64, numbers(1, tamis_index::BURST as u64);
+    /// The most bytes in one send.
+    "batch.send_bytes" send_bytes = 4 * MIB, numbers(16 * KIB, 4 * MIB);
+    /// The most that may wait for one interface.
+    "queue.bytes" queue_bytes = 64 * MIB, numbers(64 * KIB, 1024 * GIB);
+    /// The most that may wait for all interfaces together.
+    "queue.total_bytes" queue_total_bytes = GIB, numbers(MIB, 1024 * GIB);
+    /// The backlog at which a `block` subscriber holds its publishers back.
+    "queue.block_bytes" block_bytes = 2 * MIB, numbers(64 * KIB, 1024 * GIB);
+    /// How long a `block` subscriber may hold them without reading before it is disconnected.
+    "queue.block_stall_ms" block_stall_ms = 5_000, numbers(100, HOUR_MS);
+    /// The backlog at which a `conflate` subscriber starts to get only the newest events.
+    "queue.conflate_bytes" conflate_bytes = 256 * KIB, numbers(16 * KIB, 1024 * GIB);
+    /// The most requests that go into one snapshot.
+    "snapshot.max_changes" snapshot_changes = 256, numbers(1, 1 << 20);
+    /// The least time between two snapshots. A change after a quiet spell never waits for it.
+    "snapshot.interval_us" snapshot_interval_us = 0, numbers(0, 1_000_000);
+    /// The most boxes in a summary; 1 is one least upper bound per field.
+    "summary.budget" summary_budget = 4_096, numbers(1, 1 << 20);
+    /// How long a narrower summary may wait to be sent. A wider one goes at once.
+    "summary.narrow_delay_ms" narrow_delay_ms = 100, numbers(0, HOUR_MS);
+    /// The time between heartbeats on a link.
+    "link.heartbeat_ms" heartbeat_ms = 500, numbers(50, HOUR_MS);
+    /// The silence after which a link is down; never less than three of the peer's heartbeats.
+    "link.timeout_ms" link_timeout_ms = 3_000, numbers(200, HOUR_MS);
+    /// The longest wait before a peer is dialled again.
+    "link.retry_ms" retry_ms = 2_000, numbers(50, HOUR_MS);
+    /// How long an acknowledgement waits for other routers before it reports a time-out.
+    "timeout.ack_ms" ack_ms = 5_000, numbers(50, HOUR_MS);
+    /// How long a new connection has for its handshake.
+    "timeout.handshake_ms" handshake_ms = 5_000, numbers(50, HOUR_MS);
+    /// How long a closing connection, or a stopping router, has to drain its queue.
+    "timeout.drain_ms" drain_ms = 5_000, numbers(0, HOUR_MS);
+    /// The largest event.
+    "limit.event_bytes" event_bytes = MIB, numbers(64, MAX_FRAME_BYTES as u64);
+    /// The largest filter, with its parameters.
+    "limit.filter_bytes" filter_bytes = 2 * MIB, numbers(64, 8 * MIB);
+    /// How deep a filter's parentheses may go.
+    "limit.filter_nesting" filter_nesting = DEFAULT_NESTING as u64, numbers(1, MAX_NESTING as u64);
+    /// The most types, and the most undeclared names that subscriptions may wait for.
+    "limit.types" types = 65_536, numbers(1, 1 << 20);
+    /// The most connections. The limit on open files may be lower.
+    "limit.connections" connections = 65_536, numbers(1, 1 << 20);
+    /// The most subscriptions, with each box of a link's summary counted as one.
+    "limit.subscriptions" subscriptions = 1 << 24, numbers(1, 1 << 31);
+    /// The least important messages that are logged.
+    "log.level" log_level = 2, Range::Words { words: LOG_LEVELS };
+}
+
+/// Why a change was refused.
+#[derive(Debug, thiserror::Error)]
+#[allow(missing_docs)]
+pub enum TuningError {
+    #[error("{name:?} is no tuning key{}", nearest.map(|key| format!(": did you mean `{key}`?")).unwrap_or_default())]
+    Unknown { name: String, nearest: Option<&'static str> },
+    #[error("`{name}` cannot be {value}: it takes {range}")]
+    Invalid { name: &'static str, value: Value, range: Range },
+}
+
+impl std::fmt::Display for Range {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Numbers { min, max } => write!(f, "a whole number from {min} to {max}"),
+            Self::Words { words } => write!(f, "one of {}", words.join(", ")),
+        }
+    }
+}
+
+impl Key {
+    /// This key's value in `tuning`.
+    pub fn value(&self, mut tuning: Tuning) -> Value {
+        let held = *(self.place)(&mut tuning);
+        match self.range {
+            Range::Numbers { .. } => held.into(),
+            Range::Words { words } => words.get(held as usize).copied().into(),
+        }
+    }
+
+    fn parse(&self, value: &Value) -> Option<u64> {
+        match self.range {
+            Range::Numbers { min, max } => value
+                .as_u64()
+                .or_else(|| value.as_str()?.trim().parse().ok())
+                .filter(|n| (min..=max).contains(n)),
+            Range::Words { words } => {
+                let given = value.as_str()?.trim();
+                words.iter().position(|word| word.eq_ignore_ascii_case(given)).map(|at| at as u64)
+            }
+        }
+    }
+}
+
+impl Tuning {
+    /// This tuning with all of `changes`, or the first that is wrong. A number may come as a string.
+    pub fn with<'a>(
+        mut self,
+        changes: impl IntoIterator<Item = (&'a str, &'a Value)>,
+    ) -> Result<Self, TuningError> {
+        for (name, value) in changes {
+            let key = KEYS.iter().find(|key| key.name == name).ok_or_else(|| TuningError::Unknown {
+                name: name.to_owned(),
+                nearest: tamis_wire::nearest(name, KEYS.iter().map(|key| key.name)),
+            })?;
+            let invalid = || TuningError::Invalid { name: key.name, value: value.clone(), range: key.range };
+            *(key.place)(&mut self) = key.parse(value).ok_or_else(invalid)?;
+        }
+        Ok(self)
+    }
+
+    /// Every key with its value.
+    pub fn to_json(self) -> Map<String, Value> {
+        KEYS.iter().map(|key| (key.name.to_owned(), key.value(self))).collect()
+    }
+
+    /// The part that cores use.
+    pub fn settings(&self) -> Settings {
+        Settings {
+            spin: Duration::from_micros(self.spin_us),
+            burst_events: self.burst_events as usize,
+            send_bytes: self.send_bytes as usize,
+            event_bytes: self.event_bytes as usize,
+            filter_bytes: self.filter_bytes as usize,
+            queue_bytes: self.queue_bytes as usize,
+            queue_total_bytes: self.queue_total_bytes as usize,
+            block_bytes: self.block_bytes as usize,
+            conflate_bytes: self.conflate_bytes as usize,
+        }
+    }
+}
+
+pub(crate) fn ms(milliseconds: u64) -> Duration {
+    Duration::from_millis(milliseconds)
+}

@@ -1,0 +1,103 @@
+//! Real router processes for tests, each on ports of its own.
+
+#![allow(dead_code, reason = "each test binary uses a part")]
+
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::TcpStream;
+use std::process::{Child, Command, ExitStatus, Stdio};
+use std::time::{Duration, Instant};
+
+use rustix::process::{Pid, Signal};
+use serde_json::Value;
+use tamis_client::{Client, Options};
+
+/// Longer than anything takes on a busy machine. No test passes by waiting this out.
+pub const PATIENCE: Duration = Duration::from_secs(60);
+
+/// The `tamis` command, deaf to the settings of whoever runs the tests.
+pub fn tamis() -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_tamis"));
+    for (name, _) in std::env::vars().filter(|(name, _)| name.starts_with("TAMIS_")) {
+        command.env_remove(name);
+    }
+    command
+}
+
+/// Polls until `probe` gives something.
+pub fn eventually<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
+    let deadline = Instant::now() + PATIENCE;
+    loop {
+        if let Some(found) = probe() {
+            return found;
+        }
+        assert!(Instant::now() < deadline, "gave up waiting until {what}");
+        std::thread::sleep(Duration::from_millis(5));
+    }
+}
+
+/// A `tamis run`, killed when this is dropped or the thread that started it ends.
+pub struct Router {
+    pub process: Child,
+    pub address: String,
+    pub api: String,
+    /// The line that it printed when it was ready.
+    pub ready: Value,
+}
+
+impl Router {
+    pub fn start(args: &[&str]) -> Self {
+        Self::start_as(tamis(), args)
+    }
+
+    /// For a command with its own environment or standard error.
+    pub fn start_as(mut command: Command, args: &[&str]) -> Self {
+        command.args(["run", "--json", "--exit-with-parent"]).args(args).stdout(Stdio::piped());
+        for flag in ["--listen", "--api"].into_iter().filter(|flag| !args.contains(flag)) {
+            command.args([flag, "127.0.0.1:0"]);
+        }
+        let mut process = command.spawn().unwrap();
+        let mut line = String::new();
+        BufReader::new(process.stdout.take().unwrap()).read_line(&mut line).unwrap();
+        let ready: Value =
+            serde_json::from_str(&line).unwrap_or_else(|_| panic!("`run {args:?}` did not start"));
+        let [address, api] = ["listen", "api"].map(|key| ready[key].as_str().unwrap().to_owned());
+        Self { process, address, api, ready }
+    }
+
+    pub fn client(&self) -> Client {
+        self.client_with(|_| {})
+    }
+
+    pub fn client_with(&self, adjust: impl FnOnce(&mut Options)) -> Client {
+        let mut options = Options::default();
+        options.timeout = PATIENCE;
+        adjust(&mut options);
+        Client::connect_with(&self.address, &options).unwrap()
+    }
+
+    /// The JSON at a route of an open API.
+    pub fn get(&self, route: &str) -> Value {
+        let mut socket = TcpStream::connect(&self.api).unwrap();
+        socket.write_all(format!("GET {route} HTTP/1.0\r\nHost: {}\r\n\r\n", self.api).as_bytes()).unwrap();
+        let mut response = String::new();
+        socket.read_to_string(&mut response).unwrap();
+        let (head, body) = response.split_once("\r\n\r\n").unwrap();
+        assert!(head.contains(" 200 "), "GET {route}: {response}");
+        serde_json::from_str(body).unwrap()
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        rustix::process::kill_process(Pid::from_child(&self.process), signal).unwrap();
+    }
+
+    pub fn wait(&mut self) -> ExitStatus {
+        eventually("the router exits", || self.process.try_wait().unwrap())
+    }
+}
+
+impl Drop for Router {
+    fn drop(&mut self) {
+        self.process.kill().ok();
+        self.process.wait().ok();
+    }
+}
