@@ -35,7 +35,9 @@ enum Command {
 
 /// How a command that ran to its end went.
 pub enum Outcome {
+    /// Exit status 0.
     Success,
+    /// Exit status 3.
     EventsLost,
 }
 

@@ -1,0 +1,3 @@
+//! The network benchmark.
+
+fn main() {}

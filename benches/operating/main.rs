@@ -1,0 +1,3 @@
+//! The operating benchmark.
+
+fn main() {}

@@ -1,0 +1,3 @@
+//! The paid benchmark.
+
+fn main() {}
