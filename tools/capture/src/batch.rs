@@ -66,12 +66,19 @@ impl Batch {
         self.entries.iter().map(|entry| match *entry {
             Entry::Event { time, kind, start, length } => {
                 let bytes = &self.bytes[start..start + length as usize];
-                Item::Event { time, kind: Kind(kind as usize), event: Event::trusted(&self.types[kind as usize], bytes) }
+                Item::Event {
+                    time,
+                    kind: Kind(kind as usize),
+                    event: Event::trusted(&self.types[kind as usize], bytes),
+                }
             }
-            Entry::Gap { ref kinds, count } => Item::Gap { kinds: kinds.start as usize..kinds.end as usize, count },
+            Entry::Gap { ref kinds, count } => {
+                Item::Gap { kinds: kinds.start as usize..kinds.end as usize, count }
+            }
         })
     }
 
+    #[inline]
     pub(crate) fn len(&self) -> usize {
         self.entries.len()
     }
@@ -98,7 +105,12 @@ impl Batch {
 
     #[inline]
     pub(crate) fn commit(&mut self, time: Nanos, kind: Kind, length: usize) {
-        self.entries.push(Entry::Event { time, kind: kind.0 as u32, start: self.filled, length: length as u32 });
+        self.entries.push(Entry::Event {
+            time,
+            kind: kind.0 as u32,
+            start: self.filled,
+            length: length as u32,
+        });
         self.filled += length;
         self.tally.events += 1;
     }

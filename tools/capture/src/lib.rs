@@ -1,1 +1,79 @@
-//! Packet captures and market feeds as Tamis events.
+//! Internal to Tamis. Packet captures and market feeds as events, and their replay through a router.
+//!
+//! In the order that data meets them:
+//!
+//! - `file`: decompresses, and takes packets from pcap and pcapng.
+//! - `net`: peels off link and IP headers, and puts fragments and TCP streams together.
+//! - `feeds`: merges a feed's lines by sequence number, and turns its messages into events.
+//! - `traffic`: finds the events in Tamis's own protocol; the [`Recorder`] writes it.
+//! - [`Capture`] and its `decoder` drive those over a file, and [`Live`] drives a feed from sockets.
+//!   Both fill a [`Batch`], whose [`Tally`] accounts for every packet.
+//! - [`replay`] publishes a capture on a schedule and times the deliveries.
+//! - [`report`] stores the result, and draws it.
+
+#![forbid(unsafe_code)]
+
+mod batch;
+mod capture;
+mod decoder;
+mod feeds;
+mod file;
+mod live;
+mod net;
+pub mod replay;
+pub mod report;
+mod tally;
+mod traffic;
+pub mod units;
+
+use std::hash::{BuildHasher, Hasher};
+use std::io;
+use std::net::SocketAddr;
+use std::time::Duration;
+
+pub use batch::{Batch, Item, Kind};
+pub use capture::{Capture, Ending, feed_names};
+pub use live::{Live, live_feed_names};
+pub use tally::{Skip, Tally};
+pub use traffic::recording::Recorder;
+
+/// A time or a span of time, in nanoseconds.
+pub type Nanos = u64;
+
+/// One second.
+pub const SECOND: Nanos = 1_000_000_000;
+
+/// How long a feed's packet waits for those before it, unless told otherwise.
+pub const PATIENCE: Duration = Duration::from_millis(50);
+
+/// What can go wrong.
+#[derive(Debug, thiserror::Error)]
+#[allow(missing_docs)]
+pub enum Error {
+    #[error("cannot read {name}: {cause}")]
+    Read { name: String, cause: io::Error },
+    #[error("cannot write {name}: {cause}")]
+    Write { name: String, cause: io::Error },
+    #[error("{name} holds no {feed}: {holds}")]
+    NoFeed { name: String, feed: String, holds: String },
+    #[error("{name} {ending}")]
+    Damaged { name: String, ending: Ending },
+    #[error("there is no feed named `{0}`")]
+    UnknownFeed(String),
+    #[error("cannot listen on {address}: {cause}")]
+    Listen { address: SocketAddr, cause: io::Error },
+    #[error("cannot subscribe to `{type_name}`: {cause}")]
+    Subscribe { type_name: String, cause: String },
+    #[error("{name} is not the report of a replay: {cause}")]
+    NotReport { name: String, cause: String },
+    #[error(transparent)]
+    Client(#[from] tamis_client::Error),
+}
+
+/// Stands in for some bytes where keeping them would cost too much.
+#[inline]
+fn fingerprint(bytes: &[u8]) -> u64 {
+    let mut hasher = foldhash::fast::FixedState::default().build_hasher();
+    hasher.write(bytes);
+    hasher.finish()
+}

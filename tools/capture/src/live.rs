@@ -34,11 +34,19 @@ impl Live {
     /// Binds each address, and joins those that are multicast groups on `device`.
     ///
     /// A packet that is ahead of the sequence waits for `patience`; after that the stream has a gap.
-    pub fn open(feed: &str, from: &[SocketAddr], device: Option<&str>, patience: Duration) -> Result<Self, Error> {
-        let feed = FEEDS.iter().find(|it| it.name == feed).ok_or_else(|| Error::UnknownFeed(feed.to_owned()))?;
-        let line = |&address: &SocketAddr| listen(address, device).map_err(|cause| Error::Listen { address, cause });
+    pub fn open(
+        feed: &str,
+        from: &[SocketAddr],
+        device: Option<&str>,
+        patience: Duration,
+    ) -> Result<Self, Error> {
+        let feed =
+            FEEDS.iter().find(|it| it.name == feed).ok_or_else(|| Error::UnknownFeed(feed.to_owned()))?;
+        let line =
+            |&address: &SocketAddr| listen(address, device).map_err(|cause| Error::Listen { address, cause });
         let lines = from.iter().map(line).collect::<Result<_, _>>()?;
-        let mut receiver = (feed.receiver)(Merge { patience: patience.as_nanos() as Nanos, keep_late: false });
+        let mut receiver =
+            (feed.receiver)(Merge { patience: patience.as_nanos() as Nanos, keep_late: false });
         let mut batch = Batch::default();
         receiver.introduce(&mut batch);
         Ok(Self { lines, receiver, began: Instant::now(), datagram: vec![0; 1 << 16], batch })
@@ -57,9 +65,11 @@ impl Live {
     /// Waits at most `timeout` for datagrams, and decodes them into the batch.
     pub fn advance(&mut self, timeout: Duration) -> io::Result<()> {
         self.batch.clear();
-        let overdue_in = self.receiver.deadline().map(|at| Duration::from_nanos(at.saturating_sub(self.now())));
+        let overdue_in =
+            self.receiver.deadline().map(|at| Duration::from_nanos(at.saturating_sub(self.now())));
         let timeout = Timespec::try_from(timeout.min(overdue_in.unwrap_or(timeout))).ok();
-        let mut sockets: Vec<_> = self.lines.iter().map(|(socket, _)| PollFd::new(socket, PollFlags::IN)).collect();
+        let mut sockets: Vec<_> =
+            self.lines.iter().map(|(socket, _)| PollFd::new(socket, PollFlags::IN)).collect();
         match rustix::event::poll(&mut sockets, timeout.as_ref()) {
             Ok(_) | Err(rustix::io::Errno::INTR) => {}
             Err(errno) => return Err(errno.into()),
@@ -89,7 +99,11 @@ impl Live {
                 received => received?,
             };
             self.batch.tally.packets += 1;
-            if !self.receiver.receive(&self.datagram[..length], Arrival { time, to, packets: 1 }, &mut self.batch) {
+            if !self.receiver.receive(
+                &self.datagram[..length],
+                Arrival { time, to, packets: 1 },
+                &mut self.batch,
+            ) {
                 self.batch.tally.settle(1, Err(Skip::OtherUdp));
             }
         }
@@ -111,7 +125,10 @@ fn listen(mut address: SocketAddr, device: Option<&str>) -> io::Result<(UdpSocke
     match address.ip() {
         IpAddr::V4(group) if group.is_multicast() => {
             let any = InterfaceIndexOrAddress::Address(Ipv4Addr::UNSPECIFIED);
-            socket.join_multicast_v4_n(&group, &device.map_or(any, |_| InterfaceIndexOrAddress::Index(index)))?;
+            socket.join_multicast_v4_n(
+                &group,
+                &device.map_or(any, |_| InterfaceIndexOrAddress::Index(index)),
+            )?;
         }
         IpAddr::V6(group) if group.is_multicast() => {
             socket.join_multicast_v6(&group, index)?;

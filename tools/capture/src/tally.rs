@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::ops::AddAssign;
 
 use serde::{Deserialize, Serialize};
 
@@ -31,7 +32,7 @@ pub enum Skip {
     AfterTcpHole,
     /// It only keeps a feed's session alive, or ends it.
     Heartbeat,
-    /// It opens, acknowledges or closes a Tamis connection.
+    /// It only opens, acknowledges or closes a TCP connection.
     NoPayload,
     /// Everything in it was seen before.
     Duplicate,
@@ -102,6 +103,21 @@ impl Tally {
         ];
         let found = faults.into_iter().filter(|&(count, _)| count > 0).map(|(_, phrase)| phrase);
         found.collect::<Vec<_>>().join(", ")
+    }
+}
+
+impl AddAssign<&Self> for Tally {
+    fn add_assign(&mut self, more: &Self) {
+        more.skipped.iter().for_each(|(&reason, &packets)| self.settle(packets, Err(reason)));
+        self.packets += more.packets;
+        self.used += more.used;
+        self.events += more.events;
+        self.gaps += more.gaps;
+        self.missing = self.missing.saturating_add(more.missing);
+        self.late += more.late;
+        self.restarts += more.restarts;
+        self.duplicates += more.duplicates;
+        self.undecoded += more.undecoded;
     }
 }
 

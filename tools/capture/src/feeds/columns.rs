@@ -45,7 +45,12 @@ pub(crate) struct Row<'a> {
 
 impl<'a> Row<'a> {
     #[inline(always)]
-    pub fn new(message: &'a [u8], symbols: &'a mut Symbols, out: &'a mut [u8; ROOM_BYTES], slot_bytes: usize) -> Self {
+    pub fn new(
+        message: &'a [u8],
+        symbols: &'a mut Symbols,
+        out: &'a mut [u8; ROOM_BYTES],
+        slot_bytes: usize,
+    ) -> Self {
         let heap_start = 2 + slot_bytes;
         let mut row = Self { message, symbols, out, next_slot: 0, heap_start, end: heap_start, valid: true };
         row.put((heap_start as u16).to_le_bytes());
@@ -56,7 +61,7 @@ impl<'a> Row<'a> {
     #[inline(always)]
     pub fn little<const N: usize>(&self, at: usize) -> u64 {
         let mut word = [0; 8];
-        word[..N].copy_from_slice(&self.message[at..at + N]);
+        store(&mut word, *self.message[at..].first_chunk::<N>().expect("a field lies within its message"));
         u64::from_le_bytes(word)
     }
 
@@ -68,7 +73,7 @@ impl<'a> Row<'a> {
 
     #[inline(always)]
     pub fn put<const N: usize>(&mut self, bytes: [u8; N]) {
-        self.out[self.next_slot..self.next_slot + N].copy_from_slice(&bytes);
+        store(&mut self.out[self.next_slot..], bytes);
         self.next_slot += N;
     }
 
@@ -79,7 +84,7 @@ impl<'a> Row<'a> {
         const HIGH_BITS: u64 = u64::from_le_bytes([0x80; 8]);
         let length = 8 - (text & !SPACES).leading_zeros() as usize / 8;
         self.valid &= text & HIGH_BITS == 0;
-        self.out[self.end..self.end + 8].copy_from_slice(&text.to_le_bytes());
+        store(&mut self.out[self.end..], text.to_le_bytes());
         self.put(((self.end - self.heap_start) as u64 | (length as u64) << 32).to_le_bytes());
         self.end += length;
     }
@@ -98,6 +103,12 @@ impl<'a> Row<'a> {
     pub fn finish(self) -> Option<usize> {
         self.valid.then_some(self.end)
     }
+}
+
+/// One store, where `copy_from_slice` may stay a call.
+#[inline(always)]
+fn store<const N: usize>(out: &mut [u8], bytes: [u8; N]) {
+    *out.first_chunk_mut().expect("a feed's event fits its room") = bytes;
 }
 
 /// One way in which a feed encodes a field.
@@ -238,8 +249,9 @@ macro_rules! messages {
 
             #[inline(always)]
             fn transcode(message: &[u8], symbols: &mut Symbols, out: &mut [u8; ROOM_BYTES]) -> Option<(usize, usize)> {
-                match *message.first()? {
-                    $(tag @ ($($tag)|+) if $((tag == $tag && message.len() >= $length))||+ => {
+                let tag = *message.first()?;
+                match tag {
+                    $($($tag)|+ if $((tag == $tag && message.len() >= $length))||+ => {
                         let mut row = Row::new(message, symbols, out, 0 $($(+ <$column>::SLOT_BYTES)*)+);
                         $($(<$column>::copy(&mut row, $at);)*)+
                         Some((Place::$name as usize, row.finish()?))

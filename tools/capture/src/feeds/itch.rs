@@ -149,7 +149,7 @@ messages! {
 
 /// Whether a file's first bytes are a message's length, which some writers leave zero, and its kind.
 pub(crate) fn begins_file(start: &[u8]) -> bool {
-    matches!(*start, [0, length, tag, ..] if Itch::length(tag).is_some_and(|it| length == 0 || it == length.into()))
+    matches!(*start, [0, length, tag, ..] if Itch::length(tag).is_some_and(|it| length == 0 || it == usize::from(length)))
 }
 
 /// Decodes a file of length-prefixed messages. Their own timestamps stand in for capture times.
@@ -169,7 +169,11 @@ impl File {
             let length = match Itch::length(tag) {
                 Some(length) if stated == length || stated == 0 => length,
                 None if high == 0 && (stated == 0 || tag.is_ascii_alphabetic()) => stated,
-                _ => return Err(Stop::Damaged(format!("no ITCH message of kind {tag:#04x} has {stated} bytes"))),
+                _ => {
+                    return Err(Stop::Damaged(format!(
+                        "no ITCH message of kind {tag:#04x} has {stated} bytes"
+                    )));
+                }
             };
             let message = &window.split_off(..2 + length).ok_or(Stop::NeedMore)?[2..];
             let time = message.get(3..).and_then(<[u8]>::first_chunk).map_or(0, |&it| u64::from_be_bytes(it));

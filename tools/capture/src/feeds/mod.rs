@@ -27,12 +27,13 @@ pub(crate) const FEEDS: [Entry; 2] = [Entry::of::<iex::Iex>(), Entry::of::<itch:
 
 pub(crate) struct Entry {
     pub name: &'static str,
+    pub types: fn() -> Vec<Schema>,
     pub receiver: fn(Merge) -> Box<dyn Receiver>,
 }
 
 impl Entry {
     const fn of<F: Feed>() -> Self {
-        Self { name: F::NAME, receiver: |merge| Box::new(Sessions::<F>::new(merge)) }
+        Self { name: F::NAME, types: F::types, receiver: |merge| Box::new(Sessions::<F>::new(merge)) }
     }
 }
 
@@ -56,7 +57,8 @@ pub(crate) trait Messages {
     fn length(tag: u8) -> Option<usize>;
 
     /// Writes a message's event, and gives the place of its type and its length.
-    fn transcode(message: &[u8], symbols: &mut Symbols, out: &mut [u8; ROOM_BYTES]) -> Option<(usize, usize)>;
+    fn transcode(message: &[u8], symbols: &mut Symbols, out: &mut [u8; ROOM_BYTES])
+    -> Option<(usize, usize)>;
 }
 
 /// A datagram's run of messages.
@@ -123,9 +125,15 @@ impl<F: Feed> Transcoder<F> {
     }
 
     #[inline(always)]
-    fn emit(&self, message: &[u8], symbols: &mut Symbols, time: Nanos, batch: &mut Batch) -> Result<(), Skip> {
-        let room = batch.room(ROOM_BYTES).first_chunk_mut();
-        let Some((place, length)) = room.and_then(|room| F::transcode(message, symbols, room)) else {
+    fn emit(
+        &self,
+        message: &[u8],
+        symbols: &mut Symbols,
+        time: Nanos,
+        batch: &mut Batch,
+    ) -> Result<(), Skip> {
+        let room = batch.room(ROOM_BYTES).first_chunk_mut().expect("room was made");
+        let Some((place, length)) = F::transcode(message, symbols, room) else {
             batch.tally.undecoded += 1;
             let known = message.first().is_some_and(|&tag| F::length(tag).is_some());
             return Err(if known { Skip::Malformed } else { Skip::UnknownMessage });

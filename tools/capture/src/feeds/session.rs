@@ -64,7 +64,7 @@ impl<F: Feed> Receiver for Sessions<F> {
     fn receive(&mut self, datagram: &[u8], arrival: Arrival, batch: &mut Batch) -> bool {
         let Some(segment) = F::segment(datagram) else { return false };
         let known = self.sessions.iter().position(|session| session.id == segment.session);
-        let whole = segment.messages::<F>().count() == segment.count.into();
+        let whole = segment.messages::<F>().count() == usize::from(segment.count);
         let familiar = known.is_some() && segment.session != 0;
         if !(familiar || segment.convincing && whole) {
             return false;
@@ -172,6 +172,11 @@ impl Session {
 
     fn is_restart<F: Feed>(&self, segment: Segment<'_>, arrival: Arrival, stepped_back: bool) -> bool {
         let Some(message) = segment.messages::<F>().next() else { return false };
+        if self.origin.is_none() {
+            // Just joined, with no past to go by: a packet that was only overtaken adjoins the others.
+            let end = segment.first + u64::from(segment.count);
+            return stepped_back && self.held.keys().next().is_some_and(|&(first, _)| end < first);
+        }
         segment.first < self.sequence.next()
             && match self.sequence.recall(segment.first, message) {
                 Recall::Reused => true,
@@ -179,7 +184,9 @@ impl Session {
                 Recall::Forgotten => stepped_back,
                 // The clock went back to the start too: a capture has been joined to itself.
                 Recall::Duplicate => {
-                    stepped_back && self.origin == Some(segment.first) && arrival.time < self.sequence.latest()
+                    stepped_back
+                        && self.origin == Some(segment.first)
+                        && arrival.time < self.sequence.latest()
                 }
             }
     }
@@ -262,8 +269,9 @@ impl Session {
     ) {
         let mut fate = Err(Skip::Heartbeat);
         for (message, nth) in segment.messages::<F>().zip(0..) {
-            let emitted = admit(&mut self.sequence, segment.first + nth, message, outlet)
-                .and_then(|()| outlet.transcoder.emit(message, &mut self.symbols, arrival.time, outlet.batch));
+            let emitted = admit(&mut self.sequence, segment.first + nth, message, outlet).and_then(|()| {
+                outlet.transcoder.emit(message, &mut self.symbols, arrival.time, outlet.batch)
+            });
             fate = fate.or(emitted);
         }
         outlet.batch.tally.settle(arrival.packets, fate);

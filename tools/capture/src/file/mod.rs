@@ -1,6 +1,7 @@
 //! Capture files: from stored bytes to packets.
 
 mod input;
+mod options;
 
 use std::borrow::Cow;
 use std::error::Error;
@@ -46,10 +47,8 @@ pub(crate) enum Format {
 }
 
 impl Format {
-    pub const MAGIC_BYTES: usize = 4;
-
     pub fn of(start: &[u8]) -> Option<Self> {
-        match *start.first_chunk::<{ Self::MAGIC_BYTES }>()? {
+        match *start.first_chunk()? {
             [0xa1, 0xb2, 0xc3, 0xd4] | [0xd4, 0xc3, 0xb2, 0xa1] => Some(Self::Pcap),
             [0xa1, 0xb2, 0x3c, 0x4d] | [0x4d, 0x3c, 0xb2, 0xa1] => Some(Self::Pcap),
             [0x0a, 0x0d, 0x0d, 0x0a] => Some(Self::PcapNg),
@@ -113,13 +112,24 @@ fn pcap_packet<'a>(parser: &PcapParser, window: &'a [u8]) -> Parsed<'a> {
 }
 
 fn pcapng_block<'a>(parser: &mut PcapNgParser, window: &'a [u8]) -> Parsed<'a> {
-    let (rest, raw) = parser.next_raw_block(window)?;
+    let order = parser.section().endianness;
+    let (rest, mut raw) = match parser.next_raw_block(window) {
+        Ok(parsed) => parsed,
+        Err(error) => {
+            let Some((rest, plain)) = options::plain_interface(window, order) else {
+                return Err(error.into());
+            };
+            parser.next_raw_block(&plain)?;
+            return Ok((rest, None));
+        }
+    };
     if parser.interfaces().len() > MAX_INTERFACES {
         return Err(Stop::Damaged(format!("a section has over {MAX_INTERFACES} interfaces")));
     }
     if !matches!(raw.type_, ENHANCED_PACKET_BLOCK | SIMPLE_PACKET_BLOCK | PACKET_BLOCK) {
         return Ok((rest, None));
     }
+    options::drop_from_packet(&mut raw, order);
     let (interface, time, length, bytes) = match raw.try_into_block(parser.state()) {
         Ok(Block::EnhancedPacket(it)) => (it.interface_id, it.timestamp, it.original_len, it.data),
         Ok(Block::Packet(it)) => (it.interface_id.into(), it.timestamp, it.original_len, it.data),

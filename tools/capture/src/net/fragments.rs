@@ -81,7 +81,9 @@ fn place(packet: &SlicedPacket<'_>) -> Option<(u32, IpFragOffset, bool)> {
             Some((header.identification().into(), header.fragments_offset(), header.more_fragments()))
         }
         NetSlice::Ipv6(ip) => ip.extensions().clone().into_iter().find_map(|extension| match extension {
-            Ipv6ExtensionSlice::Fragment(it) => Some((it.identification(), it.fragment_offset(), it.more_fragments())),
+            Ipv6ExtensionSlice::Fragment(it) => {
+                Some((it.identification(), it.fragment_offset(), it.more_fragments()))
+            }
             _ => None,
         }),
         NetSlice::Arp(_) => None,

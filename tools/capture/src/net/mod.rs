@@ -34,7 +34,11 @@ pub(crate) struct Network {
 
 impl Network {
     /// The packet's payload. Without one, the packet is settled in `tally` or held as a fragment.
-    pub fn peel<'a>(&'a mut self, packet: &'a Packet<'_>, tally: &mut Tally) -> Option<(Arrival, Payload<'a>)> {
+    pub fn peel<'a>(
+        &'a mut self,
+        packet: &'a Packet<'_>,
+        tally: &mut Tally,
+    ) -> Option<(Arrival, Payload<'a>)> {
         let unreadable = if packet.truncated { Skip::Truncated } else { Skip::Malformed };
         let sliced = slice(packet.link, &packet.bytes, unreadable);
         let sliced = sliced.map_err(|reason| tally.settle(1, Err(reason))).ok()?;
@@ -60,7 +64,10 @@ impl Network {
                 .or(Err(unreadable)),
             IpNumber::TCP => TcpSlice::from_slice(bytes)
                 .map(|tcp| {
-                    (tcp.destination_port(), Payload::Tcp { from: (from, tcp.source_port()).into(), segment: tcp })
+                    (
+                        tcp.destination_port(),
+                        Payload::Tcp { from: (from, tcp.source_port()).into(), segment: tcp },
+                    )
                 })
                 .or(Err(unreadable)),
             _ => Err(Skip::OtherProtocol),

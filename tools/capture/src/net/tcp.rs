@@ -38,7 +38,13 @@ impl Flow {
         self.next as u32 == sequence && self.held.is_empty()
     }
 
-    pub fn receive(&mut self, sequence: u32, bytes: &[u8], arrival: Arrival, out: &mut impl FnMut(Piece<'_>)) {
+    pub fn receive(
+        &mut self,
+        sequence: u32,
+        bytes: &[u8],
+        arrival: Arrival,
+        out: &mut impl FnMut(Piece<'_>),
+    ) {
         let start = self.next + i64::from(sequence.wrapping_sub(self.next as u32).cast_signed());
         if start <= self.next {
             self.accept(start, bytes, arrival, out);

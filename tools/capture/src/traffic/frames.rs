@@ -84,7 +84,13 @@ impl Frames {
     }
 
     /// Takes the stream's next bytes, and tells what became of their packet.
-    pub fn take(&mut self, bytes: &[u8], time: Nanos, catalog: &mut Catalog, batch: &mut Batch) -> Result<(), Skip> {
+    pub fn take(
+        &mut self,
+        bytes: &[u8],
+        time: Nanos,
+        catalog: &mut Catalog,
+        batch: &mut Batch,
+    ) -> Result<(), Skip> {
         match self.place {
             Place::Foreign => return Err(Skip::OtherTcp),
             Place::Lost if !self.begins_with_event(bytes, catalog, batch) => return Err(Skip::AfterTcpHole),
@@ -129,7 +135,13 @@ impl Frames {
         })
     }
 
-    fn frame(&mut self, frame: Frame<'_>, time: Nanos, catalog: &mut Catalog, batch: &mut Batch) -> Result<(), Skip> {
+    fn frame(
+        &mut self,
+        frame: Frame<'_>,
+        time: Nanos,
+        catalog: &mut Catalog,
+        batch: &mut Batch,
+    ) -> Result<(), Skip> {
         match frame.header.kind() {
             frame::Kind::REQUEST => self.from_client = true,
             frame::Kind::REPLY => {

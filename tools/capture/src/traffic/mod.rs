@@ -44,10 +44,14 @@ impl Traffic {
             batch.tally.settle(arrival.packets, Err(Skip::NoPayload));
         }
         let Some((flow, frames)) = self.flows.get_mut(&ends) else {
-            return batch.tally.settle(if payload.is_empty() { 0 } else { arrival.packets }, Err(Skip::OtherTcp));
+            return batch
+                .tally
+                .settle(if payload.is_empty() { 0 } else { arrival.packets }, Err(Skip::OtherTcp));
         };
         if !payload.is_empty() {
-            flow.receive(sequence, payload, arrival, &mut |piece| take(piece, frames, &mut self.catalog, batch));
+            flow.receive(sequence, payload, arrival, &mut |piece| {
+                take(piece, frames, &mut self.catalog, batch)
+            });
         }
         let finished = segment.fin() && flow.is_at(sequence.wrapping_add(payload.len() as u32));
         if finished || segment.rst() || frames.is_foreign() {

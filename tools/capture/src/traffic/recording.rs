@@ -56,7 +56,8 @@ impl<W: Write> Recorder<W> {
     pub fn new(out: W) -> io::Result<Self> {
         let mut file = PcapNgWriter::new(out).map_err(plain)?;
         let options = vec![InterfaceDescriptionOption::IfTsResol(InterfaceTsResolution::NANO)];
-        file.write_pcapng_block(InterfaceDescriptionBlock { linktype: LINK, snaplen: 0, options }).map_err(plain)?;
+        file.write_pcapng_block(InterfaceDescriptionBlock { linktype: LINK, snaplen: 0, options })
+            .map_err(plain)?;
         let mut recorder = Self { file, described: None, frames: vec![], breaks: vec![] };
         recorder.file.get_mut().flush().map(|()| recorder)
     }
@@ -86,7 +87,8 @@ impl<W: Write> Recorder<W> {
             for (nth, part) in self.frames[start..end].chunks(PACKET_BYTES).enumerate() {
                 let data = [TAGS, &[VERSION, u8::from(nth > 0)], part].concat();
                 let original_len = data.len() as u32;
-                let packet = EnhancedPacketBlock { timestamp, original_len, data: data.into(), ..Default::default() };
+                let packet =
+                    EnhancedPacketBlock { timestamp, original_len, data: data.into(), ..Default::default() };
                 self.file.write_pcapng_block(packet).map_err(plain)?;
             }
             start = end;
