@@ -43,7 +43,8 @@ struct Extent {
     unbounded: bool,
     /// Some would be changed by an `f64`.
     long: bool,
-    long_integer: bool,
+    /// Some are whole numbers that an `f64` would change, or are too large for one.
+    beyond_floats: bool,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -186,9 +187,10 @@ impl Extent {
         let (is_integer, is_long) = (number::is_integer(plain), number::loses_digits(plain));
         self.fractional |= !is_integer;
         self.long |= is_long;
-        self.long_integer |= is_long && is_integer;
+        self.beyond_floats |= is_long && is_integer;
         let Some((exact, nearest)) = Exact::of(plain).and_then(|exact| Some((exact, exact.times(1)?))) else {
             self.unbounded = true;
+            self.beyond_floats |= plain.parse().is_ok_and(f64::is_infinite);
             return;
         };
         let rounding = i128::from(exact.scale() > 0);
@@ -213,7 +215,7 @@ impl Extent {
             true if self.long && self.scale <= MAX_INFERRED_SCALE && fits_decimal() => {
                 Some(FieldType::Decimal(self.scale as u8))
             }
-            _ => (!self.long_integer).then_some(FieldType::F64),
+            _ => (!self.beyond_floats).then_some(FieldType::F64),
         }
     }
 }

@@ -17,7 +17,8 @@ pub fn of(text: &str, form: Form, kind: FieldType, spelling: &Spelling) -> Resul
     match kind {
         FieldType::Bool => any_bool(text).map(Value::Bool).ok_or_else(|| refuse("is not true or false")),
         FieldType::Timestamp => {
-            let nanos = match spelling.date(text)? {
+            let compact = || date::compact(text, &spelling.zone).filter(|_| spelling.epoch.is_none());
+            let nanos = match spelling.date(text)?.or_else(compact) {
                 Some(nanos) => nanos,
                 None => counted_time(number()?, spelling).map_err(refuse)?,
             };

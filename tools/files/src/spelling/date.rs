@@ -74,6 +74,11 @@ fn offset(text: &str) -> Option<TimeZone> {
     }
 }
 
+/// A date such as `20240131`, which only a field's type tells from a number.
+pub fn compact(text: &str, zone: &TimeZone) -> Option<i128> {
+    instant("%Y%m%d", text, zone).filter(|_| text.len() == 8)
+}
+
 /// The time that a number stands for, in nanoseconds since 1970.
 pub fn from_count(count: Exact, epoch: Epoch, zone: &TimeZone) -> Option<i128> {
     match epoch {

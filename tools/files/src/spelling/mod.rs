@@ -63,7 +63,8 @@ pub fn is_missing(text: &str) -> bool {
         "n/a", "na", "n.a.", "nan", "nat", "<na>", "null", "none", "\\n", "-", "--", "—", "#n/a", "#div/0!",
         "#value!", "#ref!", "#num!", "#name?", "#null!",
     ];
-    WORDS.iter().any(|word| word.eq_ignore_ascii_case(text))
+    !text.starts_with(|c: char| c.is_ascii_digit())
+        && WORDS.iter().any(|word| word.eq_ignore_ascii_case(text))
 }
 
 /// `true` or `false`, in any case.

@@ -10,11 +10,27 @@ pub type Plain<'a> = Cow<'a, str>;
 
 pub fn readings(text: &str) -> Readings<Plain<'_>> {
     let point = plain(text, DecimalMark::Point);
-    let comma = if text.contains(['.', ',']) { plain(text, DecimalMark::Comma) } else { point.clone() };
+    let comma = if text.bytes().any(|byte| matches!(byte, b'.' | b',')) {
+        plain(text, DecimalMark::Comma)
+    } else {
+        point.clone()
+    };
     [point, comma]
 }
 
 pub fn plain(text: &str, mark: DecimalMark) -> Option<Plain<'_>> {
+    // Most cells are digits and at most one point, or are words.
+    let digits = text.strip_prefix('-').unwrap_or(text).as_bytes();
+    let after_run =
+        |from: usize| from + digits[from..].iter().take_while(|byte| byte.is_ascii_digit()).count();
+    match (after_run(0), digits.get(after_run(0))) {
+        (0, Some(b'A'..=b'z')) => return None,
+        (1.., None) => return Some(text.into()),
+        (point @ 1.., Some(b'.')) if mark == DecimalMark::Point && after_run(point + 1) == digits.len() => {
+            return Some(text.into());
+        }
+        _ => {}
+    }
     let (mark, other) = if mark == DecimalMark::Point { ('.', ',') } else { (',', '.') };
     let (negative, unsigned) = split_sign(text);
     let (mantissa, exponent) = unsigned.split_at(unsigned.find(['e', 'E']).unwrap_or(unsigned.len()));

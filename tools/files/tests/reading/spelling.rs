@@ -112,6 +112,7 @@ fn a_number_is_a_time_only_with_its_unit() {
             read(format!("at\n{count}\n"), Target::Fixed(schema("at timestamp")), &format!("--epoch {unit}"));
         assert_eq!(outcome.events(), [r#"{"at":"2024-01-31T14:05:00Z"}"#]);
     }
+    assert_eq!(declared("at timestamp", "at\n20240131\n").events(), [r#"{"at":"2024-01-31T00:00:00Z"}"#]);
     inferred("date\n45322\n").warns_of(&["--epoch spreadsheet"]);
 }
 
