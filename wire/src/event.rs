@@ -1,5 +1,7 @@
 //! The checked, zero-copy view of one event.
 
+mod keys;
+
 use std::fmt;
 
 use crate::layout::{HEAD_BYTES, SPARSE_FLAG, SPARSE_ID_BYTES, SPARSE_SLOT_BYTES, Slot, Span, read};
