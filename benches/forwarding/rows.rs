@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::Context;
 use tamis_load::drive::{Outcome, Pace, Plan};
 use tamis_load::latency::nanos;
-use tamis_load::score::{Scorecard, TURNS, Target, amount, figures, median, table};
+use tamis_load::score::{Scorecard, TURNS, Target, amount, figures, median, noted, table};
 use tamis_load::{Kind, Workload};
 
 use crate::Args;
@@ -233,7 +233,7 @@ impl<'a> Results<'a> {
             None if product.program(self.args).is_none() => "skipped".to_owned(),
             None => String::new(),
         };
-        self.rows.push(format!("| {name} | {} |", Product::ALL.map(cell).join(" | ")));
+        self.rows.push(noted(format!("| {name} | {} |", Product::ALL.map(cell).join(" | "))));
     }
 
     fn judge(&mut self, name: &str, figures: Figures, other: Product, target: Target) {

@@ -1,10 +1,11 @@
 //! The comparisons that have targets, and the one with matchers too slow for them.
 
 use std::fmt::{self, Display};
+use std::time::Instant;
 
 use tamis_index::BURST;
 use tamis_load::latency::nanos;
-use tamis_load::score::{Scorecard, Target, amount, figures, table};
+use tamis_load::score::{Scorecard, Target, amount, figures, noted, table};
 use tamis_load::{Kind, Workload};
 
 use crate::contenders::{Beretta, FastForwarding, Poset, Tamis};
@@ -33,7 +34,9 @@ impl Results {
 
     /// Tamis against the papers' algorithms, of which the fastest counts.
     pub fn against_papers(&mut self, name: &str, workload: &Workload, least_ratio: Option<f64>) -> f64 {
+        let began = Instant::now();
         let (tamis, bytes) = Tamis::settled(workload.schema(), workload.subscriptions());
+        eprintln!("  {name}: generated, compiled and indexed in {:.1?}", began.elapsed());
         self.compare(name, workload, tamis, bytes, least_ratio)
     }
 
@@ -130,7 +133,7 @@ impl Results {
             ]
         });
         let (times, per_subscription) = (times.map(time).join(" | "), bytes / workload.size());
-        self.times.push(format!("| {name} | {} | {times} | {per_subscription} |", figures(matches)));
+        self.times.push(noted(format!("| {name} | {} | {times} | {per_subscription} |", figures(matches))));
         if let Some(least) = least {
             let ratio = papers_ns.into_iter().fold(f64::INFINITY, f64::min) / burst_ns;
             self.card.judge(format!("{name}: speed against the papers"), ratio, Target::AtLeast(least), "×");

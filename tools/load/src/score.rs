@@ -47,7 +47,7 @@ impl Scorecard {
             Target::AtMost(limit) => ('≤', limit, figure <= limit),
         };
         let verdict = if is_met { "met" } else { "**missed**" };
-        self.0.push(format!("| {what} | {}{unit} | {sign} {limit}{unit} | {verdict} |", figures(figure)));
+        self.0.push(noted(format!("| {what} | {}{unit} | {sign} {limit}{unit} | {verdict} |", figures(figure))));
     }
 
     /// Adds a target that could not be measured.
@@ -60,6 +60,12 @@ impl Display for Scorecard {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         table(&["Figure", "Measured", "Target", "Verdict"], &self.0).fmt(f)
     }
+}
+
+/// Shows a row on standard error at once, since its table may be minutes away.
+pub fn noted(row: String) -> String {
+    eprintln!("  {row}");
+    row
 }
 
 /// A table and a blank line, or nothing if it has no rows.

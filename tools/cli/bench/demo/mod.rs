@@ -1,0 +1,46 @@
+//! `tamis demo`: routers inside this process, on ports that the system picks, and ordinary clients.
+
+mod exchange;
+mod one_router;
+mod watcher;
+
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use anyhow::Context;
+use tamis_load::Market;
+use tamis_wire::json;
+
+use crate::Outcome;
+
+const KEPT_QUOTES: usize = 10_000;
+
+#[derive(clap::Args)]
+pub struct Demo {
+    /// Keep some of the generated quotes in this directory, as input for `tamis pub`
+    #[arg(long, value_name = "DIR")]
+    out: Option<PathBuf>,
+}
+
+impl Demo {
+    pub fn run(self) -> anyhow::Result<Outcome> {
+        super::warn_if_unoptimized();
+        if let Some(directory) = &self.out {
+            let file = directory.join("quotes.jsonl");
+            keep_quotes(directory, &file).with_context(|| format!("cannot write {}", file.display()))?;
+            eprintln!("Wrote {KEPT_QUOTES} quotes to {}.", file.display());
+        }
+        one_router::run(&mut io::stdout())?;
+        Ok(Outcome::Success)
+    }
+}
+
+fn keep_quotes(directory: &Path, file: &Path) -> io::Result<()> {
+    fs::create_dir_all(directory)?;
+    let (mut market, mut lines) = (Market::default(), vec![]);
+    for _ in 0..KEPT_QUOTES {
+        json::write_event(&market.quote(exchange::now_ns()), &[], &[], &mut lines);
+        lines.push(b'\n');
+    }
+    fs::write(file, lines)
+}
