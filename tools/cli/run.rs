@@ -1,8 +1,9 @@
 //! `tamis run`: a router.
 
-use std::net::SocketAddr;
+use std::net::{SocketAddr, TcpListener};
 use std::path::PathBuf;
 
+use anyhow::Context;
 use tamis_controlplane::{Config, IoMode, Router};
 
 use crate::Outcome;
@@ -60,11 +61,16 @@ pub fn run(args: Args) -> anyhow::Result<Outcome> {
         let (key, value) = setting.split_once('=').unwrap_or((setting, ""));
         config.tuning = config.tuning.with([(key, &value.into())])?;
     }
+    let _log = tamis_api::log::start(Default::default());
+    tamis_api::log::tune(&config.tuning);
+    let listener = TcpListener::bind(args.api).with_context(|| format!("cannot listen on {}", args.api))?;
+    let api = listener.local_addr()?;
     let router = Router::start(config)?;
+    let _api = tamis_api::Api::start(listener, router.handle().clone(), Default::default())?;
     let (listen, io) = (router.address(), router.handle().io);
-    eprintln!("listening on {listen} with {io}");
+    tracing::info!(%listen, %api, %io, "listening");
     if args.json {
-        println!("{}", serde_json::json!({ "listen": listen, "api": args.api, "io": io }));
+        println!("{}", serde_json::json!({ "listen": listen, "api": api, "io": io }));
     }
     router.wait().map_err(anyhow::Error::msg)?;
     Ok(Outcome::Success)

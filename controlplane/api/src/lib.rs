@@ -1,1 +1,27 @@
-//! The HTTP API and dashboard of the Tamis router.
+//! A router's HTTP API, and the rest of what an operator meets. Internal to Tamis.
+//!
+//! In the order that a request meets the parts:
+//!
+//! - `server`: the listener, on one thread of its own.
+//! - `guard`: keeps other origins out, and checks the caller's token.
+//! - `routes`: one module per resource. Each asks the control thread through a [`Context`].
+//! - `problem`: errors, as `application/problem+json`.
+//!
+//! [`log`] writes the router's log.
+
+#![doc(hidden)]
+#![forbid(unsafe_code)]
+
+mod context;
+mod guard;
+pub mod log;
+mod problem;
+mod routes;
+mod server;
+
+pub use context::Context;
+pub use guard::Caller;
+pub use problem::{Json, Path, Problem, Query};
+pub use routes::Routes;
+pub use server::{Api, Options};
+pub use {axum, utoipa, utoipa_axum};

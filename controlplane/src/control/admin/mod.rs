@@ -120,6 +120,10 @@ impl Control {
     fn open_connection(&self, connection: u64, fits: impl Fn(Phase) -> bool) -> Result<InterfaceId, Refusal> {
         let id = self.interfaces.by_connection.get(&connection).copied();
         let id = id.filter(|&id| !self.interfaces[id].is_closing() && fits(self.interfaces[id].phase));
-        id.ok_or_else(|| Refusal::new(Code::NotFound, format!("there is no such connection as {connection}")))
+        id.ok_or_else(|| no_connection(connection))
     }
+}
+
+fn no_connection(connection: u64) -> Refusal {
+    Refusal::new(Code::NotFound, format!("there is no such connection as {connection}"))
 }

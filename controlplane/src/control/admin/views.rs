@@ -7,8 +7,9 @@ use std::time::Duration;
 use tamis_dataplane::counters::{Histogram, Reading, Traffic};
 use tamis_wire::Schema;
 use tamis_wire::filter::Params;
-use tamis_wire::message::{OnSlow, SubscriptionId};
+use tamis_wire::message::{OnSlow, Refusal, SubscriptionId};
 
+use super::{no_connection, no_subscription, no_type};
 use crate::Control;
 use crate::control::interfaces::Phase;
 
@@ -109,6 +110,12 @@ impl Control {
         })
     }
 
+    /// One type.
+    pub fn type_named(&self, name: &str) -> Result<TypeView, Refusal> {
+        let view = self.types(Bound::Included(name)).next();
+        view.filter(|view| view.schema.name() == name).ok_or_else(|| no_type(name))
+    }
+
     /// The connections from this number on, by number.
     pub fn connections(&self, from: u64) -> impl Iterator<Item = ConnectionView> {
         self.interfaces.by_connection.range(from..).map(|(&connection, &id)| {
@@ -136,6 +143,24 @@ impl Control {
                 traffic: interface.traffic.clone(),
             }
         })
+    }
+
+    /// One connection.
+    pub fn connection(&self, connection: u64) -> Result<ConnectionView, Refusal> {
+        let view = self.connections(connection).next();
+        view.filter(|view| view.connection == connection).ok_or_else(|| no_connection(connection))
+    }
+
+    /// Only the counters of the connections from this number on, which is far cheaper.
+    pub fn traffic(&self, from: u64) -> impl Iterator<Item = (u64, Arc<Traffic>)> {
+        let connections = self.interfaces.by_connection.range(from..);
+        connections.map(|(&connection, &id)| (connection, self.interfaces[id].traffic.clone()))
+    }
+
+    /// One subscription.
+    pub fn subscription(&self, connection: u64, id: SubscriptionId) -> Result<SubscriptionView, Refusal> {
+        self.state.catalog.get(self.client(connection)?, id.0).ok_or_else(|| no_subscription(id))?;
+        self.subscriptions(connection, id).next().ok_or_else(|| no_subscription(id))
     }
 
     /// The subscriptions from this one of this connection on, by connection and id.

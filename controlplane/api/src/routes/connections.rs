@@ -1,0 +1,189 @@
+//! Connections.
+
+use axum::extract::State;
+use axum::http::StatusCode;
+use serde::{Deserialize, Serialize};
+use tamis_controlplane::admin::ConnectionView;
+use tamis_wire::message::OnSlow;
+use utoipa::{IntoParams, ToSchema};
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
+
+use super::page::{self, Listed, Page};
+use super::status::{Counts, counts};
+use crate::{Context, Json, Path, Problem, Query};
+
+pub fn routes() -> OpenApiRouter<Context> {
+    OpenApiRouter::new().routes(routes!(list_connections)).routes(routes!(
+        show_connection,
+        change_connection,
+        end_connection
+    ))
+}
+
+/// A client's connection, or a link's.
+#[derive(Serialize, ToSchema)]
+struct Connection {
+    id: u64,
+    /// `greeting`, `client`, `link` or `closing`.
+    phase: &'static str,
+    /// What it calls itself.
+    name: String,
+    address: String,
+    /// The name of its token.
+    token: String,
+    core: usize,
+    age_seconds: f64,
+    /// `drop`, `disconnect`, `block` or `conflate:FIELD`.
+    on_slow: String,
+    subscriptions: usize,
+    /// The types that it has advertised.
+    publishes: Vec<String>,
+    /// How far it lags: the bytes that wait to be sent to it.
+    queued_bytes: u64,
+    /// How many publishers it is holding back.
+    holding: u64,
+    /// Whether the router is holding it back.
+    paused: bool,
+    /// `events_in`, `events_out` and the other counters of `/v1/stats`.
+    #[serde(flatten)]
+    #[schema(value_type = BTreeMap<String, u64>)]
+    flow: Counts,
+    events_dropped: u64,
+    /// `events_dropped`, by reason.
+    #[schema(value_type = BTreeMap<String, u64>)]
+    drops: Counts,
+}
+
+impl From<ConnectionView> for Connection {
+    fn from(view: ConnectionView) -> Self {
+        let drops = counts(view.traffic.drops.readings());
+        Self {
+            id: view.connection,
+            phase: view.phase,
+            name: view.name,
+            address: view.address,
+            token: view.token,
+            core: view.core,
+            age_seconds: view.age.as_secs_f64(),
+            on_slow: match view.on_slow {
+                OnSlow::Conflate(field) => format!("conflate:{field}"),
+                policy => format!("{policy:?}").to_lowercase(),
+            },
+            subscriptions: view.subscriptions,
+            publishes: view.publishes,
+            queued_bytes: view.traffic.queued_bytes.get(),
+            holding: view.traffic.holding.get(),
+            paused: view.traffic.paused.get() > 0,
+            flow: counts(view.traffic.flow.readings()),
+            events_dropped: drops.values().sum(),
+            drops,
+        }
+    }
+}
+
+impl Listed for ConnectionView {
+    fn key(&self) -> String {
+        self.connection.to_string()
+    }
+
+    fn bytes(&self) -> usize {
+        self.publishes.iter().map(String::len).sum()
+    }
+}
+
+pub fn parse_on_slow(policy: &str) -> Result<OnSlow, Problem> {
+    match (policy, policy.strip_prefix("conflate:")) {
+        ("drop", _) => Ok(OnSlow::Drop),
+        ("disconnect", _) => Ok(OnSlow::Disconnect),
+        ("block", _) => Ok(OnSlow::Block),
+        (_, Some(field)) if (1..=255).contains(&field.len()) => Ok(OnSlow::Conflate(field.to_owned())),
+        _ => Err(Problem::invalid("`on_slow` takes drop, disconnect, block or conflate:FIELD")),
+    }
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+#[serde(deny_unknown_fields)]
+struct Listing {
+    /// The `next` of the page before.
+    from: Option<u64>,
+    #[param(minimum = 1, maximum = 1000, default = 100)]
+    limit: Option<usize>,
+    /// Only those that have bytes queued or have lost events, the worst first, on one page.
+    lagging: Option<bool>,
+}
+
+/// The connections, oldest first
+#[utoipa::path(get, path = "/v1/connections", tag = "connections", params(Listing),
+    responses((status = OK, description = "One page", body = Page<Connection>)))]
+async fn list_connections(
+    State(context): State<Context>,
+    Query(Listing { from, limit, lagging }): Query<Listing>,
+) -> Result<Json<Page<Connection>>, Problem> {
+    let limit = page::limit(limit)?;
+    let page = match lagging {
+        Some(true) => Page::first(limit, laggards(&context, limit).await?.into_iter()),
+        _ => context.ask(move |control| Page::first(limit, control.connections(from.unwrap_or(0)))).await?,
+    };
+    Ok(Json(page.map(Connection::from)))
+}
+
+/// The `limit` connections that lag most. The control thread looks through them a stretch at a time.
+pub async fn laggards(context: &Context, limit: usize) -> Result<Vec<ConnectionView>, Problem> {
+    const STRETCH: usize = 1024;
+    let (mut lags, mut next) = (vec![], Some(0));
+    while let Some(from) = next {
+        let stretch: Vec<_> =
+            context.ask(move |control| control.traffic(from).take(STRETCH).collect()).await?;
+        next = stretch.get(STRETCH - 1).map(|(last, _)| last + 1);
+        let found =
+            stretch.iter().map(|(id, traffic)| ((traffic.queued_bytes.get(), traffic.drops.total()), *id));
+        lags.extend(found.filter(|&(lag, _)| lag > (0, 0)));
+    }
+    lags.sort_unstable_by(|a, b| b.cmp(a));
+    lags.truncate(limit);
+    Ok(context
+        .ask(move |control| lags.iter().filter_map(|&(_, id)| control.connection(id).ok()).collect())
+        .await?)
+}
+
+/// One connection
+#[utoipa::path(get, path = "/v1/connections/{id}", tag = "connections", params(("id" = u64, Path)),
+    responses((status = OK, description = "The connection", body = Connection)))]
+async fn show_connection(
+    State(context): State<Context>,
+    Path(id): Path<u64>,
+) -> Result<Json<Connection>, Problem> {
+    Ok(Json(context.ask(move |control| control.connection(id)).await??.into()))
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct ConnectionChange {
+    /// `drop`, `disconnect`, `block` or `conflate:FIELD`.
+    #[schema(example = "disconnect")]
+    on_slow: String,
+}
+
+/// Change what happens when a client falls behind
+#[utoipa::path(patch, path = "/v1/connections/{id}", tag = "connections", params(("id" = u64, Path)),
+    request_body = ConnectionChange, responses((status = OK, description = "Changed", body = Connection)))]
+async fn change_connection(
+    State(context): State<Context>,
+    Path(id): Path<u64>,
+    Json(change): Json<ConnectionChange>,
+) -> Result<Json<Connection>, Problem> {
+    let policy = parse_on_slow(&change.on_slow)?;
+    let changed =
+        context.ask(move |control| control.change_on_slow(id, policy).and_then(|()| control.connection(id)));
+    Ok(Json(changed.await??.into()))
+}
+
+/// End a connection, once its queue has drained
+#[utoipa::path(delete, path = "/v1/connections/{id}", tag = "connections", params(("id" = u64, Path)),
+    responses((status = NO_CONTENT, description = "It is closing")))]
+async fn end_connection(State(context): State<Context>, Path(id): Path<u64>) -> Result<StatusCode, Problem> {
+    context.ask(move |control| control.disconnect(id)).await??;
+    Ok(StatusCode::NO_CONTENT)
+}

@@ -1,0 +1,67 @@
+//! Links, and the network's map.
+
+use axum::extract::State;
+use axum::http::StatusCode;
+use serde::Deserialize;
+use tamis_controlplane::admin::{LinkView, RouterView};
+use utoipa::ToSchema;
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
+
+use crate::{Context, Json, Path, Problem};
+
+pub fn routes() -> OpenApiRouter<Context> {
+    OpenApiRouter::new()
+        .routes(routes!(list_links, add_link))
+        .routes(routes!(remove_link))
+        .routes(routes!(network))
+}
+
+/// Every link, and every peer that is being dialled
+#[utoipa::path(get, path = "/v1/links", tag = "links", responses((status = OK, description = "By peer", body = [Object])))]
+async fn list_links(State(context): State<Context>) -> Result<Json<Vec<LinkView>>, Problem> {
+    Ok(Json(context.ask(|control| control.links()).await?))
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct NewLink {
+    /// The other router's `--listen` address, as `HOST:PORT`.
+    peer: String,
+}
+
+/// Start dialling a peer
+#[utoipa::path(post, path = "/v1/links", tag = "links", request_body = NewLink, responses(
+    (status = CREATED, description = "It is being dialled", body = Object),
+    (status = OK, description = "It was a peer already", body = Object),
+))]
+async fn add_link(
+    State(context): State<Context>,
+    Json(NewLink { peer }): Json<NewLink>,
+) -> Result<(StatusCode, Json<Option<LinkView>>), Problem> {
+    let address = peer.clone();
+    let (is_new, links) = context
+        .ask(move |control| control.add_peer(&address).map(|is_new| (is_new, control.links())))
+        .await??;
+    let link = links.into_iter().find(|link| link.dialled && link.peer == peer);
+    Ok((if is_new { StatusCode::CREATED } else { StatusCode::OK }, Json(link)))
+}
+
+/// End a link, and stop dialling its peer
+///
+/// A peer that dials this router will come back: remove the link on its side.
+#[utoipa::path(delete, path = "/v1/links/{peer}", tag = "links", params(("peer" = String, Path)),
+    responses((status = NO_CONTENT, description = "Removed")))]
+async fn remove_link(
+    State(context): State<Context>,
+    Path(peer): Path<String>,
+) -> Result<StatusCode, Problem> {
+    context.ask(move |control| control.remove_peer(&peer)).await??;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+/// Every router that this one reaches, with its links
+#[utoipa::path(get, path = "/v1/network", tag = "links", responses((status = OK, description = "The map", body = [Object])))]
+async fn network(State(context): State<Context>) -> Result<Json<Vec<RouterView>>, Problem> {
+    Ok(Json(context.ask(|control| control.map()).await?))
+}

@@ -1,0 +1,147 @@
+//! The listener. One thread serves every request, so the API can never take more than one CPU.
+
+use std::io;
+use std::net::SocketAddr;
+use std::pin::pin;
+use std::sync::Arc;
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+
+use axum::Extension;
+use axum::middleware::AddExtension;
+use futures_util::future::{Either, select};
+use hyper::server::conn::http1;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::service::TowerToHyperService;
+use rustls::ServerConfig;
+use tamis_controlplane::Handle;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::{Semaphore, watch};
+use tokio::time::{sleep, timeout};
+use tokio_rustls::TlsAcceptor;
+use tower_layer::Layer;
+
+use crate::{Context, Routes};
+
+/// Further callers wait in the kernel's backlog.
+const MAX_CONNECTIONS: u32 = 1024;
+/// For a TLS handshake, and for each request's head; so also how long an idle connection is kept.
+const PATIENCE: Duration = Duration::from_secs(10);
+/// How long responses under way have to finish when the API stops.
+const PARTING: Duration = Duration::from_secs(1);
+const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+
+type Certificate = Option<Arc<ServerConfig>>;
+
+/// How the API starts.
+#[derive(Default)]
+pub struct Options {
+    /// With this, it speaks only HTTPS.
+    pub tls: Certificate,
+    /// The DNS names by which a router without tokens may be called.
+    pub hosts: Vec<String>,
+    /// Routes beside its own.
+    pub routes: Routes,
+}
+
+/// A running API. Dropping it stops it.
+pub struct Api {
+    /// Dropping this is what tells the thread to stop.
+    tls: Option<watch::Sender<Certificate>>,
+    thread: Option<JoinHandle<()>>,
+}
+
+impl Api {
+    /// Serves `router`'s API on `listener`.
+    pub fn start(listener: std::net::TcpListener, router: Handle, options: Options) -> io::Result<Self> {
+        let runtime =
+            tokio::runtime::Builder::new_current_thread().thread_name("api").enable_all().build()?;
+        listener.set_nonblocking(true)?;
+        let listener = runtime.block_on(async { TcpListener::from_std(listener) })?;
+        let app = options.routes.into_app(Context { router, hosts: options.hosts.into() });
+        let (tls, certificate) = watch::channel(options.tls);
+        let serve = move || runtime.block_on(serve(listener, app, certificate));
+        Ok(Self { tls: Some(tls), thread: Some(thread::Builder::new().name("api".to_owned()).spawn(serve)?) })
+    }
+
+    /// Replaces the certificate for connections yet to be made.
+    pub fn set_tls(&self, certificate: Certificate) {
+        if let Some(tls) = &self.tls {
+            tls.send_replace(certificate);
+        }
+    }
+}
+
+impl Drop for Api {
+    fn drop(&mut self) {
+        self.tls = None;
+        self.thread.take().map(JoinHandle::join);
+    }
+}
+
+async fn serve(listener: TcpListener, app: axum::Router, certificate: watch::Receiver<Certificate>) {
+    let places = Arc::new(Semaphore::new(MAX_CONNECTIONS as usize));
+    let accepting = tokio::spawn(accept(listener, app, certificate.clone(), places.clone()));
+    stopped(certificate).await;
+    accepting.abort();
+    timeout(PARTING, places.acquire_many(MAX_CONNECTIONS)).await.ok();
+}
+
+async fn stopped(mut certificate: watch::Receiver<Certificate>) {
+    while certificate.changed().await.is_ok() {}
+}
+
+async fn accept(
+    listener: TcpListener,
+    app: axum::Router,
+    certificate: watch::Receiver<Certificate>,
+    places: Arc<Semaphore>,
+) {
+    while let Ok(place) = places.clone().acquire_owned().await {
+        match listener.accept().await {
+            Ok((stream, address)) => {
+                let connection = greet(stream, address, app.clone(), certificate.clone());
+                tokio::spawn(async move {
+                    connection.await;
+                    drop(place);
+                });
+            }
+            Err(error) => {
+                tracing::warn!(%error, "the API cannot accept a connection");
+                sleep(ACCEPT_PAUSE).await;
+            }
+        }
+    }
+}
+
+async fn greet(
+    stream: TcpStream,
+    address: SocketAddr,
+    app: axum::Router,
+    certificate: watch::Receiver<Certificate>,
+) {
+    stream.set_nodelay(true).ok();
+    let app = Extension(address).layer(app);
+    let config = certificate.borrow().clone();
+    let Some(config) = config else { return converse(stream, app, certificate).await };
+    let handshake = timeout(PATIENCE, TlsAcceptor::from(config).accept(stream)).await;
+    match handshake.unwrap_or_else(|elapsed| Err(elapsed.into())) {
+        Ok(stream) => converse(stream, app, certificate).await,
+        Err(error) => tracing::warn!(%address, %error, "a TLS handshake with the API failed"),
+    }
+}
+
+async fn converse(
+    stream: impl AsyncRead + AsyncWrite + Unpin,
+    app: AddExtension<axum::Router, SocketAddr>,
+    certificate: watch::Receiver<Certificate>,
+) {
+    let mut http = http1::Builder::new();
+    http.timer(TokioTimer::new()).header_read_timeout(PATIENCE);
+    let mut connection = pin!(http.serve_connection(TokioIo::new(stream), TowerToHyperService::new(app)));
+    if let Either::Right(_) = select(connection.as_mut(), pin!(stopped(certificate))).await {
+        connection.as_mut().graceful_shutdown();
+        connection.await.ok();
+    }
+}
