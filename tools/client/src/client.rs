@@ -1,53 +1,23 @@
 //! The blocking client.
 
 use std::os::fd::{AsFd, BorrowedFd};
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use rustix::event::PollFlags;
-use tamis_wire::message::{Loss, Request};
 
-use crate::session::{Ready, Session};
-use crate::transport::Transport;
-use crate::{Code, Error, Event, GapReason, Message, OnSlow, Params, Publication, Schema, SubscriptionId};
-
-/// Output is sent by itself once this much has gathered.
-const BATCH_BYTES: usize = 128 << 10;
-/// A client that only writes reads no further ahead than this, and so becomes a slow subscriber.
-const READ_AHEAD_BYTES: usize = 16 << 20;
-
-/// How to connect. Start from [`Options::default`].
-#[derive(Clone)]
-#[non_exhaustive]
-pub struct Options {
-    /// What operators see this connection as.
-    pub name: String,
-    /// The token, for a router that asks for one.
-    pub token: Option<String>,
-    /// Turns TLS on, trusting the authorities in this PEM file.
-    pub tls_ca: Option<PathBuf>,
-    /// What the router does if this client falls behind.
-    pub on_slow: OnSlow,
-    /// How long to wait for the connection, and for an answer from a router that sends nothing.
-    pub timeout: Duration,
-}
-
-impl Default for Options {
-    fn default() -> Self {
-        let timeout = Duration::from_secs(15);
-        Self { name: String::new(), token: None, tls_ca: None, on_slow: OnSlow::Drop, timeout }
-    }
-}
+use crate::connection::{Connection, Step};
+use crate::session::{Question, Ready};
+use crate::typed::Encoders;
+use crate::{Error, Event, EventType, Message, Options, Params, Publication, Schema, SubscriptionId};
 
 /// One connection to a router, for any number of publications and subscriptions.
 ///
 /// Output is batched. It leaves when a batch is full, on [`flush`](Self::flush), and whenever a call
 /// waits for the router. End with [`sync`](Self::sync) to know that every event was taken.
 pub struct Client {
-    transport: Transport,
-    session: Session,
-    timeout: Duration,
+    connection: Connection,
+    encoders: Encoders,
 }
 
 impl Client {
@@ -58,74 +28,66 @@ impl Client {
 
     /// Connects to `HOST:PORT` with options.
     pub fn connect_with(address: &str, options: &Options) -> Result<Self, Error> {
-        let transport = Transport::connect(address, options)?;
-        let session = Session::new(options.name.clone(), options.token.clone());
-        let mut client = Self { transport, session, timeout: options.timeout };
-        client.wait_until(Session::is_welcome)?;
-        if options.on_slow != OnSlow::Drop {
-            client.session.ask(|request| Request::SetOnSlow { request, policy: options.on_slow.clone() });
-            client.settle()?;
-        }
-        Ok(client)
+        Ok(Self { connection: Connection::open(address, options)?, encoders: Encoders::default() })
     }
 
     /// The router's definition of a type, if it has one.
     pub fn describe(&mut self, type_name: &str) -> Result<Option<Arc<Schema>>, Error> {
         self.settle()?;
-        self.session.ask(|request| Request::Describe { request, type_name: type_name.to_owned() });
-        match self.settle() {
-            Err(Error::Refused(refusal)) if refusal.code == Code::NotFound => Ok(None),
-            answer => {
-                answer.map(|()| self.session.subscriptions.type_named(type_name).map(|of| of.1.clone()))
-            }
-        }
+        let answer = self.ask(Question::Describe(type_name.to_owned()));
+        self.connection.session.described(type_name, answer)
     }
 
     /// Adds a type, or appends optional fields to it.
     pub fn declare(&mut self, schema: impl Into<Arc<Schema>>) -> Result<(), Error> {
-        self.session.ask(|request| Request::Declare { request, schema: schema.into() });
-        self.settle()
+        self.ask(Question::Declare(schema.into()))
     }
 
     /// Declares a type and prepares to publish it. On return, existing subscribers will get its events.
     pub fn advertise(&mut self, schema: impl Into<Arc<Schema>>) -> Result<Publication, Error> {
         let schema = schema.into();
-        self.session.ask(|request| Request::Advertise { request, schema: schema.clone() });
-        self.settle()?;
-        self.session
-            .publication(schema)
-            .ok_or_else(|| Error::protocol("an advertised type was never described"))
+        self.ask(Question::Advertise(schema.clone()))?;
+        Ok(self.connection.session.publications.handle(schema))
     }
 
     /// Adds an event to the batch.
     #[inline]
     pub fn publish(&mut self, publication: &Publication, event: Event<'_>) -> Result<(), Error> {
-        self.session.publish(publication, event)?;
+        self.restore_if_interrupted()?;
+        self.connection.session.publish(publication, event)?;
+        self.flush_if_full()
+    }
+
+    /// Adds a struct to the batch. The first of its kind advertises its type, and waits for that.
+    #[inline]
+    pub fn send<'a, T: EventType<'a>>(&mut self, event: &T) -> Result<(), Error> {
+        let encoder = match self.encoders.find::<T>() {
+            Some(encoder) => encoder,
+            None => self.introduce::<T>()?,
+        };
+        self.restore_if_interrupted()?;
+        self.encoders.publish(encoder, event, &mut self.connection.session)?;
         self.flush_if_full()
     }
 
     /// Tells the type's subscribers that the publisher's own source lost events at this point.
     pub fn announce_gap(&mut self, publication: &Publication, count: Option<u64>) -> Result<(), Error> {
-        self.session.announce_gap(publication, Loss { reason: GapReason::Source, count });
+        self.restore_if_interrupted()?;
+        self.connection.session.announce_gap(publication, count)?;
         self.flush_if_full()
     }
 
     /// Sends the batch. It waits for as long as a `block` subscriber holds this publisher back.
     pub fn flush(&mut self) -> Result<(), Error> {
-        let mut sent = 0;
-        let outcome = self.write_from(&mut sent);
-        self.session.output.drain(..sent);
-        outcome.map_err(|error| {
-            // The router's last words explain more than a broken pipe does.
-            while self.read().is_ok_and(|bytes| bytes > 0) {}
-            self.session.look_ahead().ok().and(self.session.farewell()).unwrap_or(error)
-        })
+        self.connection.block_on(Connection::flush)
     }
 
-    /// Returns once the router has taken every event so far, or with the first that it rejected.
+    /// Returns once the router has taken every event so far, or with the first that it rejected, or with
+    /// [`Error::Unconfirmed`] if a reconnection since the last call has left some in doubt.
     pub fn sync(&mut self) -> Result<(), Error> {
-        self.session.ask(|request| Request::Sync { request });
-        self.settle()
+        self.connection.session.sync();
+        self.settle()?;
+        self.connection.session.publications.take_doubt()
     }
 
     /// Subscribes, and returns when that is in force or [is waiting](Self::is_waiting) for its type.
@@ -137,6 +99,15 @@ impl Client {
     ) -> Result<SubscriptionId, Error> {
         let id = self.begin_subscribe(type_name, filter, params)?;
         self.settle().map(|()| id)
+    }
+
+    /// Subscribes to a struct's type. [`Delivery::decode`](crate::Delivery::decode) gives its events as structs.
+    pub fn subscribe_to<'a, T: EventType<'a>>(
+        &mut self,
+        filter: &str,
+        params: Params,
+    ) -> Result<SubscriptionId, Error> {
+        self.subscribe(T::NAME, filter, params)
     }
 
     /// Replaces a filter and its parameters, atomically. No event that fails them follows the return.
@@ -164,43 +135,43 @@ impl Client {
         filter: &str,
         params: Params,
     ) -> Result<SubscriptionId, Error> {
-        let id = self.session.subscribe(type_name, filter, params)?;
+        let id = self.connection.session.subscribe(type_name, filter, params)?;
         self.flush_if_full().map(|()| id)
     }
 
     /// [`update`](Self::update) without the wait.
     pub fn begin_update(&mut self, id: SubscriptionId, filter: &str, params: Params) -> Result<(), Error> {
-        self.session.update(id, Some(filter), params)?;
+        self.connection.session.update(id, Some(filter), params)?;
         self.flush_if_full()
     }
 
     /// [`update_params`](Self::update_params) without the wait.
     pub fn begin_update_params(&mut self, id: SubscriptionId, params: Params) -> Result<(), Error> {
-        self.session.update(id, None, params)?;
+        self.connection.session.update(id, None, params)?;
         self.flush_if_full()
     }
 
     /// [`unsubscribe`](Self::unsubscribe) without the wait.
     pub fn begin_unsubscribe(&mut self, id: SubscriptionId) -> Result<(), Error> {
-        self.session.unsubscribe(id);
+        self.connection.session.unsubscribe(id);
         self.flush_if_full()
     }
 
     /// Waits for every request's answer, and returns the first refusal; call again for the next.
     /// Receiving also takes answers, and returns refusals.
     pub fn settle(&mut self) -> Result<(), Error> {
-        self.wait_until(|session| session.unanswered() == 0)?;
-        self.session.take_failure()
+        self.connection.block_on(Connection::settle)?;
+        self.connection.session.take_failure()
     }
 
     /// How many requests the router has yet to answer.
     pub fn unanswered(&self) -> usize {
-        self.session.unanswered()
+        self.connection.session.unanswered()
     }
 
     /// Whether a subscription waits for its type. [`Message::Active`] or [`Message::Ended`] ends the wait.
     pub fn is_waiting(&self, id: SubscriptionId) -> bool {
-        self.session.subscriptions.get(id).is_some_and(|subscription| subscription.waiting)
+        self.connection.session.subscriptions.get(id).is_some_and(|subscription| subscription.waiting)
     }
 
     /// Waits for the next message.
@@ -208,7 +179,7 @@ impl Client {
     pub fn recv(&mut self) -> Result<Message<'_>, Error> {
         loop {
             if let Some(ready) = self.next_within(Duration::MAX)? {
-                return self.session.message(ready);
+                return self.connection.session.message(ready);
             }
         }
     }
@@ -216,18 +187,18 @@ impl Client {
     /// Waits at most this long for the next message. With zero it only polls.
     #[inline]
     pub fn recv_timeout(&mut self, timeout: Duration) -> Result<Option<Message<'_>>, Error> {
-        self.next_within(timeout)?.map(|ready| self.session.message(ready)).transpose()
+        self.next_within(timeout)?.map(|ready| self.connection.session.message(ready)).transpose()
     }
 
     /// The next message that has already been read from the socket. It makes no system call.
     #[inline]
     pub fn recv_buffered(&mut self) -> Result<Option<Message<'_>>, Error> {
-        self.session.advance()?.map(|ready| self.session.message(ready)).transpose()
+        self.connection.session.advance()?.map(|ready| self.connection.session.message(ready)).transpose()
     }
 
     #[inline]
     fn next_within(&mut self, timeout: Duration) -> Result<Option<Ready>, Error> {
-        match self.session.advance()? {
+        match self.connection.session.advance()? {
             None => self.fetch(timeout),
             ready => Ok(ready),
         }
@@ -235,88 +206,54 @@ impl Client {
 
     fn fetch(&mut self, timeout: Duration) -> Result<Option<Ready>, Error> {
         let deadline = Instant::now().checked_add(timeout);
-        self.session.take_failure()?;
-        // A failed send shows again as a failed read, after whatever the router had sent.
-        self.flush().ok();
         loop {
-            let bytes = self.read();
-            if let Some(ready) = self.session.advance()? {
-                return Ok(Some(ready));
-            }
-            let bytes = self.session.farewell().map_or(bytes, Err)?;
-            if deadline.is_some_and(|deadline| Instant::now() >= deadline) {
-                return Ok(None);
-            }
-            if bytes == 0 {
-                self.transport.wait(PollFlags::IN, deadline).map_err(Error::Broken)?;
+            match self.connection.receive()? {
+                Step::Done(ready) => return Ok(Some(ready)),
+                // Output never stays behind, so a caller that polls need only watch for input.
+                Step::Wait(ready, _) if ready.contains(PollFlags::OUT) => {
+                    self.connection.wait(ready, None)?
+                }
+                _ if deadline.is_some_and(|deadline| Instant::now() >= deadline) => return Ok(None),
+                Step::Wait(ready, _) => self.connection.wait(ready, deadline)?,
+                Step::Again => {}
             }
         }
     }
 
-    fn wait_until(&mut self, done: impl Fn(&Session) -> bool) -> Result<(), Error> {
-        self.flush()?;
-        let mut heard = Instant::now();
-        loop {
-            self.session.look_ahead()?;
-            if done(&self.session) {
-                return Ok(());
-            }
-            self.session.farewell().map_or(Ok(()), Err)?;
-            if self.read()? > 0 {
-                heard = Instant::now();
-            } else if heard.elapsed() < self.timeout {
-                self.transport.wait(PollFlags::IN, heard.checked_add(self.timeout)).map_err(Error::Broken)?;
-            } else {
-                return Err(Error::Silent(self.timeout));
-            }
-        }
+    fn ask(&mut self, question: Question) -> Result<(), Error> {
+        self.connection.session.ask(question);
+        self.settle()
+    }
+
+    #[cold]
+    fn introduce<'a, T: EventType<'a>>(&mut self) -> Result<usize, Error> {
+        let schema = Encoders::schema_for::<T>(self.describe(T::NAME)?)?;
+        let publication = self.advertise(schema)?;
+        Ok(self.encoders.add::<T>(publication))
+    }
+
+    #[inline]
+    fn restore_if_interrupted(&mut self) -> Result<(), Error> {
+        if self.connection.is_interrupted() { self.connection.block_on(Connection::restore) } else { Ok(()) }
     }
 
     #[inline]
     fn flush_if_full(&mut self) -> Result<(), Error> {
-        if self.session.output.len() < BATCH_BYTES { Ok(()) } else { self.flush() }
-    }
-
-    /// Reads while it waits for room, since the router may be waiting for this client too.
-    fn write_from(&mut self, sent: &mut usize) -> Result<(), Error> {
-        loop {
-            let rest = &self.session.output[*sent..];
-            let written =
-                if rest.is_empty() { 0 } else { self.transport.write(rest).map_err(Error::Broken)? };
-            *sent += written;
-            if *sent == self.session.output.len() && self.transport.flush().map_err(Error::Broken)? {
-                return Ok(());
-            }
-            if written > 0 {
-                continue;
-            }
-            let mut ready = PollFlags::OUT;
-            if self.session.inbox.unread_bytes() < READ_AHEAD_BYTES {
-                self.read()?;
-                self.session.look_ahead()?;
-                ready |= PollFlags::IN;
-            }
-            self.transport.wait(ready, None).map_err(Error::Broken)?;
-        }
-    }
-
-    fn read(&mut self) -> Result<usize, Error> {
-        let bytes = self.transport.read(self.session.inbox.room()).map_err(Error::Broken)?;
-        self.session.inbox.filled(bytes);
-        Ok(bytes)
+        if self.connection.is_batch_full() { self.flush() } else { Ok(()) }
     }
 }
 
-/// The socket, to poll several clients at once. Poll only after receiving has returned nothing.
+/// What to poll for input, to serve several clients in one thread. Poll only after receiving has returned
+/// nothing, and ask for it anew each time: a client that reconnects changes it.
 impl AsFd for Client {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.transport.as_fd()
+        self.connection.as_fd()
     }
 }
 
 impl Drop for Client {
     /// Sends what is left of the batch, as a buffered writer does.
     fn drop(&mut self) {
-        self.flush().ok();
+        self.connection.block_on(Connection::send).ok();
     }
 }

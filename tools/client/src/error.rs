@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use crate::{Code, Refusal, SubscriptionId};
 
-/// Why a call failed. After `Refused`, `Subscription`, `Rejected` and `Misuse` the client works on.
+/// Why a call failed. After `Refused` and the variants that follow it, the client works on.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 #[allow(missing_docs)]
@@ -31,6 +31,12 @@ pub enum Error {
     /// The router did not forward this connection's `nth` event, counted from 1.
     #[error("the router rejected event {nth}: {refusal}")]
     Rejected { nth: u64, refusal: Refusal },
+    /// The connection broke and was made again. These events had not been confirmed, and are not sent again.
+    #[error("the connection to the router broke, and up to {events} of the events published may be lost")]
+    Unconfirmed { events: u64 },
+    /// A struct and an event, or a struct and its type, do not fit each other.
+    #[error("{0}")]
+    Misfit(String),
     #[error("{0}")]
     Misuse(String),
 }
@@ -44,6 +50,15 @@ impl Error {
             | Self::Subscription { refusal, .. }
             | Self::Rejected { refusal, .. } => Some(refusal.code),
             _ => None,
+        }
+    }
+
+    /// Whether the network or a restart is to blame, and not something that this client did.
+    pub(crate) fn is_outage(&self) -> bool {
+        match self {
+            Self::Connect { .. } | Self::Broken(_) => true,
+            Self::Closed(refusal) => refusal.code == Code::Shutdown,
+            _ => false,
         }
     }
 

@@ -5,10 +5,10 @@ use tamis_wire::frame::Frame;
 const READ_BYTES: usize = 256 << 10;
 
 /// A byte's place in the router's stream.
-pub(crate) type Position = u64;
+pub type Position = u64;
 
 #[derive(Default)]
-pub(crate) struct Inbox {
+pub struct Inbox {
     buffer: Vec<u8>,
     /// The position of `buffer[0]`.
     base: Position,

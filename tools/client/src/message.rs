@@ -6,7 +6,7 @@ use std::sync::Arc;
 use tamis_wire::frame::TypeId;
 
 use crate::subscriptions::Subscriptions;
-use crate::{Event, GapReason, Refusal, Schema, SubscriptionId};
+use crate::{Error, Event, EventType, GapReason, Refusal, Schema, SubscriptionId};
 
 /// The next thing in a subscriber's stream.
 #[derive(Debug)]
@@ -41,6 +41,12 @@ impl<'a> Delivery<'a> {
     #[inline]
     pub fn schema(&self) -> &'a Arc<Schema> {
         self.schema
+    }
+
+    /// The event as a struct, whose members are found by name. `&str` members borrow from the buffer.
+    #[inline]
+    pub fn decode<T: EventType<'a>>(&self) -> Result<T, Error> {
+        T::from_event(self.event)
     }
 
     /// The subscriptions that match it, ascending. The first call indexes them, in this process.

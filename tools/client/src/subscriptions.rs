@@ -13,8 +13,8 @@ use tamis_wire::frame::TypeId;
 use crate::{Event, Params, Schema, SubscriptionId};
 
 /// What a subscribe or an update says. Without a filter, it changes only the named parameters.
-#[derive(Clone)]
-pub(crate) struct Wording {
+#[derive(Clone, Default)]
+pub struct Wording {
     pub filter: Option<String>,
     pub params: Params,
 }
@@ -28,16 +28,16 @@ impl Wording {
     }
 }
 
-pub(crate) struct Subscription {
+pub struct Subscription {
     pub type_name: String,
     pub waiting: bool,
-    current: Wording,
+    pub current: Wording,
     /// Updates that the router has not answered. Events may match any of them meanwhile.
-    proposed: Vec<Wording>,
+    pub proposed: Vec<Wording>,
 }
 
 #[derive(Default)]
-pub(crate) struct Subscriptions {
+pub struct Subscriptions {
     by_id: BTreeMap<SubscriptionId, Subscription>,
     types: HashMap<String, (TypeId, Arc<Schema>)>,
     index: Option<Box<LocalIndex>>,
@@ -46,6 +46,16 @@ pub(crate) struct Subscriptions {
 impl Subscriptions {
     pub fn get(&self, id: SubscriptionId) -> Option<&Subscription> {
         self.by_id.get(&id)
+    }
+
+    pub fn ids(&self) -> impl Iterator<Item = SubscriptionId> {
+        self.by_id.keys().copied()
+    }
+
+    /// Another connection numbers its types afresh.
+    pub fn forget_types(&mut self) {
+        self.types.clear();
+        self.index = None;
     }
 
     pub fn type_named(&self, name: &str) -> Option<&(TypeId, Arc<Schema>)> {

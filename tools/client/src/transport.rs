@@ -3,9 +3,9 @@
 use std::io::{self, Read, Write};
 use std::net::{TcpStream, ToSocketAddrs};
 use std::os::fd::{AsFd, BorrowedFd};
-use std::time::Instant;
+use std::time::Duration;
 
-use rustix::event::{PollFd, PollFlags, Timespec};
+use rustix::net::sockopt;
 
 use crate::{Error, Options};
 
@@ -23,7 +23,7 @@ impl Transport {
             socket = socket.or_else(|_| TcpStream::connect_timeout(&candidate, options.timeout));
         }
         let socket = socket.map_err(unreachable)?;
-        socket.set_nodelay(true).map_err(Error::Broken)?;
+        socket.set_nodelay(true).and_then(|()| keep_alive(&socket)).map_err(Error::Broken)?;
         let transport = match &options.tls_ca {
             None => Self::Plain(socket),
             Some(authorities) => Self::secure(socket, address, authorities, options)?,
@@ -104,14 +104,6 @@ impl Transport {
             Self::Tls(stream) => or_nothing(stream.flush().map(|()| !stream.conn.wants_write())),
         }
     }
-
-    /// Sleeps until the socket is ready, a signal comes or the deadline passes.
-    pub fn wait(&self, ready: PollFlags, deadline: Option<Instant>) -> io::Result<()> {
-        let left = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
-        let left = left.and_then(|left| Timespec::try_from(left).ok());
-        or_nothing(rustix::event::poll(&mut [PollFd::new(self, ready)], left.as_ref()).map_err(Into::into))
-            .map(drop)
-    }
 }
 
 impl AsFd for Transport {
@@ -124,7 +116,15 @@ impl AsFd for Transport {
     }
 }
 
-fn or_nothing<T: Default>(result: io::Result<T>) -> io::Result<T> {
+/// A subscriber may never write, and would wait for ever on a router whose machine has vanished.
+fn keep_alive(socket: &TcpStream) -> io::Result<()> {
+    sockopt::set_tcp_keepidle(socket, Duration::from_secs(10))?;
+    sockopt::set_tcp_keepintvl(socket, Duration::from_secs(5))?;
+    sockopt::set_tcp_keepcnt(socket, 3)?;
+    Ok(sockopt::set_socket_keepalive(socket, true)?)
+}
+
+pub(crate) fn or_nothing<T: Default>(result: io::Result<T>) -> io::Result<T> {
     result.or_else(|error| match error.kind() {
         io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted => Ok(T::default()),
         _ => Err(error),

@@ -1,0 +1,144 @@
+//! The types that a client has declared and advertised, and how many of its events are confirmed.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use tamis_wire::frame::TypeId;
+
+use crate::{Error, Refusal, Schema};
+
+/// The right to publish one type on one client, from [`Client::advertise`](crate::Client::advertise).
+/// It outlasts a reconnection.
+#[derive(Clone, Debug)]
+pub struct Publication {
+    owner: Owner,
+    slot: usize,
+    schema: Arc<Schema>,
+}
+
+impl Publication {
+    /// The type as it was advertised.
+    #[inline]
+    pub fn schema(&self) -> &Arc<Schema> {
+        &self.schema
+    }
+}
+
+/// Tells one client from every other in the process.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+struct Owner(u64);
+
+impl Default for Owner {
+    fn default() -> Self {
+        static NEXT: AtomicU64 = AtomicU64::new(0);
+        Self(NEXT.fetch_add(1, Ordering::Relaxed))
+    }
+}
+
+struct Advertisement {
+    schema: Arc<Schema>,
+    /// The type's number on this connection, or why this connection may not publish it.
+    type_id: Result<TypeId, Refusal>,
+    /// Whether its subscribers have yet to be told that events may have been lost in a reconnection.
+    unannounced: bool,
+}
+
+#[derive(Default)]
+#[doc(hidden)]
+pub struct Publications {
+    owner: Owner,
+    declared: BTreeMap<String, Arc<Schema>>,
+    advertised: Vec<Advertisement>,
+    slots: HashMap<String, usize>,
+    pub published: u64,
+    /// How many of those went to earlier connections.
+    pub published_earlier: u64,
+    /// The first so many are confirmed, or have been counted as in doubt.
+    accounted: u64,
+    in_doubt: u64,
+}
+
+impl Publications {
+    pub fn declared(&mut self, schema: Arc<Schema>) {
+        keep_longer(self.declared.entry(schema.name().to_owned()).or_insert(schema.clone()), schema);
+    }
+
+    pub fn advertised(&mut self, type_id: TypeId, schema: Arc<Schema>) {
+        let slot = *self.slots.entry(schema.name().to_owned()).or_insert(self.advertised.len());
+        match self.advertised.get_mut(slot) {
+            Some(held) if held.type_id.is_ok() => keep_longer(&mut held.schema, schema),
+            Some(refused) => (refused.schema, refused.type_id) = (schema, Ok(type_id)),
+            None => self.advertised.push(Advertisement { schema, type_id: Ok(type_id), unannounced: false }),
+        }
+    }
+
+    /// For a type whose advertisement the router has accepted.
+    pub fn handle(&self, schema: Arc<Schema>) -> Publication {
+        Publication { owner: self.owner, slot: self.slots[schema.name()], schema }
+    }
+
+    #[inline]
+    pub fn type_id(&self, publication: &Publication) -> Result<TypeId, Error> {
+        match self.advertised.get(publication.slot).filter(|_| publication.owner == self.owner) {
+            Some(&Advertisement { type_id: Ok(type_id), .. }) => Ok(type_id),
+            held => Err(unusable(held)),
+        }
+    }
+
+    /// The router has taken the first `count` events, but for those already in doubt.
+    pub fn confirm(&mut self, count: u64) {
+        self.accounted = self.accounted.max(count);
+    }
+
+    pub fn take_doubt(&mut self) -> Result<(), Error> {
+        match std::mem::take(&mut self.in_doubt) {
+            0 => Ok(()),
+            events => Err(Error::Unconfirmed { events }),
+        }
+    }
+
+    /// The connection has broken, so whatever was not confirmed may be lost.
+    pub fn interrupt(&mut self) {
+        let unconfirmed = self.published - self.accounted;
+        self.in_doubt += unconfirmed;
+        (self.accounted, self.published_earlier) = (self.published, self.published);
+        self.advertised.iter_mut().for_each(|held| held.unannounced |= unconfirmed > 0);
+    }
+
+    pub fn declarations(&self) -> Vec<Arc<Schema>> {
+        self.declared.values().cloned().collect()
+    }
+
+    /// By slot.
+    pub fn advertisements(&self) -> Vec<Arc<Schema>> {
+        self.advertised.iter().map(|held| held.schema.clone()).collect()
+    }
+
+    pub fn name(&self, slot: usize) -> &str {
+        self.advertised[slot].schema.name()
+    }
+
+    pub fn restored(&mut self, slot: usize, type_id: Result<TypeId, Refusal>) {
+        self.advertised[slot].type_id = type_id;
+    }
+
+    pub fn take_unannounced(&mut self, slot: usize) -> bool {
+        std::mem::take(&mut self.advertised[slot].unannounced)
+    }
+}
+
+/// Of two stages of a type, the longer includes the other.
+fn keep_longer(held: &mut Arc<Schema>, offered: Arc<Schema>) {
+    if offered.fields().len() > held.fields().len() {
+        *held = offered;
+    }
+}
+
+#[cold]
+fn unusable(held: Option<&Advertisement>) -> Error {
+    match held {
+        Some(Advertisement { type_id: Err(refusal), .. }) => Error::Refused(refusal.clone()),
+        _ => Error::Misuse("a publication is only for the client that advertised it".to_owned()),
+    }
+}
