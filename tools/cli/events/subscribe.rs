@@ -40,6 +40,9 @@ pub struct Subscribe {
     /// What the router does if this falls behind: drop, disconnect, block or conflate:FIELD
     #[arg(long, value_name = "POLICY", default_value = "drop", value_parser = on_slow)]
     on_slow: OnSlow,
+    /// If the connection breaks, try for this long to connect again, and report the gap
+    #[arg(long, value_name = "SECONDS", value_parser = super::positive)]
+    reconnect: Option<f64>,
     /// How events are printed
     #[arg(long, value_enum, default_value_t, ignore_case = true)]
     format: Style,
@@ -62,6 +65,7 @@ impl Subscribe {
         let filters = self.read_filters()?;
         let mut options = self.connect.options("tamis sub")?;
         options.on_slow = self.on_slow.clone();
+        options.reconnect = Duration::from_secs_f64(self.reconnect.unwrap_or(0.0));
         let mut client = Client::connect_with(self.connect.address(), &options)?;
         let mut stream = Stream {
             command: &self,
