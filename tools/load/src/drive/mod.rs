@@ -25,7 +25,8 @@ const WRITE_BYTES: u64 = 256 << 10;
 const SUBSCRIBER_WINDOW_BYTES: u64 = 2 << 20;
 const WINDOW_BYTES: u64 = 32 << 20;
 const REPLACEMENTS_PER_BATCH: usize = 100;
-const BATCHES_IN_FLIGHT: u64 = 64;
+/// An answer queues behind its subscriber's events, so this must cover the whole window's delay.
+const BATCHES_IN_FLIGHT: u64 = 256;
 
 /// How fast events are published, or subscriptions replaced.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -185,7 +186,7 @@ impl<'a> Load<'a> {
                 if self.begin_events(first.saturating_add(events.due(now, arrived)))? {
                     last_begun = now;
                 }
-                updates += self.begin_batch(churn.due(now, updates) > updates);
+                updates += self.begin_batches(churn.due(now, updates).saturating_sub(updates));
             } else if self.is_drained() {
                 break;
             }
@@ -255,15 +256,16 @@ impl<'a> Load<'a> {
         Ok(())
     }
 
-    /// Sends the next replacements if they are due and there is room, and says how many they were.
-    fn begin_batch(&mut self, is_due: bool) -> u64 {
-        if !is_due || self.sockets.tally.open_fences >= BATCHES_IN_FLIGHT {
-            return 0;
+    /// Sends the replacements that are due, as far as there is room, and says how many they were.
+    fn begin_batches(&mut self, due: u64) -> u64 {
+        let mut sent = 0;
+        while sent < due && self.sockets.tally.open_fences < BATCHES_IN_FLIGHT {
+            let batch = self.churn.get(self.next_batch).expect("churn is prepared before it is run");
+            self.next_batch = (self.next_batch + 1) % self.churn.len();
+            self.sockets.send_fenced(batch.connection, &batch.requests);
+            sent += batch.count;
         }
-        let batch = self.churn.get(self.next_batch).expect("churn is prepared before it is run");
-        self.next_batch = (self.next_batch + 1) % self.churn.len();
-        self.sockets.send_fenced(batch.connection, &batch.requests);
-        batch.count
+        sent
     }
 
     /// Lets any surplus event arrive, and holds each subscriber to its own count.
