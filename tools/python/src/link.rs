@@ -1,0 +1,182 @@
+//! A connection that several threads or tasks take turns on. It has at most one subscription.
+
+use std::os::fd::AsFd;
+use std::sync::Arc;
+use std::time::Instant;
+
+use rustix::event::PollFlags;
+use tamis_client::polled::{Connection, Operation, Question, Step};
+use tamis_client::{Delivery, Error, Gap, Message, Refusal, SubscriptionId};
+
+use crate::request::{Answer, Ask, Request};
+use crate::wait::{Bell, Wait};
+
+/// Why a step did not get to its end.
+pub enum Stop {
+    Wait(PollFlags, Option<Instant>),
+    Gap(Gap),
+    Failed(Error),
+}
+
+impl From<Error> for Stop {
+    fn from(error: Error) -> Self {
+        Self::Failed(error)
+    }
+}
+
+pub struct Link {
+    pub connection: Connection,
+    subscription: Option<SubscriptionId>,
+    ended: Option<Refusal>,
+    /// Only one request is under way, so a refusal can be nobody else's.
+    asking: Option<Answer>,
+    /// The first event that the router rejected and that no call has reported.
+    rejected: Option<Error>,
+    /// What ended the last batch, and so comes next.
+    pub held: Option<Stop>,
+    bell: Bell,
+    heard: (u64, u64),
+}
+
+impl Link {
+    pub fn new(connection: Connection) -> Self {
+        let (bell, heard) = Default::default();
+        Self {
+            connection,
+            subscription: None,
+            ended: None,
+            asking: None,
+            rejected: None,
+            held: None,
+            bell,
+            heard,
+        }
+    }
+
+    pub fn is_waiting(&self) -> bool {
+        let held = self.subscription.and_then(|id| self.connection.session.subscriptions.get(id));
+        held.is_some_and(|subscription| subscription.waiting)
+    }
+
+    /// Ends a turn. What was read in it may be what another caller sleeps for.
+    #[inline]
+    pub fn wake_others(&mut self) {
+        let inbox = &self.connection.session.inbox;
+        let heard = (self.connection.generation, inbox.position() + inbox.unread_bytes() as u64);
+        if std::mem::replace(&mut self.heard, heard) != heard {
+            self.bell.ring();
+        }
+    }
+
+    pub fn wait(&mut self, ready: PollFlags, deadline: Option<Instant>) -> std::io::Result<Wait> {
+        self.bell.wait(self.connection.as_fd(), ready, deadline)
+    }
+
+    pub fn run<T>(&mut self, operation: Operation<T>) -> Result<T, Stop> {
+        loop {
+            match operation(&mut self.connection)? {
+                Step::Done(result) => return Ok(result),
+                Step::Again => {}
+                Step::Wait(ready, deadline) => return Err(Stop::Wait(ready, deadline)),
+            }
+        }
+    }
+
+    /// Is done when the request has its answer.
+    pub fn ask(&mut self, request: &Request) -> Result<(), Stop> {
+        while request.answer.get().is_none() {
+            self.run(Connection::settle)?;
+            while let Err(failure) = self.connection.session.take_failure() {
+                self.file(failure)?;
+            }
+            if let Some(answer) = self.asking.take() {
+                answer.get_or_init(|| Ok(()));
+            }
+            if request.answer.get().is_none() {
+                self.send(&request.ask)?;
+                self.asking = Some(Arc::clone(&request.answer));
+            }
+        }
+        Ok(())
+    }
+
+    fn send(&mut self, ask: &Ask) -> Result<(), Error> {
+        let session = &mut self.connection.session;
+        match ask {
+            Ask::Describe(name) => session.ask(Question::Describe(name.clone())),
+            Ask::Declare(schema) => session.ask(Question::Declare(schema.clone())),
+            Ask::Advertise(schema) => session.ask(Question::Advertise(schema.clone())),
+            Ask::Sync => session.sync(),
+            Ask::Subscribe { type_name, filter, params } => {
+                self.subscription = Some(session.subscribe(type_name, filter, params.clone())?);
+            }
+            Ask::Update { filter, params } => {
+                let id = self.subscription.ok_or_else(|| Error::Misuse("nothing is subscribed".into()))?;
+                session.update(id, filter.as_deref(), params.clone())?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Keeps a failure for the call that it concerns, or else returns it.
+    fn file(&mut self, failure: Error) -> Result<(), Error> {
+        match (&failure, &self.asking) {
+            (Error::Rejected { .. }, _) => _ = self.rejected.get_or_insert(failure),
+            (Error::Refused(_) | Error::Subscription { .. }, Some(answer)) => _ = answer.set(Err(failure)),
+            _ => return Err(failure),
+        }
+        Ok(())
+    }
+
+    pub fn take_rejection(&mut self) -> Result<(), Error> {
+        self.rejected.take().map_or(Ok(()), Err)
+    }
+
+    /// Is done when an event may be added to the output.
+    #[inline]
+    pub fn make_room(&mut self) -> Result<(), Stop> {
+        if self.connection.session.output.is_empty() {
+            // A publisher that has been idle would otherwise learn of a break by losing this event.
+            if let Err(Stop::Failed(failure)) = self.run(Connection::receive) {
+                self.file(failure)?;
+            }
+            self.take_rejection()?;
+        } else if self.connection.is_batch_full() {
+            self.run(Connection::flush)?;
+        }
+        if self.connection.is_interrupted() { self.run(Connection::restore) } else { Ok(()) }
+    }
+
+    /// Gives the next event to `take`. Unless it `may_read`, it looks only at what has been read already.
+    #[inline]
+    pub fn next<T>(
+        &mut self,
+        may_read: bool,
+        take: impl FnOnce(Delivery<'_>) -> T,
+    ) -> Result<Option<T>, Stop> {
+        if self.held.is_some() {
+            self.held.take().map_or(Ok(()), Err)?;
+        }
+        loop {
+            if let Some(refusal) = &self.ended {
+                return Err(Error::Refused(refusal.clone()).into());
+            }
+            let ready = match self.connection.session.advance() {
+                Ok(Some(ready)) => Ok(ready),
+                Ok(None) if may_read => self.run(Connection::receive),
+                Ok(None) => return Ok(None),
+                Err(failure) => Err(failure.into()),
+            };
+            match ready {
+                Ok(ready) => match self.connection.session.message(ready)? {
+                    Message::Event(delivery) => return Ok(Some(take(delivery))),
+                    Message::Gap(gap) => return Err(Stop::Gap(gap)),
+                    Message::Ended(_, refusal) => self.ended = Some(refusal),
+                    _ => {}
+                },
+                Err(Stop::Failed(failure)) => self.file(failure)?,
+                Err(stop) => return Err(stop),
+            }
+        }
+    }
+}
