@@ -7,6 +7,7 @@ mod capture;
 mod connect;
 mod ctl;
 mod events;
+mod manual;
 mod run;
 
 use std::io;
@@ -31,6 +32,8 @@ enum Command {
     Bench(bench::Command),
     #[command(flatten)]
     Ctl(ctl::Command),
+    #[command(flatten)]
+    Manual(manual::Command),
 }
 
 /// How a command that ran to its end went.
@@ -48,6 +51,7 @@ fn main() -> ExitCode {
         Command::Capture(command) => command.run(),
         Command::Bench(command) => command.run(),
         Command::Ctl(command) => command.run(),
+        Command::Manual(command) => command.run(),
     };
     match outcome {
         Ok(Outcome::Success) => ExitCode::SUCCESS,
