@@ -8,8 +8,9 @@ use std::time::Instant;
 
 use tamis_summary::{Mirror, Summary};
 use tamis_wire::filter::FilterBox;
+use tamis_wire::filter::boxes::Values;
 use tamis_wire::testing::{Rng, compile};
-use tamis_wire::{Field, FieldType, Schema};
+use tamis_wire::{Field, FieldId, FieldType, Schema};
 
 const UPDATES: usize = 50_000;
 const FRAME_BYTES: usize = 1 << 20;
@@ -23,10 +24,22 @@ fn filter(workload: &str, members: usize, rng: &mut Rng) -> Option<String> {
     let (x, y) = (band("x"), band("y"));
     match workload {
         "keyed" => Some(format!("symbol = 'S{}' AND {x}", rng.u32(..))),
+        "pairs" => Some(format!("symbol = 'S{}' AND x = {}", rng.u32(..), rng.u32(..1 << 20))),
         "map" => Some(format!("{x} AND {y}")),
         "thresholds" => Some(format!("symbol = 'S{}' AND x > {}", rng.u32(..2000), rng.u32(..1 << 20))),
         _ => None,
     }
+}
+
+/// How many different events a box passes.
+fn volume(bounds: &FilterBox) -> f64 {
+    let count = |field, all: f64| match bounds.condition(FieldId(field)).map(|condition| &condition.values) {
+        Some(Values::Texts(texts)) => texts.len() as f64,
+        Some(Values::Keys(keys)) => keys.len() as f64,
+        Some(Values::Range { low, high }) => ((*high).min(1 << 20) - low) as f64 + 1.0,
+        _ => all,
+    };
+    count(0, 2_f64.powi(32)) * count(1, 2_f64.powi(20)) * count(2, 2_f64.powi(20))
 }
 
 fn resident_bytes() -> Result<f64, Box<dyn Error>> {
@@ -41,7 +54,7 @@ fn micros_each(start: Instant, count: usize) -> f64 {
 
 fn main() -> Result<(), Box<dyn Error>> {
     let [workload, members, budget] = &std::env::args().skip(1).collect::<Vec<_>>()[..] else {
-        return Err("usage: costs keyed|map|thresholds MEMBERS BUDGET".into());
+        return Err("usage: costs keyed|pairs|map|thresholds MEMBERS BUDGET".into());
     };
     let (count, mut rng) = (members.parse()?, Rng::with_seed(1));
     let fields = [("symbol", FieldType::String), ("x", FieldType::U32), ("y", FieldType::U32)];
@@ -80,9 +93,12 @@ fn main() -> Result<(), Box<dyn Error>> {
     changes.into_iter().try_for_each(|change| mirror.apply(&schema, change).map(drop))?;
     let mirroring = micros_each(start, UPDATES);
 
+    let passed: f64 = mirror.iter().map(|(_, piece)| volume(&piece)).sum();
+    let widening = passed / boxes[UPDATES..].iter().map(|bounds| volume(bounds)).sum::<f64>();
+
     println!(
         "| {workload} | {count} | {budget} | {} | {compiling:.1} | {inserting:.1} | {replacing:.1} | {mirroring:.1} \
-         | {changes_each:.2} | {bytes_each:.0} |",
+         | {changes_each:.2} | {bytes_each:.0} | {widening:.1} |",
         mirror.len()
     );
     Ok(())

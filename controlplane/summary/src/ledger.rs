@@ -11,6 +11,7 @@ use tamis_wire::summary::{BoxId, Change};
 
 use crate::Member;
 use crate::group::Group;
+use crate::outline::list_len;
 use crate::sent::{Lag, Reach};
 use crate::sketch::{Ruler, Sketch};
 use crate::tree::{Cost, Leaf, Tree};
@@ -99,12 +100,17 @@ impl Ledger {
     }
 
     pub fn sketch_of_box(&mut self, bounds: &FilterBox) -> Sketch {
-        self.ruler.sketch(bounds.conditions.iter().map(|each| (each.field, each.absent, &each.values)))
+        self.ruler.sketch(
+            bounds
+                .conditions
+                .iter()
+                .map(|each| (each.field, each.absent, &each.values, list_len(&each.values))),
+        )
     }
 
     pub fn sketch_of_group(&mut self, id: BoxId) -> Sketch {
         let hull = &self.records[id.0 as usize].group.hull;
-        self.ruler.sketch(hull.iter().map(|each| (each.field, each.absent, &each.values)))
+        self.ruler.sketch(hull.iter().map(|each| (each.field, each.absent, &each.values, each.items)))
     }
 
     /// The shown group that is closest to this one, which is shown too.
@@ -144,11 +150,12 @@ impl Ledger {
         group.exact.take_if(|exact| *exact != seat.bounds);
         group.members.push(member);
         group.exchange(None, Some(&seat.bounds));
-        // A group that has doubled may have grown toward another.
-        if group.members.len().is_power_of_two() {
-            self.set_pair_cost(id, Cost::default());
-        }
+        let has_doubled = group.members.len().is_power_of_two();
         self.refresh(id);
+        // It may have outgrown its place in the tree, and come closer to another group.
+        if has_doubled && self.role(id) == Role::Shown {
+            self.assign(id, Role::Shown);
+        }
     }
 
     pub fn leave(&mut self, member: Member) {

@@ -16,7 +16,8 @@ use tamis_wire::{FieldId, FieldType, Schema};
 use crate::outline::{self, key, text};
 
 /// A piece that grows past this is cut into pieces of half as many.
-const MAX_PIECE_ITEMS: usize = 256;
+const MAX_PIECE_ITEMS: usize = 64;
+const MAX_REPEATED_ITEMS: usize = 128;
 
 /// A piece's name within one mirror. Names count up from 1, and none is used twice.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -150,9 +151,10 @@ impl Replica {
 
     /// Every piece repeats the other conditions, so a list is cut only if those are short.
     fn field_to_cut(&self) -> Option<FieldId> {
-        let mut long = self.fields.iter().filter(|(_, registers)| registers.item_count() > MAX_PIECE_ITEMS);
-        let (&field, registers) = long.next()?;
-        (registers.form == Form::Listed && long.next().is_none()).then_some(field)
+        let (&field, longest) = self.fields.iter().max_by_key(|(_, registers)| registers.item_count())?;
+        let all: usize = self.fields.values().map(Registers::item_count).sum();
+        let is_long = longest.form == Form::Listed && longest.item_count() > MAX_PIECE_ITEMS;
+        (is_long && all - longest.item_count() <= MAX_REPEATED_ITEMS).then_some(field)
     }
 
     fn uncut_conditions(&self) -> Result<Vec<Condition>, MirrorError> {

@@ -11,6 +11,8 @@ pub struct Outline {
     /// Whether only listed items pass, and `values` merely spans them.
     pub listed: bool,
     pub values: Values,
+    /// How many items those are.
+    pub items: usize,
 }
 
 impl Outline {
@@ -22,12 +24,13 @@ impl Outline {
             }
             _ => values.clone(),
         };
-        Self { field: *field, absent: *absent, listed: list(values).is_some(), values: spanning }
+        let (listed, items) = (list(values).is_some(), list_len(values));
+        Self { field: *field, absent: *absent, listed, values: spanning, items }
     }
 
     /// What a box without a condition on `field` asks of it.
     pub fn open(field: FieldId) -> Self {
-        Self { field, absent: true, listed: false, values: Values::Any }
+        Self { field, absent: true, listed: false, values: Values::Any, items: 0 }
     }
 
     pub fn is_open(&self) -> bool {
@@ -100,6 +103,11 @@ pub fn list(values: &Values) -> Option<impl Iterator<Item = Item>> {
         Values::Texts(texts) => Some(items(&[], texts)),
         _ => values.listed_keys().map(|keys| items(keys, &[])),
     }
+}
+
+/// How many items those are; 0 for other values.
+pub fn list_len(values: &Values) -> usize {
+    if let Values::Texts(texts) = values { texts.len() } else { values.listed_keys().map_or(0, <[_]>::len) }
 }
 
 /// The bounds of a range, with none for an open end. Other values have two open ends.

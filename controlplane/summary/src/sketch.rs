@@ -3,6 +3,7 @@
 //! If a box covers another, its sketch contains the other's. So sketches rule covering out, and
 //! guide the choice of what to merge, but nothing that is sent rests on them.
 
+use smallvec::SmallVec;
 use tamis_wire::filter::boxes::{Text, Values};
 use tamis_wire::{FieldId, FieldType, Schema, Value, key};
 
@@ -11,6 +12,11 @@ const OPEN: f64 = f64::INFINITY;
 const FAR: f64 = 1e150;
 /// The width of one value, as a share of the span of all values, where the type gives none.
 const GRAIN: f64 = 1e-9;
+/// The share of events taken to have one listed item.
+const ITEM_SHARE: f64 = 1.0 / 1024.0;
+/// Lists merge without loss wherever their items lie, so the tree counts each as this much wider,
+/// and sorts boxes by their ranges first.
+const LIST_MARGIN: f64 = 1.0 / 4.0;
 /// How much of a start shared with a field's origin is skipped.
 const MAX_SHARED_BYTES: usize = 96;
 
@@ -19,11 +25,22 @@ struct Span {
     field: FieldId,
     low: f64,
     high: f64,
+    /// How many items are listed between the two; 0 for a range.
+    items: u32,
+}
+
+impl Span {
+    /// It keeps no count, only whether both are lists.
+    #[inline]
+    fn joined(&self, other: &Self) -> Self {
+        let items = self.items.min(other.items).min(1);
+        Self { field: self.field, low: self.low.min(other.low), high: self.high.max(other.high), items }
+    }
 }
 
 /// Spans by ascending field. A field without one is open at both ends.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Sketch(Vec<Span>);
+pub struct Sketch(SmallVec<[Span; 3]>);
 
 impl Sketch {
     #[inline]
@@ -42,7 +59,7 @@ impl Sketch {
     pub fn widen(&mut self, other: &Self) {
         self.0.retain_mut(|span| {
             let Some(other) = other.span(span.field) else { return false };
-            (span.low, span.high) = (span.low.min(other.low), span.high.max(other.high));
+            *span = span.joined(other);
             true
         });
     }
@@ -92,44 +109,58 @@ impl Ruler {
         self.scales.extend(schema.fields().iter().skip(self.scales.len()).map(|field| scale(field.kind)));
     }
 
-    /// Sketches conditions, given as their field, whether absence passes, and their values.
-    /// Absence lies below every value.
-    pub fn sketch<'a>(&mut self, conditions: impl Iterator<Item = (FieldId, bool, &'a Values)>) -> Sketch {
-        let spans = conditions.filter_map(|(field, absent, values)| {
+    /// Sketches conditions, each given as its field, whether absence passes, its values and the
+    /// length of its list. Absence lies below every value.
+    pub fn sketch<'a>(
+        &mut self,
+        conditions: impl Iterator<Item = (FieldId, bool, &'a Values, usize)>,
+    ) -> Sketch {
+        let spans = conditions.filter_map(|(field, absent, values, items)| {
             let (low, high) = self.scales.get_mut(field.index())?.span(values);
-            let low = if absent { -OPEN } else { low };
-            ((low, high) != (-OPEN, OPEN)).then_some(Span { field, low, high })
+            let (low, items) = (if absent { -OPEN } else { low }, items as u32);
+            ((low, high) != (-OPEN, OPEN)).then_some(Span { field, low, high, items })
         });
         Sketch(spans.collect())
     }
 
-    /// The share of all possible events that lie in the sketch, were they spread evenly.
+    /// How much room the sketch takes in a tree.
     #[inline]
     pub fn volume(&self, sketch: &Sketch) -> f64 {
-        sketch.0.iter().map(|span| self.share(span.field, span.low, span.high)).product()
+        sketch.0.iter().map(|span| self.room(span)).product()
     }
 
     /// The volume of the least sketch that contains both.
     #[inline]
     pub fn joint_volume(&self, a: &Sketch, b: &Sketch) -> f64 {
-        let joint =
-            |a: &Span| b.span(a.field).map(|b| self.share(a.field, a.low.min(b.low), a.high.max(b.high)));
-        a.0.iter().filter_map(joint).product()
+        a.0.iter().filter_map(|a| Some(self.room(&a.joined(b.span(a.field)?)))).product()
     }
 
-    /// The volume that a merge would let through, and neither sketch does.
-    #[inline]
+    /// The share of events that a merge would pass and neither box does, were they spread evenly.
     pub fn waste(&self, a: &Sketch, b: &Sketch) -> f64 {
-        let mut overlap = 0.0;
-        if a.meets(b) {
-            let only_b = b.0.iter().filter(|span| a.span(span.field).is_none());
-            let shared = a.0.iter().chain(only_b).map(|span| {
-                let other = b.span(span.field).unwrap_or(span);
-                self.share(span.field, span.low.max(other.low), span.high.min(other.high))
-            });
-            overlap = shared.product();
+        let of_a = a.0.iter().map(|span| (Some(span), b.span(span.field)));
+        let only_of_b = b.0.iter().filter(|span| a.span(span.field).is_none()).map(|span| (None, Some(span)));
+        let (mut in_a, mut in_b, mut in_both, mut in_merged) = (1.0, 1.0, 1.0, 1.0);
+        for (a, b) in of_a.chain(only_of_b) {
+            let [share_a, share_b] = [a, b].map(|span| span.map_or(1.0, |span| self.share(span)));
+            let (lesser, greater) = (share_a.min(share_b), share_a.max(share_b));
+            let (both, merged) = match (a, b) {
+                // Of two lists, only the ends are known, and the rest are taken to differ.
+                (Some(a), Some(b)) if a.items > 0 && b.items > 0 => {
+                    let ends = u32::from(a.low == b.low) + u32::from(a.high == b.high);
+                    let both = f64::from(ends.min(a.items).min(b.items)) * ITEM_SHARE;
+                    (both, share_a + share_b - both)
+                }
+                (Some(a), Some(b)) => {
+                    let inner = Span { low: a.low.max(b.low), high: a.high.min(b.high), ..*a };
+                    let both = if inner.low <= inner.high { self.width(&inner).min(lesser) } else { 0.0 };
+                    (both, self.width(&a.joined(b)).max(greater))
+                }
+                _ => (lesser, greater),
+            };
+            (in_a, in_b, in_both, in_merged) =
+                (in_a * share_a, in_b * share_b, in_both * both, in_merged * merged);
         }
-        (self.joint_volume(a, b) - self.volume(a) + (overlap - self.volume(b))).max(0.0)
+        in_merged - in_a + (in_both - in_b)
     }
 
     /// Where the middle of the sketch lies on a field's axis, from 0 to 1.
@@ -140,9 +171,19 @@ impl Ruler {
     }
 
     #[inline]
-    fn share(&self, field: FieldId, low: f64, high: f64) -> f64 {
-        let scale = &self.scales[field.index()];
-        (scale.clamp(high) - scale.clamp(low) + scale.grain) * scale.per_unit
+    fn width(&self, span: &Span) -> f64 {
+        let scale = &self.scales[span.field.index()];
+        (scale.clamp(span.high) - scale.clamp(span.low) + scale.grain) * scale.per_unit
+    }
+
+    #[inline]
+    fn room(&self, span: &Span) -> f64 {
+        if span.items > 0 { self.width(span) * (1.0 - LIST_MARGIN) + LIST_MARGIN } else { self.width(span) }
+    }
+
+    #[inline]
+    fn share(&self, span: &Span) -> f64 {
+        if span.items > 0 { f64::from(span.items) * ITEM_SHARE } else { self.width(span) }
     }
 }
 

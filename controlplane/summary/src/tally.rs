@@ -144,7 +144,14 @@ impl FieldTally {
         } else {
             outline::range(low.filter(|_| self.open_lows == 0), high.filter(|_| self.open_highs == 0))
         };
-        Outline { field: self.field, absent: self.absent > 0, listed: self.ranges == 0, values }
+        let (absent, listed) = (self.absent > 0, self.ranges == 0);
+        Outline {
+            field: self.field,
+            absent,
+            listed,
+            values,
+            items: if listed { self.listed.len() } else { 0 },
+        }
     }
 }
 

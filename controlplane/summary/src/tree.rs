@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use slab::Slab;
+use smallvec::SmallVec;
 use tamis_wire::summary::BoxId;
 
 use crate::sketch::{Ruler, Sketch};
@@ -12,6 +13,8 @@ const MAX_CHILDREN: usize = 8;
 const COVER_VISITS: usize = 8192;
 /// A search for a close box settles for the best under this many of the lowest inner nodes.
 const CLOSE_VISITS: usize = 4;
+
+type Children = SmallVec<[usize; MAX_CHILDREN + 1]>;
 
 /// A box's place in the tree.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -28,7 +31,7 @@ struct Node {
     /// It contains those of all nodes below.
     sketch: Sketch,
     parent: Option<usize>,
-    children: Vec<usize>,
+    children: Children,
     /// What a leaf stands for. All leaves are equally deep.
     id: Option<BoxId>,
 }
@@ -43,14 +46,15 @@ impl Tree {
     }
 
     pub fn insert(&mut self, id: BoxId, sketch: Sketch, ruler: &Ruler) -> Leaf {
-        let mut parent = self.root.unwrap_or_else(|| self.new_parent(vec![], None));
+        let mut parent = self.root.unwrap_or_else(|| self.new_parent(&[], None));
         self.root.get_or_insert(parent);
         while !self.is_lowest(parent) {
             let costs =
                 self.nodes[parent].children.iter().map(|&child| (self.growth(child, &sketch, ruler), child));
             parent = costs.min().map_or(parent, |(_, child)| child);
         }
-        let leaf = self.nodes.insert(Node { sketch, parent: Some(parent), children: vec![], id: Some(id) });
+        let leaf =
+            self.nodes.insert(Node { sketch, parent: Some(parent), children: Children::new(), id: Some(id) });
         self.nodes[parent].children.push(leaf);
         self.leaves += 1;
         self.refit(parent);
@@ -61,7 +65,7 @@ impl Tree {
     pub fn remove(&mut self, Leaf(mut gone): Leaf) {
         self.leaves -= 1;
         while let Some(parent) = self.nodes.remove(gone).parent {
-            self.nodes[parent].children.retain(|&child| child != gone);
+            self.nodes[parent].children.retain(|child| *child != gone);
             if !self.nodes[parent].children.is_empty() {
                 return self.refit(parent);
             }
@@ -173,14 +177,14 @@ impl Tree {
             order.sort_by_key(|&child| Cost::of(ruler.middle(&self.nodes[child].sketch, field)));
             order
         });
-        let volume = |order: &Vec<usize>| {
+        let volume = |order: &Children| {
             let (low, high) = order.split_at(order.len() / 2);
             Cost::of(ruler.volume(&self.around(low)) + ruler.volume(&self.around(high)))
         };
-        let mut low = orders.min_by_key(volume).unwrap_or_else(|| children.clone());
-        let high = low.split_off(low.len() / 2);
-        self.nodes[at].sketch = self.around(&low);
-        self.nodes[at].children = low;
+        let order = orders.min_by_key(volume).unwrap_or_else(|| children.clone());
+        let (low, high) = order.split_at(order.len() / 2);
+        self.nodes[at].sketch = self.around(low);
+        self.nodes[at].children = low.into();
         let parent = self.nodes[at].parent;
         let sibling = self.new_parent(high, parent);
         match parent {
@@ -188,14 +192,14 @@ impl Tree {
                 self.nodes[parent].children.push(sibling);
                 self.split(parent, ruler);
             }
-            None => self.root = Some(self.new_parent(vec![at, sibling], None)),
+            None => self.root = Some(self.new_parent(&[at, sibling], None)),
         }
     }
 
-    fn new_parent(&mut self, children: Vec<usize>, parent: Option<usize>) -> usize {
+    fn new_parent(&mut self, children: &[usize], parent: Option<usize>) -> usize {
         let at = self.nodes.vacant_key();
         children.iter().for_each(|&child| self.nodes[child].parent = Some(at));
-        self.nodes.insert(Node { sketch: self.around(&children), parent, children, id: None })
+        self.nodes.insert(Node { sketch: self.around(children), parent, children: children.into(), id: None })
     }
 }
 

@@ -1,5 +1,7 @@
 use tamis_wire::FieldId;
+use tamis_wire::filter::FilterBox;
 use tamis_wire::summary::{BoxId, Change, Edit, Item, Step};
+use tamis_wire::testing::Rng;
 
 use crate::{Link, schema};
 
@@ -124,9 +126,9 @@ fn a_long_list_is_paced_and_then_changes_an_item_at_a_time() {
     }
     assert_eq!(listed(&link), SYMBOLS);
 
-    _ = link.replace(members[77], "symbol = 'new' AND x > 5");
-    assert_eq!(link.settle(), [edit(0, 0, [Step::List(symbols(&["new"])), Step::Unlist(symbols(&["S77"]))])]);
-    assert!(link.rebuilt_words < 600 && listed(&link) == SYMBOLS);
+    _ = link.replace(members[7], "symbol = 'new' AND x > 5");
+    assert_eq!(link.settle(), [edit(0, 0, [Step::List(symbols(&["new"])), Step::Unlist(symbols(&["S7"]))])]);
+    assert!(link.rebuilt_words < 200 && listed(&link) == SYMBOLS);
 
     // The list outlasts a member that makes it needless, and is not sent again.
     let any_symbol = link.insert("x > 9");
@@ -136,12 +138,12 @@ fn a_long_list_is_paced_and_then_changes_an_item_at_a_time() {
     link.settle();
     assert!(link.sent_bytes < 100 && listed(&link) == SYMBOLS);
 
-    members[100..].iter().for_each(|&member| link.summary.remove(member));
+    members[50..].iter().for_each(|&member| link.summary.remove(member));
     while link.summary.has_narrowed() {
         link.send(true, 4096);
         assert!(link.sent_bytes < 4096 + 100);
     }
-    assert_eq!((link.pieces.len(), listed(&link)), (1, 100));
+    assert_eq!((link.pieces.len(), listed(&link)), (1, 50));
 }
 
 #[test]
@@ -150,4 +152,38 @@ fn a_string_too_long_to_travel_lets_any_string_pass() {
     link.insert(&format!("symbol = '{}' AND x = 1", "a".repeat(1 << 20)));
     link.settle();
     assert_eq!(link.described(), ["symbol IS NOT NULL AND x = 1"]);
+}
+
+#[test]
+fn boxes_with_different_symbols_merge_by_their_ranges() {
+    const MEMBERS: u64 = 5000;
+    const BAND: u64 = 10_000;
+    let (mut link, mut rng) = (link(256), Rng::with_seed(0));
+    for n in 0..MEMBERS {
+        let low = rng.u64(1..100 * BAND);
+        link.insert(&format!("symbol = 'S{n}' AND x BETWEEN {low} AND {}", low + BAND));
+    }
+    link.settle();
+    let area = |piece: &FilterBox| {
+        let (low, high) = piece.conditions[1].values.key_span().unwrap();
+        piece.conditions[0].values.weight() as u64 * (high - low)
+    };
+    assert!(link.pieces.values().map(|piece| area(piece)).sum::<u64>() < 2 * MEMBERS * BAND);
+}
+
+#[test]
+fn a_passing_wildcard_leaves_no_work_behind() {
+    let mut link = link(64);
+    for n in 0..5000 {
+        link.insert(&format!("x = {n} AND y BETWEEN {n} AND {}", n + 5));
+    }
+    link.settle();
+    let before = link.described();
+    let wildcard = link.insert("");
+    link.settle();
+    assert_eq!(link.described(), [""]);
+    link.summary.remove(wildcard);
+    assert!(!link.summary.maintain());
+    link.settle();
+    assert_eq!(link.described(), before);
 }

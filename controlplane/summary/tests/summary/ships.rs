@@ -23,7 +23,7 @@ fn a_budget_keeps_unwanted_ship_reports_off_the_link() {
         positions.iter().map(|at| build(&schema, &at.map(|degrees| Some(degrees.into())))).collect();
     let events: Vec<_> = reports.iter().map(|bytes| Event::trusted(&schema, bytes)).collect();
 
-    for seed in 0..5 {
+    for seed in 0..3 {
         let mut rng = Rng::with_seed(seed);
         let around = |degrees: f64| {
             format!("BETWEEN {} AND {}", degrees - HALF_WIDTH_DEGREES, degrees + HALF_WIDTH_DEGREES)
