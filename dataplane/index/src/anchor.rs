@@ -60,10 +60,8 @@ impl Rarity {
             counts.resize(counts.len().max(len), 0);
             counts[at] = counts[at].saturating_add_signed(change);
         };
-        for test in rule.items() {
-            if let Test::Span { field, .. } | Test::Spans { field, .. } | Test::Strings { field, .. } = test {
-                bump(&mut self.fields, field.index(), field.index() + 1);
-            }
+        for field in rule.items().iter().filter_map(Test::field) {
+            bump(&mut self.fields, field.index(), field.index() + 1);
         }
         let anchor = rule.head().anchor;
         if let Some(text) = rule.items().get(usize::from(anchor.part)).and_then(substring) {
@@ -101,7 +99,7 @@ impl Piece<'_> {
     /// A key that every event which it matches has among those of one source.
     pub fn anchor(self) -> Option<(Source, u64)> {
         let anchor = self.rule.head().anchor;
-        let (field, part) = self.parts().nth(anchor.part.into())?;
+        let (field, part) = self.nth_part(anchor.part.into())?;
         if let (Part::Pattern(_), Some(text)) =
             (part, substring(&self.rule.items()[usize::from(anchor.part)]))
         {

@@ -79,10 +79,11 @@ impl Bitmap {
         let mut block = heap.alloc(head, head.tail_row(TAIL_STRIPS), Row::default);
         let (head, rows) = heap.edit(&mut block);
         for (field, &probe) in probes.iter().enumerate() {
-            let column = Column::range(probe, pieces);
+            let extents: Vec<_> = pieces.iter().map(|piece| piece.extent(probe)).collect();
+            let column = Column::long(probe, &extents);
             head.columns[field] = column;
             // Edges at the quantiles of the pieces' own ends suit any distribution.
-            let mut ends: Vec<_> = pieces.iter().flat_map(|piece| column.ends(piece.extent(probe))).collect();
+            let mut ends: Vec<_> = extents.iter().flat_map(|&extent| column.ends(extent)).collect();
             ends.sort_unstable();
             let edges: &mut [u32] = cast_slice_mut(&mut rows[field * EDGE_ROWS..][..EDGE_ROWS]);
             (1..BUCKETS).for_each(|nth| edges[nth] = ends[nth * ends.len() / BUCKETS]);

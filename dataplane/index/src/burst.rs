@@ -4,17 +4,18 @@ use tamis_wire::{Event, FieldId};
 
 use crate::BURST;
 use crate::anchor::Signature;
-use crate::probe::{Hasher, Probe, Source, View, back, front, pair};
+use crate::probe::{Probe, Source, View, back, front, pair};
+use crate::snapshot::Table;
 
 /// The first fields of a type are read for a whole burst at once, in a loop that the processor
 /// predicts. Types with more are mostly sparse, and their events ask for different ones.
 const KEPT_FIELDS: usize = u32::BITS as usize;
 
 #[derive(Clone, Copy, Default)]
-struct FieldKeys {
+pub struct FieldKeys {
     /// A bit for each event.
-    present: u32,
-    keys: [u64; BURST],
+    pub present: u32,
+    pub keys: [u64; BURST],
 }
 
 /// Room for [`Keys`].
@@ -27,7 +28,7 @@ pub struct KeyStore {
 /// Reads keys from the selected event of a burst.
 pub struct Keys<'a, 'e> {
     events: &'a [Event<'e>],
-    hasher: &'a Hasher,
+    table: &'a Table,
     store: &'a mut KeyStore,
     /// What the store holds: a bit for each field, and for each event's signature.
     known_fields: u32,
@@ -38,8 +39,8 @@ pub struct Keys<'a, 'e> {
 
 impl<'a, 'e> Keys<'a, 'e> {
     #[inline]
-    pub fn new(events: &'a [Event<'e>], hasher: &'a Hasher, store: &'a mut KeyStore) -> Self {
-        Self { events, hasher, store, known_fields: 0, known_signatures: 0, nth: 0, anchor: 0 }
+    pub fn new(table: &'a Table, events: &'a [Event<'e>], store: &'a mut KeyStore) -> Self {
+        Self { events, table, store, known_fields: 0, known_signatures: 0, nth: 0, anchor: 0 }
     }
 
     #[inline(always)]
@@ -53,13 +54,27 @@ impl<'a, 'e> Keys<'a, 'e> {
     }
 
     #[inline(always)]
+    pub fn events(&self) -> usize {
+        self.events.len()
+    }
+
+    #[inline(always)]
     pub fn get(&mut self, probe: Probe) -> Option<u64> {
-        let Some(field) = probe.value_field_below(KEPT_FIELDS) else { return self.read(probe) };
+        let nth = self.nth();
+        match self.of_all(probe) {
+            Some(kept) => (kept.present & 1 << nth != 0).then_some(kept.keys[nth]),
+            None => self.read(probe),
+        }
+    }
+
+    /// Every event's key, if the probe is one that is kept.
+    #[inline(always)]
+    pub fn of_all(&mut self, probe: Probe) -> Option<&FieldKeys> {
+        let field = probe.value_field_below(KEPT_FIELDS)?;
         if self.known_fields & 1 << field == 0 {
             self.read_all(field);
         }
-        let kept = &self.store.fields[field];
-        (kept.present & 1 << self.nth() != 0).then_some(kept.keys[self.nth()])
+        Some(&self.store.fields[field])
     }
 
     #[inline(always)]
@@ -90,14 +105,18 @@ impl<'a, 'e> Keys<'a, 'e> {
 
     #[inline]
     fn value(&self, event: &Event<'_>, field: FieldId) -> Option<u64> {
-        event.key(field).or_else(|| event.text(field).map(|text| self.hasher.text(text)))
+        event.key(field).or_else(|| event.text(field).map(|text| self.table.hasher.text(text)))
     }
 
+    #[inline(always)]
     fn read(&self, probe: Probe) -> Option<u64> {
+        if probe == Probe::ANCHOR { Some(self.anchor) } else { self.read_field(probe) }
+    }
+
+    fn read_field(&self, probe: Probe) -> Option<u64> {
         let (event, field) = (&self.events[self.nth], probe.field());
         match probe.view() {
-            View::Anchor => Some(self.anchor),
-            View::Value => self.value(event, field),
+            View::Value | View::Anchor => self.value(event, field),
             View::Front => event.text(field)?.get(probe.skip()..).map(front),
             View::Back => {
                 event.text(field).and_then(|text| Some(back(&text[..text.len().checked_sub(probe.skip())?])))
@@ -105,16 +124,11 @@ impl<'a, 'e> Keys<'a, 'e> {
         }
     }
 
-    fn read_all(&mut self, nth: usize) {
-        let (field, hasher, kept) = (FieldId(nth as u16), self.hasher, &mut self.store.fields[nth]);
-        let mut present = 0;
-        for (nth, (event, slot)) in self.events.iter().zip(&mut kept.keys).enumerate() {
-            if let Some(key) = event.key(field).or_else(|| event.text(field).map(|text| hasher.text(text))) {
-                (*slot, present) = (key, present | 1 << nth);
-            }
-        }
-        kept.present = present;
-        self.known_fields |= 1 << nth;
+    fn read_all(&mut self, field: usize) {
+        let (FieldKeys { present, keys }, of_text) =
+            (&mut self.store.fields[field], |text: &_| self.table.hasher.text(text));
+        *present = self.table.schema().read_keys(FieldId(field as u16), self.events, keys, of_text);
+        self.known_fields |= 1 << field;
     }
 
     fn sign(&mut self) {

@@ -26,6 +26,8 @@ pub struct Covers {
     hidden_by: BTreeSet<(PieceId, PieceId)>,
     /// The tree's pieces that have a [`family`].
     families: BTreeSet<(u64, PieceId)>,
+    /// A bit for each rule that may hide or be hidden. Most do neither, and need no look-up.
+    involved: Vec<u64>,
 }
 
 impl Covers {
@@ -64,6 +66,10 @@ impl Covers {
 
     /// Forgets a piece, wherever it is, and finds a new place for those that it hid.
     pub fn withdraw<'a>(&mut self, editor: &mut Editor<'a>, root: &mut Node, piece: Piece<'a>) {
+        if !self.is_involved(piece.id) {
+            self.take_out(editor, root, piece);
+            return;
+        }
         match self.cover_of.remove(&piece.id) {
             Some(cover) => _ = self.hidden_by.remove(&(cover, piece.id)),
             None => _ = self.take_out(editor, root, piece),
@@ -78,6 +84,7 @@ impl Covers {
 
     /// Says whether the piece was in the tree.
     fn take_out<'a>(&mut self, editor: &mut Editor<'a>, root: &mut Node, piece: Piece<'a>) -> bool {
+        landing(root, piece);
         if let Some(family) = family(piece) {
             self.families.remove(&(family, piece.id));
         }
@@ -91,6 +98,21 @@ impl Covers {
     fn hide(&mut self, piece: PieceId, cover: PieceId) {
         self.cover_of.insert(piece, cover);
         self.hidden_by.insert((cover, piece));
+        for rule in [piece.rule as usize, cover.rule as usize] {
+            self.involved.resize(self.involved.len().max(rule / 64 + 1), 0);
+            self.involved[rule / 64] |= 1 << (rule % 64);
+        }
+    }
+
+    fn is_involved(&self, PieceId { rule, .. }: PieceId) -> bool {
+        self.involved.get(rule as usize / 64).is_some_and(|bits| bits & 1 << (rule % 64) != 0)
+    }
+
+    /// Notes that all of a rule's pieces are withdrawn.
+    pub fn forget(&mut self, rule: u32) {
+        if let Some(bits) = self.involved.get_mut(rule as usize / 64) {
+            *bits &= !(1 << (rule % 64));
+        }
     }
 }
 

@@ -53,7 +53,7 @@ impl Editor<'_> {
         if len <= Leaf::SMALL || has_shrunk && len <= AT_ONCE {
             return self.rebuild(node, None, place);
         }
-        let sample: Vec<_> = sample.into_iter().map(|id| self.pieces.get(id)).collect();
+        let sample = self.pieces.get_all(&sample);
         let planner = Planner::new(&sample, len, place);
         let now = planner.judge(*split, &head.guide);
         match planner.plan() {
@@ -74,8 +74,9 @@ impl Editor<'_> {
         }
         let (mut ids, mut moved) = (vec![], 0);
         while moved < MOVES && !old.is_empty() {
+            ids.clear();
             first_leaf(old).collect(&mut ids);
-            for piece in ids.drain(..).take(MOVES).map(|id| self.pieces.get(id)).collect::<Vec<_>>() {
+            for piece in self.pieces.get_all(&ids[..ids.len().min(MOVES)]) {
                 self.remove(old, piece);
                 self.insert(new, piece, place);
                 moved += 1;

@@ -1,13 +1,13 @@
-//! The interfaces found for a burst, each once per event, and the rules that have yet to be asked.
+//! The interfaces found for a burst, each once, and the rules that have yet to be asked.
 
-use std::{iter, ptr};
+use std::{iter, mem};
 
 use tamis_wire::Event;
 
 use crate::rule::Rule;
-use crate::simd::{prefetch, prefetch_all};
+
+use crate::InterfaceId;
 use crate::slab::Slab;
-use crate::{BURST, InterfaceId};
 
 /// The positions of the set bits, lowest first.
 #[inline(always)]
@@ -27,11 +27,22 @@ struct Suspect {
     rule: u32,
 }
 
+/// The events of one burst that go to one interface.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Delivery {
+    /// Where they go.
+    pub interface: InterfaceId,
+    /// Bit `nth` is set if the burst's `nth` event goes there. At least one is.
+    pub events: u32,
+}
+
 #[derive(Default)]
 pub struct Found {
-    matched: [Vec<InterfaceId>; BURST],
     /// For each interface, a bit for each event that goes to it. All are clear between bursts.
     seen: Vec<u32>,
+    /// The first `len` name the interfaces with a bit. There is room for one more than all.
+    deliveries: Vec<Delivery>,
+    len: usize,
     suspects: Vec<Suspect>,
 }
 
@@ -40,24 +51,25 @@ impl Found {
     const BATCH: usize = 64;
 
     #[inline]
-    pub fn begin(&mut self, events: usize, interfaces: usize) {
-        self.matched[..events].iter_mut().for_each(Vec::clear);
+    pub fn begin(&mut self, interfaces: usize) {
+        self.len = 0;
         if self.seen.len() < interfaces {
             self.seen.resize(interfaces, 0);
+            self.deliveries.resize(interfaces + 1, Delivery { interface: InterfaceId(0), events: 0 });
         }
     }
 
-    /// Clears only the marks that were set, so that the cost follows the matches.
+    /// Visits only the interfaces that matched, so that the cost follows the matches.
     #[inline]
-    pub fn end(&mut self, events: usize) {
-        for interface in self.matched[..events].iter().flatten() {
-            self.seen[interface.0 as usize] = 0;
+    pub fn end(&mut self) {
+        for Delivery { interface, events } in &mut self.deliveries[..self.len] {
+            *events = mem::take(&mut self.seen[interface.0 as usize]);
         }
     }
 
     #[inline]
-    pub fn matched(&self, nth: usize) -> &[InterfaceId] {
-        &self.matched[nth]
+    pub fn deliveries(&self) -> &[Delivery] {
+        &self.deliveries[..self.len]
     }
 
     #[inline(always)]
@@ -65,13 +77,18 @@ impl Found {
         self.seen[interface.0 as usize] & 1 << nth != 0
     }
 
+    /// Sends some events, at least one, to some interfaces. Whether an interface is new cannot be
+    /// predicted, so it is always written down, and kept only if so.
     #[inline(always)]
-    pub fn accept(&mut self, nth: usize, interface: InterfaceId) {
-        let seen = &mut self.seen[interface.0 as usize];
-        if *seen & 1 << nth == 0 {
-            *seen |= 1 << nth;
-            self.matched[nth].push(interface);
+    pub fn accept(&mut self, events: u32, interfaces: impl IntoIterator<Item = InterfaceId>) {
+        let (seen, deliveries, mut len) = (&mut self.seen[..], &mut self.deliveries[..], self.len);
+        for interface in interfaces {
+            let seen = &mut seen[interface.0 as usize];
+            deliveries[len].interface = interface;
+            len += usize::from(*seen == 0);
+            *seen |= events;
         }
+        self.len = len;
     }
 
     /// Notes a rule to ask. Its id is not even read if the interface has already matched.
@@ -94,18 +111,13 @@ impl Found {
         }
     }
 
-    /// A rule is two dependent loads away. Each pass starts one of them for all suspects.
     fn ask_rules(&mut self, rules: &Slab<Rule>, events: &[Event<'_>]) {
-        let ids = || self.suspects.iter().map(|suspect| suspect.rule);
-        ids().filter_map(|id| rules.slot(id)).for_each(|slot| prefetch(ptr::from_ref(slot)));
-        for rule in ids().filter_map(|id| rules.get(id)) {
-            prefetch_all(rule.address(), (size_of_val(rule.items()) + 24).min(256));
-        }
+        rules.prefetch(self.suspects.iter().map(|suspect| suspect.rule));
         for at in 0..self.suspects.len() {
             let Suspect { nth, interface, rule } = self.suspects[at];
             let nth = usize::from(nth);
             if !self.has(nth, interface) && rules.get(rule).is_some_and(|rule| rule.matches(&events[nth])) {
-                self.accept(nth, interface);
+                self.accept(1 << nth, [interface]);
             }
         }
         self.suspects.clear();

@@ -18,7 +18,8 @@
 
 #![allow(unsafe_code)]
 
-use std::alloc::{self, Layout};
+mod memory;
+
 use std::collections::VecDeque;
 use std::marker::PhantomData;
 use std::mem::{self, ManuallyDrop};
@@ -31,6 +32,8 @@ use std::sync::{Arc, Mutex};
 #[cfg(loom)]
 use loom::sync::{Arc, Mutex};
 
+use memory::{Memory, Spares};
+
 /// A handle keeps its block's length above the address, so that a walk can find and prefetch an
 /// item without waiting for the block's first line.
 const ADDRESS_BITS: u32 = 48;
@@ -42,7 +45,9 @@ struct Front<H, T> {
     items: [T; 0],
 }
 
-/// A head and up to 65,535 items in one allocation, behind a handle of eight bytes.
+/// A head and up to 65,535 items in one allocation, behind a handle of eight bytes. That is
+/// packed, so that a node can keep other things close beside it.
+#[repr(C, packed)]
 pub struct Block<H, T> {
     tagged: NonNull<u8>,
     owns: PhantomData<(H, T)>,
@@ -94,33 +99,31 @@ impl<H, T> Block<H, T> {
         unsafe { (*self.front()).born }
     }
 
-    fn layout(len: usize) -> Layout {
-        let bytes = size_of::<Front<H, T>>() + len * size_of::<T>();
-        Layout::from_size_align(bytes, align_of::<Front<H, T>>()).expect("a block is small")
+    fn bytes(len: usize) -> usize {
+        const { assert!(matches!(align_of::<Front<H, T>>(), 8 | 32), "`Memory` is aligned by its size") };
+        (size_of::<Front<H, T>>() + len * size_of::<T>()).next_multiple_of(8)
     }
 
-    /// Drops a block's contents and frees it. Gives its size.
+    /// Drops a block's contents, and gives its memory.
     ///
     /// # Safety
     /// `tagged` is the handle of a block of this type, which nothing can reach any more.
-    unsafe fn free(tagged: NonNull<u8>) -> usize {
+    unsafe fn empty(tagged: NonNull<u8>) -> Memory {
         let block = Self { tagged, owns: PhantomData };
-        let layout = Self::layout(block.len());
-        // SAFETY: the caller has the last handle, and `reserve` allocated with the same layout. If
-        // the contents moved to a copy, by rule 3 dropping them does nothing.
+        // SAFETY: the caller has the last handle. If the contents moved to a copy, by rule 3 dropping
+        // them does nothing. The memory came from `Spares::take`, with this size.
         unsafe {
             ptr::drop_in_place(&raw mut (*block.front()).head);
             ptr::drop_in_place(ptr::slice_from_raw_parts_mut(block.first(), block.len()));
-            alloc::dealloc(block.front().cast(), layout);
+            Memory::from_raw(block.front().cast(), Self::bytes(block.len()))
         }
-        layout.size()
     }
 }
 
 /// A block of any type that has left the writer's tree.
 struct Retired {
     tagged: NonNull<u8>,
-    free: unsafe fn(NonNull<u8>) -> usize,
+    empty: unsafe fn(NonNull<u8>) -> Memory,
 }
 
 // SAFETY: `Heap::retire` takes only blocks whose contents may be dropped on any thread.
@@ -132,9 +135,9 @@ struct Estate(Mutex<Vec<Retired>>);
 
 impl Drop for Estate {
     fn drop(&mut self) {
-        for Retired { tagged, free } in self.0.lock().iter_mut().flat_map(|left| left.drain(..)) {
+        for Retired { tagged, empty } in self.0.lock().iter_mut().flat_map(|left| left.drain(..)) {
             // SAFETY: the heap and every snapshot held the estate, so all of them are gone.
-            unsafe { free(tagged) };
+            drop(unsafe { empty(tagged) });
         }
     }
 }
@@ -169,16 +172,16 @@ impl<R> Deref for Frozen<R> {
 #[derive(Default)]
 pub struct Heap {
     now: u64,
-    bytes: usize,
+    spares: Spares,
     /// Oldest first.
     past: VecDeque<Generation>,
     estate: Arc<Estate>,
 }
 
 impl Heap {
-    /// The size of all blocks that are not yet freed.
+    /// The size of all blocks that are not yet freed, and of the spare ones.
     pub fn bytes(&self) -> usize {
-        self.bytes
+        self.spares.bytes()
     }
 
     /// A block of `head` and `len` items, made by `item`.
@@ -221,10 +224,10 @@ impl Heap {
     pub fn retire<H: Send, T: Send>(&mut self, block: Block<H, T>) {
         match self.past.back_mut() {
             Some(last) if block.born() != self.now => {
-                last.retired.push(Retired { tagged: block.tagged, free: Block::<H, T>::free });
+                last.retired.push(Retired { tagged: block.tagged, empty: Block::<H, T>::empty });
             }
             // SAFETY: there is no snapshot, or none that holds the block; this was its only handle.
-            _ => self.bytes -= unsafe { Block::<H, T>::free(block.tagged) },
+            _ => self.spares.give(unsafe { Block::<H, T>::empty(block.tagged) }),
         }
     }
 
@@ -245,10 +248,10 @@ impl Heap {
             if Arc::get_mut(&mut oldest.lease).is_none() {
                 return false;
             }
-            while let Some(Retired { tagged, free }) = oldest.retired.pop() {
+            while let Some(Retired { tagged, empty }) = oldest.retired.pop() {
                 // SAFETY: only this snapshot and older ones could reach the block. All are dropped,
                 // and `get_mut` has ordered their last reads before this.
-                self.bytes -= unsafe { free(tagged) };
+                self.spares.give(unsafe { empty(tagged) });
                 most = most.saturating_sub(1);
                 if most == 0 {
                     return true;
@@ -266,14 +269,10 @@ impl Heap {
 
     /// A block in which only the generation is written.
     fn reserve<H, T>(&mut self, len: usize) -> Block<H, T> {
-        let layout = Block::<H, T>::layout(len);
-        // SAFETY: the layout is not empty, as it holds the generation.
-        let start = NonNull::new(unsafe { alloc::alloc(layout) });
-        let start = start.unwrap_or_else(|| alloc::handle_alloc_error(layout));
+        let start = self.spares.take(Block::<H, T>::bytes(len)).into_raw();
         assert!(start.addr().get() >> ADDRESS_BITS == 0 && len <= u16::MAX.into(), "a handle holds both");
         // SAFETY: `Front` is `repr(C)`, so it starts with the generation.
         unsafe { start.cast::<u64>().write(self.now) };
-        self.bytes += layout.size();
         Block { tagged: start.map_addr(|address| address | len << ADDRESS_BITS), owns: PhantomData }
     }
 }

@@ -1,26 +1,33 @@
 //! Leaves: up to 64 pieces in columns, compared eight at a time.
 //!
 //! ```text
-//! head | columns | each column's slots | interfaces | rules | members
+//! head | columns | the columns' strips | interfaces | rules | members
 //! ```
 //!
-//! All but the head are rows of eight slots. Matching reads the rules only when it is unsure.
+//! A strip holds 32 bits for each slot, in rows of eight. Matching reads the last two only when it is
+//! unsure.
+
+use std::mem;
 
 use bytemuck::{cast_slice, cast_slice_mut};
 
-use crate::InterfaceId;
 use crate::burst::Keys;
-use crate::column::{Cell, Column};
+use crate::column::{Cell, Column, Verdict};
 use crate::found::{Found, ones};
 use crate::heap::{Block, Heap};
 use crate::piece::{Piece, PieceId, probes};
 use crate::probe::Probe;
 use crate::simd::{Kernel, LANES, Row, prefetch_all};
+use crate::{BURST, InterfaceId};
 
 /// The most fields that get a column. Signatures stand in for the others.
 const MOST_FIELDS: usize = 8;
 const MOST_COLUMNS: usize = MOST_FIELDS + 1 + Column::SIGNATURE.len();
-/// The interfaces, the rules and the members.
+
+/// The strips after those of the columns.
+const INTERFACES: usize = 0;
+const RULES: usize = 1;
+const MEMBERS: usize = 2;
 const TAIL_STRIPS: usize = 3;
 
 #[derive(Clone, Copy)]
@@ -31,36 +38,35 @@ struct Head {
     /// The length past which the planner looks at it again.
     limit: u8,
     columns: u8,
+    /// The strips of all columns.
+    strips: u8,
+    /// The rows of each strip.
     groups: u8,
 }
 
 impl Head {
-    /// The rows that describe the columns.
+    /// The first row of a strip.
     #[inline(always)]
-    fn column_rows(&self) -> usize {
-        (usize::from(self.columns) * size_of::<Column>()).div_ceil(size_of::<Row>())
-    }
-
-    /// The first row of a column's slots; with the number of columns, of the interfaces.
-    #[inline(always)]
-    fn row_of(&self, column: usize) -> usize {
-        self.column_rows() + 2 * column * usize::from(self.groups)
+    fn row(&self, strip: usize) -> usize {
+        let columns = (usize::from(self.columns) * size_of::<Column>()).div_ceil(size_of::<Row>());
+        columns + strip * usize::from(self.groups)
     }
 
     #[inline(always)]
     fn tail_row(&self, strip: usize) -> usize {
-        self.row_of(self.columns.into()) + strip * usize::from(self.groups)
+        self.row(usize::from(self.strips) + strip)
     }
 
-    /// The rows that hold some of one group of slots, always in the same order.
-    fn rows_of(self, group: usize) -> impl Iterator<Item = usize> {
-        let halves =
-            (0..2 * usize::from(self.columns)).map(move |nth| self.row_of(nth / 2) + 2 * group + nth % 2);
-        halves.chain((0..TAIL_STRIPS).map(move |strip| self.tail_row(strip) + group))
+    fn all_strips(&self) -> usize {
+        usize::from(self.strips) + TAIL_STRIPS
     }
 }
 
-pub struct Leaf(Block<Head, Row>);
+pub struct Leaf {
+    block: Block<Head, Row>,
+    /// How much of it a scan reads.
+    hot_bytes: u16,
+}
 
 impl Leaf {
     /// So few pieces are compared faster than any node could tell them apart.
@@ -75,56 +81,100 @@ impl Leaf {
             used.retain(|&(_, count)| 2 * count > pieces.len());
             used.truncate(MOST_FIELDS);
         }
-        let probes =
-            anchored.then_some(Probe::ANCHOR).into_iter().chain(used.iter().map(|&(probe, _)| probe));
-        let mut columns: Vec<_> = probes.map(|probe| Column::fitted(probe, pieces)).collect();
+        let mut columns = Vec::with_capacity(MOST_COLUMNS);
+        let mut cells = Vec::with_capacity((used.len() + 1) * pieces.len());
+        let mut extents = Vec::with_capacity(pieces.len());
+        for probe in anchored.then_some(Probe::ANCHOR).into_iter().chain(used.iter().map(|&(probe, _)| probe))
+        {
+            extents.clear();
+            extents.extend(pieces.iter().map(|piece| piece.extent(probe)));
+            let column = Column::fitted(probe, &extents);
+            cells.extend(extents.iter().map(|&extent| column.cell_of(extent).expect("it was fitted")));
+            columns.push(column);
+        }
         if is_mixed {
-            columns.splice(usize::from(anchored)..usize::from(anchored), Column::SIGNATURE);
+            // Signatures rule out most, so they come before the fields.
+            let at = usize::from(anchored);
+            let signed = Column::SIGNATURE
+                .iter()
+                .flat_map(|column| pieces.iter().filter_map(|&piece| column.cell(piece)));
+            cells.splice(at * pieces.len()..at * pieces.len(), signed);
+            columns.splice(at..at, Column::SIGNATURE);
         }
 
-        let limit = (pieces.len() + Self::SMALL / 2).clamp(Self::SMALL, Self::CAPACITY) as u8;
-        let groups = pieces.len().div_ceil(LANES) as u8;
-        let mut leaf =
-            Self::blank(heap, Head { unsure: 0, len: 0, limit, columns: columns.len() as u8, groups });
-        let (head, rows) = heap.edit(&mut leaf.0);
+        let mut leaf = Self::blank(
+            heap,
+            Head {
+                unsure: 0,
+                len: 0,
+                limit: if pieces.len() <= Self::SMALL { Self::SMALL } else { Self::CAPACITY } as u8,
+                columns: columns.len() as u8,
+                strips: columns.iter().map(Column::strips).sum::<usize>() as u8,
+                groups: pieces.len().div_ceil(LANES) as u8,
+            },
+        );
+        let (head, rows) = heap.edit(&mut leaf.block);
         cast_slice_mut(rows)[..columns.len()].copy_from_slice(&columns);
-        for &piece in pieces {
-            let cells = columns.iter().map(|column| column.cell(piece).expect("the column was fitted to it"));
-            append(head, rows, piece, cells);
+        for (nth, &piece) in pieces.iter().enumerate() {
+            append(head, rows, piece, |column| cells[column * pieces.len() + nth]);
         }
         leaf
     }
 
     fn blank(heap: &mut Heap, head: Head) -> Self {
-        Self(heap.alloc(head, head.tail_row(TAIL_STRIPS), Row::default))
+        let hot_bytes = ((1 + head.tail_row(RULES)) * size_of::<Row>()) as u16;
+        Self { block: heap.alloc(head, head.tail_row(TAIL_STRIPS), Row::default), hot_bytes }
     }
 
     pub fn retire(self, heap: &mut Heap) {
-        heap.retire(self.0);
+        heap.retire(self.block);
     }
 
+    #[inline]
     pub fn len(&self) -> usize {
-        self.0.head().len.into()
+        self.block.head().len.into()
+    }
+
+    /// Starts to load what a scan reads.
+    #[inline(always)]
+    pub fn prefetch(&self) {
+        prefetch_all(self.block.address(), self.hot_bytes.into());
+    }
+
+    /// Starts to load all of it, for a change.
+    pub fn warm(&self) {
+        prefetch_all(self.block.address(), size_of::<Row>() + size_of_val(self.block.items()));
     }
 
     #[inline(always)]
     fn columns(&self) -> &[Column] {
-        &cast_slice(self.0.items())[..self.0.head().columns.into()]
+        &cast_slice(self.block.items())[..self.block.head().columns.into()]
+    }
+
+    /// Each column with its strips.
+    #[inline(always)]
+    fn strips(&self) -> impl Iterator<Item = (&Column, &[Row])> {
+        let head = self.block.head();
+        let (groups, mut rest) = (usize::from(head.groups), &self.block.items()[head.row(0)..]);
+        self.columns().iter().map(move |column| {
+            let own;
+            (own, rest) = rest.split_at(column.strips() * groups);
+            (column, own)
+        })
     }
 
     #[inline(always)]
     fn tail(&self, strip: usize) -> &[u32] {
-        &cast_slice(&self.0.items()[self.0.head().tail_row(strip)..])[..self.len()]
+        &cast_slice(&self.block.items()[self.block.head().tail_row(strip)..])[..self.len()]
     }
 
     pub fn id(&self, slot: usize) -> PieceId {
-        PieceId { rule: self.tail(1)[slot], member: self.tail(2)[slot] }
+        PieceId { rule: self.tail(RULES)[slot], member: self.tail(MEMBERS)[slot] }
     }
 
     /// Adds a piece, unless the leaf is at its limit or the piece calls for other columns.
     pub fn try_push(&mut self, heap: &mut Heap, piece: Piece<'_>) -> bool {
-        let Head { len, limit, groups, .. } = *self.0.head();
-        let columns = self.columns();
+        let (Head { len, limit, groups, .. }, columns) = (*self.block.head(), self.columns());
         let has_column =
             |field, view| columns.iter().any(|c| (c.probe.field(), c.probe.view()) == (field, view));
         let is_served = columns.iter().any(Column::is_signature)
@@ -132,37 +182,35 @@ impl Leaf {
         if len == limit || !is_served {
             return false;
         }
-        let mut cells = [Cell { halves: [0; 2], settles: false }; MOST_COLUMNS];
+        let mut cells = [Cell::default(); MOST_COLUMNS];
         for (column, cell) in columns.iter().zip(&mut cells) {
-            let Some(fitting) = column.cell(piece).filter(|cell| !column.is_clamped(cell.halves)) else {
-                return false;
-            };
+            let Some(fitting) = column.cell(piece).filter(|cell| !cell.is_clamped) else { return false };
             *cell = fitting;
         }
-        let cells = cells.into_iter().take(columns.len());
         if usize::from(len) == usize::from(groups) * LANES {
             self.regroup(heap, groups + 1);
         }
-        let (head, rows) = heap.edit(&mut self.0);
-        append(head, rows, piece, cells);
+        let (head, rows) = heap.edit(&mut self.block);
+        append(head, rows, piece, |column| cells[column]);
         true
     }
 
     /// Takes a piece out, and says whether it was there. The last slot moves into its place.
     pub fn remove(&mut self, heap: &mut Heap, id: PieceId) -> bool {
-        let mut ids = self.tail(1).iter().zip(self.tail(2));
+        let mut ids = self.tail(RULES).iter().zip(self.tail(MEMBERS));
         let Some(slot) = ids.position(|(&rule, &member)| PieceId { rule, member } == id) else {
             return false;
         };
-        let (head, rows) = heap.edit(&mut self.0);
+        let (head, rows) = heap.edit(&mut self.block);
         head.len -= 1;
-        let last = usize::from(head.len);
-        for (to, from) in head.rows_of(slot / LANES).zip(head.rows_of(last / LANES)) {
-            rows[to].0[slot % LANES] = rows[from].0[last % LANES];
+        let (last, groups) = (usize::from(head.len), head.groups);
+        for strip in
+            cast_slice_mut::<_, u32>(&mut rows[head.row(0)..]).chunks_exact_mut(usize::from(groups) * LANES)
+        {
+            strip[slot] = strip[last];
         }
         head.unsure = (head.unsure & !(1 << slot) | (head.unsure >> last) << slot) & !(1 << last);
         // A few spare slots are kept, so that a leaf at the edge of a group is not moved to and fro.
-        let groups = head.groups;
         if last + LANES + 2 <= usize::from(groups) * LANES {
             self.regroup(heap, groups - 1);
         }
@@ -170,78 +218,108 @@ impl Leaf {
     }
 
     fn regroup(&mut self, heap: &mut Heap, groups: u8) {
-        let (old, from) = (*self.0.head(), self.0.items());
+        let (old, from) = (*self.block.head(), self.block.items());
         let mut moved = Self::blank(heap, Head { groups, ..old });
-        let (new, to) = heap.edit(&mut moved.0);
-        to[..old.column_rows()].copy_from_slice(&from[..old.column_rows()]);
-        for group in 0..groups.min(old.groups).into() {
-            new.rows_of(group).zip(old.rows_of(group)).for_each(|(new, old)| to[new] = from[old]);
+        let (new, to) = heap.edit(&mut moved.block);
+        to[..old.row(0)].copy_from_slice(&from[..old.row(0)]);
+        let kept = usize::from(groups.min(old.groups));
+        for strip in 0..old.all_strips() {
+            to[new.row(strip)..][..kept].copy_from_slice(&from[old.row(strip)..][..kept]);
         }
-        std::mem::replace(self, moved).retire(heap);
+        mem::replace(self, moved).retire(heap);
     }
 
     /// The pieces on the same interface that, by their columns, may cover this one or be covered by it.
     pub fn relatives(&self, piece: Piece<'_>, found: &mut Vec<PieceId>) {
-        let (head, rows, interface) = (self.0.head(), self.0.items(), piece.interface().0);
+        let (interfaces, interface) = (self.tail(INTERFACES), piece.interface().0);
+        if !interfaces.contains(&interface) {
+            return;
+        }
         let same =
-            self.tail(0).iter().rev().fold(0, |slots, &other| slots << 1 | u64::from(other == interface));
+            interfaces.iter().rev().fold(0, |slots, &other| slots << 1 | u64::from(other == interface));
         let (mut outer, mut inner) = (same, same);
-        for (nth, column) in self.columns().iter().enumerate() {
-            if outer | inner == 0 {
-                return;
-            }
-            let Some(Cell { halves, .. }) = column.cell(piece) else { continue };
+        for (column, strips) in self.strips() {
+            let Some(Cell { lanes, .. }) = column.cell(piece) else { continue };
             for slot in ones(outer | inner) {
-                let other =
-                    [0, 1].map(|half| rows[head.row_of(nth) + slot / LANES * 2 + half].0[slot % LANES]);
-                outer &= !(u64::from(!column.covers(other, halves)) << slot);
-                inner &= !(u64::from(!column.covers(halves, other)) << slot);
+                let other = column.lanes(strips, self.block.head().groups.into(), slot);
+                outer &= !(u64::from(!column.covers(other, lanes)) << slot);
+                inner &= !(u64::from(!column.covers(lanes, other)) << slot);
             }
         }
         found.extend(ones(outer | inner).map(|slot| self.id(slot)));
     }
 
-    /// Starts to load about as much as a scan reads.
-    #[inline(always)]
-    pub fn prefetch(&self) {
-        let bytes = size_of_val(self.0.items());
-        prefetch_all(self.0.address(), bytes - bytes / 8);
-    }
-
     #[inline(always)]
     pub fn scan(&self, kernel: impl Kernel, keys: &mut Keys<'_, '_>, found: &mut Found) {
-        let head = self.0.head();
+        let (head, groups) = (self.block.head(), usize::from(self.block.head().groups));
         let (mut passed, mut unsure) = (u64::MAX >> (Self::CAPACITY - self.len()), head.unsure);
-        let mut groups = self.0.items()[head.column_rows()..].as_chunks().0;
+        // The tail follows the last column, so each has two strips to hand on, whatever it needs.
+        let mut rest = &self.block.items()[head.row(0)..];
         for column in self.columns() {
-            let own;
-            (own, groups) = groups.split_at(head.groups.into());
-            passed &= column.scan(kernel, own, keys, &mut unsure);
+            let (first, second) = rest[..2 * groups].split_at(groups);
+            passed &= column.scan(kernel, [first, second], keys, &mut unsure);
             if passed == 0 {
                 return;
             }
+            rest = &rest[column.strips() * groups..];
         }
-        let interfaces = self.tail(0);
-        for slot in ones(passed & !unsure) {
-            found.accept(keys.nth(), InterfaceId(interfaces[slot]));
-        }
+        let tail: &[u32] = cast_slice(rest);
+        found.accept(1 << keys.nth(), ones(passed & !unsure).map(|slot| InterfaceId(tail[slot])));
         for slot in ones(passed & unsure) {
-            found.suspect(keys.nth(), InterfaceId(interfaces[slot]), &self.tail(1)[slot]);
+            found.suspect(keys.nth(), InterfaceId(tail[slot]), &tail[RULES * groups * LANES + slot]);
         }
+    }
+
+    /// Scans a whole burst, for a table that is only this leaf. Where there are more events than
+    /// slots, it is the events that are compared eight at a time.
+    #[inline(always)]
+    pub fn scan_burst(&self, kernel: impl Kernel, keys: &mut Keys<'_, '_>, found: &mut Found) {
+        if self.len() < keys.events() && self.sweep(kernel, keys, found) {
+            return;
+        }
+        for nth in 0..keys.events() {
+            keys.select(nth, 0);
+            self.scan(kernel, keys, found);
+        }
+    }
+
+    /// False, with nothing found, if some column cannot be swept.
+    #[inline(always)]
+    fn sweep(&self, kernel: impl Kernel, keys: &mut Keys<'_, '_>, found: &mut Found) -> bool {
+        let everything = Verdict { passed: u32::MAX >> (BURST - keys.events()), unsure: 0 };
+        let verdicts = &mut [everything; BURST][..self.len()];
+        for (column, strips) in self.strips() {
+            if !column.sweep(kernel, strips, keys, verdicts) {
+                return false;
+            }
+        }
+        for (slot, (&Verdict { passed, unsure }, &interface)) in
+            verdicts.iter().zip(self.tail(INTERFACES)).enumerate()
+        {
+            let unsure = if self.block.head().unsure & 1 << slot == 0 { unsure } else { u32::MAX };
+            if passed & !unsure != 0 {
+                found.accept(passed & !unsure, [InterfaceId(interface)]);
+            }
+            for nth in ones((passed & unsure).into()) {
+                found.suspect(nth, InterfaceId(interface), &self.tail(RULES)[slot]);
+            }
+        }
+        true
     }
 }
 
-fn append(head: &mut Head, rows: &mut [Row], piece: Piece<'_>, cells: impl Iterator<Item = Cell>) {
+/// Writes a piece into the next slot, with its cell in each column.
+fn append(head: &mut Head, rows: &mut [Row], piece: Piece<'_>, cell: impl Fn(usize) -> Cell) {
     let (slot, mut settled) = (usize::from(head.len), 0);
-    let (group, lane) = (slot / LANES, slot % LANES);
-    for (column, Cell { halves, settles }) in cells.enumerate() {
-        let first = head.row_of(column) + 2 * group;
-        [rows[first].0[lane], rows[first + 1].0[lane]] = halves;
-        settled += usize::from(settles);
+    let (columns, strips) = rows.split_at_mut(head.row(0));
+    let mut lanes =
+        cast_slice_mut::<_, u32>(strips)[slot..].iter_mut().step_by(usize::from(head.groups) * LANES);
+    let mut write = |values: &[u32]| values.iter().zip(&mut lanes).for_each(|(&value, lane)| *lane = value);
+    for (nth, column) in cast_slice::<_, Column>(columns)[..head.columns.into()].iter().enumerate() {
+        write(&cell(nth).lanes[..column.strips()]);
+        settled += usize::from(cell(nth).settles);
     }
-    for (strip, value) in [piece.interface().0, piece.id.rule, piece.id.member].into_iter().enumerate() {
-        rows[head.tail_row(strip) + group].0[lane] = value;
-    }
+    write(&[piece.interface().0, piece.id.rule, piece.id.member]);
     head.unsure |= u64::from(settled < piece.rule.items().len() || piece.rule.is_gradual()) << slot;
     head.len += 1;
 }

@@ -11,7 +11,7 @@ use crate::heap::Heap;
 use crate::node::Node;
 use crate::piece::{PieceId, Pieces};
 use crate::plan::Place;
-use crate::rule::{Rule, RuleHead, Test};
+use crate::rule::{Rule, RuleHead, Test, pieces};
 use crate::snapshot::Table;
 use crate::tree::Editor;
 
@@ -61,8 +61,13 @@ impl Ledger {
         let id = self.free.pop().unwrap_or(self.ids);
         self.ids = self.ids.max(id + 1);
         let tests = Test::compile(table.schema(), term.bounds.conditions, term.residual);
-        let head =
-            RuleHead { interface, next: next.unwrap_or(id), anchor: self.rarity.choose(&tests), dead: false };
+        let head = RuleHead {
+            interface,
+            next: next.unwrap_or(id),
+            anchor: self.rarity.choose(&tests),
+            gradual: pieces(&tests) > 2 * STRIDE,
+            dead: false,
+        };
         table.put_rule(heap, id, head, tests);
         table.interfaces = table.interfaces.max(interface.0 as usize + 1);
 
@@ -130,6 +135,7 @@ impl Ledger {
     fn release(&mut self, heap: &mut Heap, table: &mut Table, id: u32) {
         if let Some(rule) = table.rules.take(heap, id) {
             heap.retire(rule);
+            self.covers.forget(id);
             self.free.push(id);
         }
     }

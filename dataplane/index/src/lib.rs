@@ -62,6 +62,7 @@ mod tree;
 mod writer;
 
 pub use census::Census;
+pub use found::Delivery;
 pub use matcher::Matcher;
 pub use snapshot::{Snapshot, Table};
 pub use writer::{Entry, Writer};
@@ -69,7 +70,7 @@ pub use writer::{Entry, Writer};
 /// The most events that one [`Matcher::run`] takes.
 pub const BURST: usize = 32;
 
-/// Where matching events go. Ids are small and dense: a matcher keeps four bytes for each up to the
+/// Where matching events go. Ids are small and dense: a matcher keeps 12 bytes for each up to the
 /// greatest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct InterfaceId(pub u32);

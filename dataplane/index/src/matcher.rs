@@ -8,9 +8,9 @@ use std::{mem, ptr};
 use tamis_wire::Event;
 
 use crate::burst::{KeyStore, Keys};
-use crate::found::Found;
-use crate::node::{Branch, Node};
-use crate::simd::{Job, Kernel, dispatch, prefetch, prefetch_all};
+use crate::found::{Delivery, Found, ones};
+use crate::node::{Branch, BranchHead, Node};
+use crate::simd::{Job, Kernel, Portable, dispatch, prefetch, prefetch_all};
 use crate::snapshot::Table;
 use crate::split::{MAIN, REST, Split};
 use crate::{BURST, InterfaceId};
@@ -60,26 +60,43 @@ pub struct Matcher {
     keys: Box<KeyStore>,
     anchors: Vec<u64>,
     queues: Queues<'static>,
+    by_event: [Vec<InterfaceId>; BURST],
 }
 
 impl Matcher {
-    /// Finds the interfaces for a burst of events of the table's type.
+    /// Finds where a burst of events of the table's type goes: each interface once, in no particular
+    /// order.
     ///
     /// # Panics
     /// If there are more than [`BURST`] events.
-    pub fn run(&mut self, table: &Table, events: &[Event<'_>]) {
+    pub fn route(&mut self, table: &Table, events: &[Event<'_>]) -> &[Delivery] {
         dispatch(Run { matcher: self, table, events });
+        self.found.deliveries()
+    }
+
+    /// As [`Self::route`], for reading event by event through [`Self::matched`].
+    pub fn run(&mut self, table: &Table, events: &[Event<'_>]) {
+        self.route(table, events);
+        self.list_by_event(events.len());
     }
 
     /// As [`Self::run`], without the processor's vector instructions.
     pub fn run_portably(&mut self, table: &Table, events: &[Event<'_>]) {
-        Run { matcher: self, table, events }.run(crate::simd::Portable);
+        Run { matcher: self, table, events }.run(Portable);
+        self.list_by_event(events.len());
     }
 
-    /// Where the `nth` event of the last burst goes: each interface once, in no particular order.
+    /// Where the `nth` event of the last [`Self::run`] goes: each interface once, in no particular order.
     #[inline]
     pub fn matched(&self, nth: usize) -> &[InterfaceId] {
-        self.found.matched(nth)
+        &self.by_event[nth]
+    }
+
+    fn list_by_event(&mut self, events: usize) {
+        self.by_event[..events].iter_mut().for_each(Vec::clear);
+        for &Delivery { interface, events } in self.found.deliveries() {
+            ones(events.into()).for_each(|nth| self.by_event[nth].push(interface));
+        }
     }
 }
 
@@ -92,15 +109,12 @@ struct Run<'a, 'e> {
 impl Job for Run<'_, '_> {
     #[inline(always)]
     fn run(self, kernel: impl Kernel) {
-        let Self { matcher: Matcher { found, keys, anchors, queues }, table, events } = self;
+        let Self { matcher: Matcher { found, keys, anchors, queues, .. }, table, events } = self;
         assert!(events.len() <= BURST, "a burst has at most {BURST} events");
-        found.begin(events.len(), table.interfaces);
-        let mut keys = Keys::new(events, &table.hasher, keys);
+        found.begin(table.interfaces);
+        let mut keys = Keys::new(table, events, keys);
         if let Node::Leaf(leaf) = &table.root {
-            for nth in 0..events.len() {
-                keys.select(nth, 0);
-                leaf.scan(kernel, &mut keys, found);
-            }
+            leaf.scan_burst(kernel, &mut keys, found);
             found.verify(&table.rules, events);
         } else {
             let mut walk = Walk { table, events, keys, found, anchors, queues: mem::take(queues) };
@@ -110,7 +124,7 @@ impl Job for Run<'_, '_> {
             walk.search_owners(kernel);
             *queues = walk.queues.recycled();
         }
-        found.end(events.len());
+        found.end();
     }
 }
 
@@ -157,7 +171,7 @@ impl<'a> Walk<'a, '_> {
                 self.enter(&children[1 + cell], visit);
             }
             Split::Bands { .. } => {
-                prefetch_all(block.address(), 72);
+                prefetch_all(block.address(), size_of::<BranchHead>() + size_of_val(children));
                 self.queues.bands.push(visit);
             }
             Split::Anchor(source) => {

@@ -6,7 +6,7 @@ use tamis_wire::filter::boxes::{Condition, Values};
 
 use crate::InterfaceId;
 use crate::probe::{Hasher, Probe, Span, View, back, front, word};
-use crate::rule::{Rule, Test};
+use crate::rule::{Rule, Test, pieces};
 use crate::slab::Slab;
 
 /// A rule's id, and which members of its sets are meant, as the digits of one number.
@@ -57,8 +57,15 @@ pub struct Pieces<'a> {
 }
 
 impl<'a> Pieces<'a> {
+    #[inline]
     pub fn get(self, id: PieceId) -> Piece<'a> {
         Piece { id, rule: self.rules.get(id.rule).expect("a piece's rule is kept"), hasher: self.hasher }
+    }
+
+    /// Many at once, so that their cache misses overlap.
+    pub fn get_all(self, ids: &[PieceId]) -> Vec<Piece<'a>> {
+        self.rules.prefetch(ids.iter().map(|id| id.rule));
+        ids.iter().map(|&id| self.get(id)).collect()
     }
 }
 
@@ -87,27 +94,32 @@ impl<'a> Piece<'a> {
     /// Its conditions, by ascending field.
     #[inline]
     pub fn parts(self) -> impl Iterator<Item = (FieldId, Part<'a>)> {
-        let mut digits = self.id.member as usize;
-        self.rule.items().iter().filter_map(move |test| {
-            if let &Test::Span { field, span } = test {
-                return Some((field, Part::Keys(span)));
-            }
-            let member = (test.is_split() && self.id.member != PieceId::WHOLE).then(|| {
-                let member = digits % test.members();
-                digits /= test.members();
-                member
-            });
-            Part::of(test, member)
-        })
+        (0..self.rule.items().len()).filter_map(move |nth| self.nth_part(nth))
     }
 
-    #[inline]
-    fn part(self, wanted: FieldId) -> Option<Part<'a>> {
-        self.parts().find(|&(field, _)| field == wanted).map(|(_, part)| part)
+    #[inline(always)]
+    pub fn nth_part(self, nth: usize) -> Option<(FieldId, Part<'a>)> {
+        match self.rule.items().get(nth)? {
+            &Test::Span { field, span } => Some((field, Part::Keys(span))),
+            test => Part::of(test, self.digit(nth)),
+        }
+    }
+
+    /// Which member of the `nth` test it stands for, if that is split.
+    fn digit(self, nth: usize) -> Option<usize> {
+        let tests = self.rule.items();
+        let is_one_member = tests[nth].is_split() && self.id.member != PieceId::WHOLE;
+        is_one_member.then(|| (self.id.member / pieces(&tests[..nth]) % tests[nth].members() as u32) as usize)
+    }
+
+    #[inline(always)]
+    fn part(self, field: FieldId) -> Option<Part<'a>> {
+        let nth = self.rule.items().iter().position(|test| test.field() == Some(field))?;
+        Some(self.nth_part(nth)?.1)
     }
 
     /// None if the probe tells nothing about this piece.
-    #[inline]
+    #[inline(always)]
     pub fn extent(self, probe: Probe) -> Option<Extent> {
         let inexact = |span| Some(Extent::Keys { span, exact: false });
         if probe.view() == View::Anchor {
@@ -180,6 +192,7 @@ impl<'a> Part<'a> {
     }
 
     /// The view that bounds it, if any does, and the bytes that its strings all start or end with.
+    #[inline]
     pub fn view(self) -> Option<(View, &'a [u8])> {
         match self {
             Self::Pattern(condition) => match &condition.values {
@@ -232,16 +245,16 @@ fn window(values: &Values, view: View, skip: usize) -> Option<Extent> {
 
 /// The probes that bound some pieces, each with the number that it bounds, most used first.
 pub fn probes(pieces: &[Piece<'_>]) -> Vec<(Probe, usize)> {
-    let mut uses = Vec::<(Probe, usize)>::new();
+    let mut uses = Vec::<(Probe, usize)>::with_capacity(16);
     for (field, part) in pieces.iter().flat_map(|piece| piece.parts()) {
         let Some((view, _)) = part.view() else { continue };
         let probe = Probe::new(field, view, 0);
-        match uses.binary_search_by_key(&probe, |&(probe, _)| probe) {
-            Ok(at) => uses[at].1 += 1,
-            Err(at) => uses.insert(at, (probe, 1)),
+        match uses.iter_mut().find(|(used, _)| *used == probe) {
+            Some((_, count)) => *count += 1,
+            None => uses.push((probe, 1)),
         }
     }
-    uses.sort_by_key(|&(_, count)| std::cmp::Reverse(count));
+    uses.sort_unstable_by_key(|&(probe, count)| (std::cmp::Reverse(count), probe));
     for (probe, _) in uses.iter_mut().filter(|(probe, _)| probe.view() != View::Value) {
         *probe = Probe::new(probe.field(), probe.view(), shared_bytes(pieces, *probe));
     }

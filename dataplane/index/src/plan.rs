@@ -7,7 +7,7 @@
 use crate::bitmap::Bitmap;
 use crate::leaf::Leaf;
 use crate::piece::{Piece, probes};
-use crate::probe::{Probe, Span, View};
+use crate::probe::{Probe, Span};
 use crate::split::{BANDS, Guide, MAIN, REST, Split, cells};
 
 /// The most pieces that a plan is made from.
@@ -17,7 +17,9 @@ pub const SAMPLE: usize = 200;
 const VISIT: f32 = 10.0;
 /// The pieces that each cell of a new cut or hash should get.
 const PER_CELL: usize = 12;
+/// The most cells of a root, and of the nodes below it, which updates copy from cold memory.
 const MOST_BITS: u32 = 8;
+const INNER_BITS: u32 = 6;
 /// A split that costs more than this is not worth a node.
 const USEFUL: f32 = 0.8;
 /// A split that costs more than this leaves room for a better kind of node.
@@ -39,10 +41,13 @@ pub struct Place {
     cuts: u8,
     anchored: bool,
     owned: bool,
+    /// Whether nothing above has chosen among many children.
+    is_top: bool,
 }
 
 impl Place {
-    pub const ROOT: Self = Self { copies: 1.0, banded: 0, depth: 0, cuts: 0, anchored: false, owned: false };
+    pub const ROOT: Self =
+        Self { copies: 1.0, banded: 0, depth: 0, cuts: 0, anchored: false, owned: false, is_top: true };
 
     pub fn is_anchored(self) -> bool {
         self.anchored
@@ -61,7 +66,7 @@ impl Place {
             Split::Owner => self.owned |= child == MAIN,
             _ => {}
         }
-        Self { depth: self.depth.wrapping_add(1), ..self }
+        Self { depth: self.depth.wrapping_add(1), is_top: self.is_top && split.children() == 2, ..self }
     }
 }
 
@@ -86,9 +91,11 @@ impl Fork {
         Self { split, guide: Guide::NONE, copies: 1.0, cost: 1.0 }
     }
 
-    /// Lower is better. A copy costs memory and slows every update, so it must buy a lot.
+    /// Lower is better. A copy costs memory and slows every update, so it must buy a lot. A sharp hash
+    /// is favoured: below it, cuts can suit the widths of one key's ranges.
     pub fn score(&self) -> f32 {
-        self.cost * self.copies * self.copies.sqrt()
+        let is_sharp_hash = matches!(self.split, Split::Hash { .. }) && self.cost < SHARP / 3.0;
+        self.cost * self.copies * self.copies.sqrt() * if is_sharp_hash { 0.2 } else { 1.0 }
     }
 }
 
@@ -111,7 +118,12 @@ impl Axis {
 
 /// The key of the event that a span stands in for: its middle, or its only bound.
 fn typical(span: Span) -> u64 {
-    span.bounds().reduce(u64::midpoint).unwrap_or(span.middle())
+    match span {
+        Span::ALL => span.middle(),
+        Span { low: 0, high } => high,
+        Span { low, high: u64::MAX } => low,
+        _ => span.middle(),
+    }
 }
 
 pub struct Planner<'a> {
@@ -154,12 +166,10 @@ impl<'a> Planner<'a> {
             return Plan::Fork(anchor);
         }
         let by_interface = || self.owner().unwrap_or(spread(true));
-        let (matches, on_same_interface) = self.overlaps();
-        let expected_per_interface = on_same_interface * self.len / self.sample.len().pow(2);
-        if !self.place.owned && on_same_interface >= 8 && expected_per_interface >= 16 {
+        if !self.place.owned && self.is_redundant() {
             return Plan::Fork(by_interface());
         }
-        if let Some(probes) = self.wide_probes().filter(|_| 50 * matches < self.sample.len().pow(2)) {
+        if let Some(probes) = self.wide_probes() {
             return Plan::Bitmap(probes);
         }
         let last_resort = || if self.place.owned { spread(false) } else { by_interface() };
@@ -196,11 +206,14 @@ impl<'a> Planner<'a> {
 
     /// The best cut, hash or bands.
     fn best_keyed(&self) -> Option<Fork> {
-        let bits = (self.len / PER_CELL).next_power_of_two().ilog2().clamp(2, MOST_BITS) as u8;
+        let most_bits = if self.place.is_top { MOST_BITS } else { INNER_BITS };
+        let bits = (self.len / PER_CELL).next_power_of_two().ilog2().clamp(2, most_bits) as u8;
         let mut best = None::<Fork>;
         for axis in &self.axes {
             let bounded = axis.bounded().count();
-            if best.is_some_and(|best| best.score() <= self.rest_cost(self.sample.len() - bounded)) {
+            if best.is_some_and(|best| {
+                best.score().max(best.cost) <= self.rest_cost(self.sample.len() - bounded)
+            }) {
                 continue;
             }
             let mut offer = |fork: Fork| {
@@ -214,12 +227,16 @@ impl<'a> Planner<'a> {
             if 4 * points > bounded {
                 offer(self.cells(axis, Split::Hash { probe, salt: self.place.depth, bits }));
             }
+            // Open ranges fit no cell.
+            let closed = axis.bounded().filter(|span| span.bounds().count() == 2).count();
             if points < bounded {
-                if self.place.cuts < MOST_CUTS {
+                if self.place.cuts < MOST_CUTS && 4 * closed > bounded {
                     shifts(axis, bits)
                         .for_each(|shift| offer(self.cells(axis, Split::Cut { probe, shift, bits })));
                 }
-                offer(self.bands(axis, quartiles(axis)));
+                if self.len > Leaf::CAPACITY {
+                    offer(self.bands(axis, quartiles(axis)));
+                }
             }
         }
         best
@@ -296,31 +313,38 @@ impl<'a> Planner<'a> {
         Some(Fork { guide: Guide { owner: owned[0], ..Guide::NONE }, ..Fork::unjudged(Split::Owner) })
     }
 
-    /// How often one piece's event lies in another piece, and how often on the same interface.
-    fn overlaps(&self) -> (usize, usize) {
-        let (mut all, mut on_same_interface) = (0, 0);
-        let mut inside = Vec::with_capacity(self.sample.len());
-        for (nth, piece) in self.sample.iter().enumerate() {
-            inside.clear();
-            inside.extend((0..self.sample.len()).filter(|&other| other != nth));
-            for axis in &self.axes {
-                let Some(event) = axis.spans[nth].map(typical) else { continue };
-                inside.retain(|&other| axis.spans[other].is_none_or(|span| span.contains(event)));
-            }
-            all += inside.len();
-            on_same_interface +=
-                inside.iter().filter(|&&o| self.sample[o].interface() == piece.interface()).count();
-        }
-        (all, on_same_interface)
+    /// Whether one piece's event lies in another piece.
+    fn meets(&self, event: usize, piece: usize) -> bool {
+        let both = |axis: &Axis| axis.spans[event].zip(axis.spans[piece]);
+        self.axes.iter().filter_map(both).all(|(event, span)| span.contains(typical(event)))
     }
 
-    /// The probes for a bitmap, if the pieces fit one and most are bounded in several fields.
+    /// Whether an event tends to match many pieces of each interface, when one would do.
+    fn is_redundant(&self) -> bool {
+        const MANY: usize = 16;
+        let mut by_interface: Vec<_> = self.sample.iter().map(|piece| piece.interface()).zip(0..).collect();
+        by_interface.sort_unstable();
+        let (mut pairs, mut tried, mut met) = (0, 0, 0);
+        for own in by_interface.chunk_by(|a, b| a.0 == b.0) {
+            pairs += own.len() * (own.len() - 1);
+            for (nth, &(_, event)) in own.iter().enumerate() {
+                for &(_, piece) in own[nth + 1..].iter().take(8) {
+                    (tried, met) = (tried + 1, met + usize::from(self.meets(event, piece)));
+                }
+            }
+        }
+        met >= 4 && pairs * met / tried * self.len >= MANY * self.sample.len().pow(2)
+    }
+
+    /// The probes for a bitmap, if the pieces fit one, most have ranges in several fields, and an
+    /// event matches few: each match costs a visit to its rule.
     fn wide_probes(&self) -> Option<Vec<Probe>> {
-        let is_common = |axis: &&Axis| {
-            axis.probe.view() != View::Anchor && 2 * axis.bounded().count() > self.sample.len()
-        };
+        let is_common =
+            |axis: &&Axis| 4 * axis.bounded().filter(|span| !span.is_point()).count() > 3 * self.sample.len();
         let probes: Vec<_> = self.axes.iter().filter(is_common).map(|axis| axis.probe).collect();
-        (self.len <= Bitmap::CAPACITY && probes.len() >= 3 && !self.place.anchored).then_some(probes)
+        let met = || (1..self.sample.len()).filter(|&nth| self.meets(nth, nth / 2)).count();
+        (self.len <= Bitmap::CAPACITY && probes.len() >= 4 && 20 * met() < self.sample.len())
+            .then_some(probes)
     }
 
     /// Bands that do nothing for the events which the pieces wait for, but turn all others away, and

@@ -1,5 +1,6 @@
 //! Rules: the index's own compact copy of each box, which settles what a leaf cannot.
 
+use std::ptr;
 use std::sync::Arc;
 
 use tamis_wire::filter::Filter;
@@ -10,6 +11,8 @@ use crate::InterfaceId;
 use crate::anchor::Anchor;
 use crate::heap::Block;
 use crate::probe::{Span, word};
+use crate::simd::{prefetch, prefetch_all};
+use crate::slab::Slab;
 
 /// `x NOT IN (…)` is cut into the gaps between its values if they are this few.
 const MOST_GAPS: usize = 4;
@@ -53,6 +56,13 @@ impl Test {
     fn of(kind: FieldType, condition: Condition) -> Self {
         let Condition { field, absent, .. } = condition;
         let spans = match &condition.values {
+            Values::Texts(texts)
+                if !absent
+                    && let [text] = &**texts
+                    && let Some(key) = word(text) =>
+            {
+                return Self::Span { field, span: Span::point(key) };
+            }
             &Values::Range { low, high } if !absent => {
                 return Self::Span { field, span: open(kind, low, high) };
             }
@@ -72,7 +82,16 @@ impl Test {
         }
     }
 
+    #[inline]
+    pub fn field(&self) -> Option<FieldId> {
+        match *self {
+            Self::Span { field, .. } | Self::Spans { field, .. } | Self::Strings { field, .. } => Some(field),
+            Self::Residual(_) => None,
+        }
+    }
+
     /// How many pieces it would split into.
+    #[inline]
     pub fn members(&self) -> usize {
         match self {
             Self::Spans { absent, spans, .. } => spans.len() + usize::from(*absent),
@@ -84,6 +103,7 @@ impl Test {
         }
     }
 
+    #[inline]
     pub fn is_split(&self) -> bool {
         matches!(self, Self::Spans { split: true, .. } | Self::Strings { split: true, .. })
     }
@@ -169,6 +189,8 @@ pub struct RuleHead {
     /// The next rule of the same filter; the last one names itself.
     pub next: u32,
     pub anchor: Anchor,
+    /// Whether it has so many pieces that it enters and leaves the tree in steps.
+    pub gradual: bool,
     /// Set once it is removed, while its pieces are still being taken out of the tree.
     pub dead: bool,
 }
@@ -177,19 +199,31 @@ pub struct RuleHead {
 pub type Rule = Block<RuleHead, Test>;
 
 impl Rule {
-    /// A rule of more pieces than this enters and leaves the tree in steps.
-    const AT_ONCE: u32 = 128;
-
     #[inline]
     pub fn matches(&self, event: &Event<'_>) -> bool {
         !self.head().dead && self.items().iter().all(|test| test.passes(event))
     }
 
     pub fn pieces(&self) -> u32 {
-        self.items().iter().filter(|test| test.is_split()).map(|test| test.members() as u32).product()
+        pieces(self.items())
     }
 
+    #[inline]
     pub fn is_gradual(&self) -> bool {
-        self.pieces() > Self::AT_ONCE
+        self.head().gradual
     }
+}
+
+impl Slab<Rule> {
+    /// A rule is two dependent loads away. Each pass starts one of them for all ids.
+    pub fn prefetch(&self, ids: impl Iterator<Item = u32> + Clone) {
+        ids.clone().filter_map(|id| self.slot(id)).for_each(|slot| prefetch(ptr::from_ref(slot)));
+        for rule in ids.filter_map(|id| self.get(id)) {
+            prefetch_all(rule.address(), size_of::<Test>() * (1 + rule.items().len().min(8)));
+        }
+    }
+}
+
+pub fn pieces(tests: &[Test]) -> u32 {
+    tests.iter().filter(|test| test.is_split()).map(|test| test.members() as u32).product()
 }

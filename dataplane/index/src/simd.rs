@@ -17,12 +17,16 @@ pub trait Kernel: Copy {
     fn equal(self, row: &Row, value: u32) -> u8;
     /// `row <= value`.
     fn at_most(self, row: &Row, value: u32) -> u8;
+    /// Each 16-bit half of `row` is at most that of `value`.
+    fn both_halves_at_most(self, row: &Row, value: u32) -> u8;
+    /// Some 16-bit half of `row` equals that of `value`.
+    fn either_half_equal(self, row: &Row, value: u32) -> u8;
     /// `low <= value <= high`.
-    fn within(self, low_high: &[Row; 2], value: u32) -> u8;
+    fn within(self, low: &Row, high: &Row, value: u32) -> u8;
     /// The two rows are the low and the high half of `value`.
-    fn same(self, halves: &[Row; 2], value: u64) -> u8;
+    fn same(self, low: &Row, high: &Row, value: u64) -> u8;
     /// The two halves have no bit that `value` lacks.
-    fn subset(self, halves: &[Row; 2], value: u64) -> u8;
+    fn subset(self, low: &Row, high: &Row, value: u64) -> u8;
 }
 
 #[derive(Clone, Copy)]
@@ -34,7 +38,7 @@ fn each(test: impl Fn(usize) -> bool) -> u8 {
 }
 
 #[inline(always)]
-fn joined([low, high]: &[Row; 2], lane: usize) -> u64 {
+fn joined(low: &Row, high: &Row, lane: usize) -> u64 {
     u64::from(low.0[lane]) | u64::from(high.0[lane]) << 32
 }
 
@@ -50,18 +54,28 @@ impl Kernel for Portable {
     }
 
     #[inline(always)]
-    fn within(self, [low, high]: &[Row; 2], value: u32) -> u8 {
+    fn both_halves_at_most(self, row: &Row, value: u32) -> u8 {
+        each(|lane| (row.0[lane] as u16 <= value as u16) & (row.0[lane] >> 16 <= value >> 16))
+    }
+
+    #[inline(always)]
+    fn either_half_equal(self, row: &Row, value: u32) -> u8 {
+        each(|lane| (row.0[lane] as u16 == value as u16) | (row.0[lane] >> 16 == value >> 16))
+    }
+
+    #[inline(always)]
+    fn within(self, low: &Row, high: &Row, value: u32) -> u8 {
         each(|lane| (low.0[lane] <= value) & (value <= high.0[lane]))
     }
 
     #[inline(always)]
-    fn same(self, halves: &[Row; 2], value: u64) -> u8 {
-        each(|lane| joined(halves, lane) == value)
+    fn same(self, low: &Row, high: &Row, value: u64) -> u8 {
+        each(|lane| joined(low, high, lane) == value)
     }
 
     #[inline(always)]
-    fn subset(self, halves: &[Row; 2], value: u64) -> u8 {
-        each(|lane| joined(halves, lane) & !value == 0)
+    fn subset(self, low: &Row, high: &Row, value: u64) -> u8 {
+        each(|lane| joined(low, high, lane) & !value == 0)
     }
 }
 
@@ -96,7 +110,11 @@ pub fn prefetch<T>(address: *const T) {
 /// Starts to load `bytes` from an address.
 #[inline(always)]
 pub fn prefetch_all(start: *const u8, bytes: usize) {
-    (0..bytes + start.addr() % 64).step_by(64).for_each(|at| prefetch(start.wrapping_add(at)));
+    let (mut line, end) = (start.map_addr(|address| address & !63), start.wrapping_add(bytes));
+    while line < end {
+        prefetch(line);
+        line = line.wrapping_add(64);
+    }
 }
 
 #[cfg(target_arch = "x86_64")]
@@ -154,7 +172,19 @@ mod x86 {
         }
 
         #[inline(always)]
-        fn within(self, &[low, high]: &[Row; 2], value: u32) -> u8 {
+        fn both_halves_at_most(self, row: &Row, value: u32) -> u8 {
+            // SAFETY: `self` proves AVX2.
+            self.bits_where_equal(unsafe { _mm256_max_epu16(cast(*row), splat(value)) }, splat(value))
+        }
+
+        #[inline(always)]
+        fn either_half_equal(self, row: &Row, value: u32) -> u8 {
+            // SAFETY: `self` proves AVX2.
+            !self.bits_where_equal(unsafe { _mm256_cmpeq_epi16(cast(*row), splat(value)) }, splat(0))
+        }
+
+        #[inline(always)]
+        fn within(self, &low: &Row, &high: &Row, value: u32) -> u8 {
             // The first is at least `value` and the second at most, so they meet only there.
             // SAFETY: `self` proves AVX2.
             let (raised, lowered) = unsafe {
@@ -164,7 +194,7 @@ mod x86 {
         }
 
         #[inline(always)]
-        fn same(self, &[low, high]: &[Row; 2], value: u64) -> u8 {
+        fn same(self, &low: &Row, &high: &Row, value: u64) -> u8 {
             // SAFETY: `self` proves AVX2.
             let differing = unsafe {
                 let low = _mm256_xor_si256(splat(value as u32), cast(low));
@@ -174,7 +204,7 @@ mod x86 {
         }
 
         #[inline(always)]
-        fn subset(self, &[low, high]: &[Row; 2], value: u64) -> u8 {
+        fn subset(self, &low: &Row, &high: &Row, value: u64) -> u8 {
             // SAFETY: `self` proves AVX2.
             let lacking = unsafe {
                 let low = _mm256_andnot_si256(splat(value as u32), cast(low));
@@ -197,16 +227,18 @@ mod tests {
     impl Job for Twins {
         fn run(self, fast: impl Kernel) {
             let mut rng = Xoshiro256PlusPlus::seed_from_u64(1);
-            let edges = [0, 1, 2, i32::MAX as u32, 1 << 31, u32::MAX - 1, u32::MAX];
-            let mut lane = || edges.get(rng.random_range(0..9)).copied().unwrap_or_else(|| rng.random());
+            let edges = [0, 1, 2, 0xffff, 0x1_0001, i32::MAX as u32, 1 << 31, u32::MAX - 1, u32::MAX];
+            let mut lane = || edges.get(rng.random_range(0..12)).copied().unwrap_or_else(|| rng.random());
             for _ in 0..20_000 {
-                let rows = [(); 2].map(|()| Row([(); LANES].map(|()| lane())));
+                let [low, high] = &[(); 2].map(|()| Row([(); LANES].map(|()| lane())));
                 let (narrow, wide) = (lane(), u64::from(lane()) << 32 | u64::from(lane()));
-                assert_eq!(fast.equal(&rows[0], narrow), Portable.equal(&rows[0], narrow));
-                assert_eq!(fast.at_most(&rows[0], narrow), Portable.at_most(&rows[0], narrow));
-                assert_eq!(fast.within(&rows, narrow), Portable.within(&rows, narrow));
-                assert_eq!(fast.same(&rows, wide), Portable.same(&rows, wide));
-                assert_eq!(fast.subset(&rows, wide), Portable.subset(&rows, wide));
+                assert_eq!(fast.equal(low, narrow), Portable.equal(low, narrow));
+                assert_eq!(fast.at_most(low, narrow), Portable.at_most(low, narrow));
+                assert_eq!(fast.both_halves_at_most(low, narrow), Portable.both_halves_at_most(low, narrow));
+                assert_eq!(fast.either_half_equal(low, narrow), Portable.either_half_equal(low, narrow));
+                assert_eq!(fast.within(low, high, narrow), Portable.within(low, high, narrow));
+                assert_eq!(fast.same(low, high, wide), Portable.same(low, high, wide));
+                assert_eq!(fast.subset(low, high, wide), Portable.subset(low, high, wide));
             }
         }
     }

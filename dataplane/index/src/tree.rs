@@ -1,6 +1,6 @@
 //! Changing a tree: putting a piece in, taking one out, and building a subtree from its pieces.
 
-use std::mem;
+use std::{mem, ptr};
 
 use crate::bitmap::Bitmap;
 use crate::heap::Heap;
@@ -8,7 +8,11 @@ use crate::leaf::Leaf;
 use crate::node::{Branch, BranchHead, Node};
 use crate::piece::{Piece, PieceId, Pieces};
 use crate::plan::{Fork, Place, Plan, Planner, SAMPLE};
+use crate::simd::{prefetch, prefetch_all};
 use crate::split::{MAIN, REST, Split};
+
+/// More of a branch than this is not worth asking for: only roots are larger, and they are in the cache.
+const MOST_PREFETCH: usize = 1024;
 
 /// Copies the paths that it changes, and leaves snapshots as they were.
 pub struct Editor<'a> {
@@ -75,8 +79,7 @@ impl<'a> Editor<'a> {
             ids.sort_unstable();
             ids.dedup();
         }
-        let pieces: Vec<_> = ids.into_iter().map(|id| self.pieces.get(id)).collect();
-        let built = self.build(&pieces, place);
+        let built = self.build(&self.pieces.get_all(&ids), place);
         mem::replace(node, built).retire(self.heap);
     }
 
@@ -94,17 +97,19 @@ impl<'a> Editor<'a> {
             Plan::Leaf => Node::Leaf(Leaf::new(self.heap, pieces, place.is_anchored())),
             Plan::Bitmap(probes) => Node::Bitmap(Bitmap::new(self.heap, pieces, &probes)),
             Plan::Fork(mut fork) => {
-                let mut dealt = Vec::with_capacity(2 * pieces.len());
+                let mut hands = vec![vec![]; fork.split.children()];
                 for &piece in pieces {
-                    dealt.extend(fork.split.admit(&mut fork.guide, piece).children().map(|nth| (nth, piece)));
+                    fork.split
+                        .admit(&mut fork.guide, piece)
+                        .children()
+                        .for_each(|nth| hands[nth].push(piece));
                 }
-                dealt.sort_by_key(|&(nth, _)| nth);
                 let mut branch = self.branch(&fork, pieces.len(), pieces.len());
-                let children = self.heap.edit(&mut branch.block).1;
-                for hand in dealt.chunk_by(|a, b| a.0 == b.0) {
-                    let (nth, pieces) = (hand[0].0, Vec::from_iter(hand.iter().map(|&(_, piece)| piece)));
-                    children[nth] = self.build(&pieces, place.below(fork.split, fork.copies, nth));
-                    branch.has_rest |= nth == REST;
+                branch.has_rest = !hands[REST].is_empty();
+                for (nth, (child, hand)) in
+                    self.heap.edit(&mut branch.block).1.iter_mut().zip(hands).enumerate()
+                {
+                    *child = self.build(&hand, place.below(fork.split, fork.copies, nth));
                 }
                 Node::Branch(branch)
             }
@@ -146,10 +151,18 @@ fn sample_evenly<'a>(pieces: &[Piece<'a>]) -> impl Iterator<Item = Piece<'a>> {
     })
 }
 
-/// The leaf that a piece would go to first.
+/// The leaf that a piece would go to first. A change is about to copy the whole way there, so each
+/// node is loaded in full while the next is found.
 pub fn landing<'n>(mut node: &'n Node, piece: Piece<'_>) -> Option<&'n Leaf> {
     while let Node::Branch(Branch { split, block, .. }) = node {
         node = &block.items()[split.route(&block.head().guide, piece).first()];
+        prefetch(ptr::from_ref(node));
+        prefetch_all(
+            block.address(),
+            size_of::<BranchHead>() + size_of_val(block.items()).min(MOST_PREFETCH),
+        );
     }
-    if let Node::Leaf(leaf) = node { Some(leaf) } else { None }
+    let Node::Leaf(leaf) = node else { return None };
+    leaf.warm();
+    Some(leaf)
 }
