@@ -111,7 +111,7 @@ impl Ledger {
         let mut wanted = false;
         for (place, filter) in &self.filters[kind.0] {
             let subscription = &mut self.deliveries.subscriptions[*place];
-            let matches = filter.matches(&event);
+            let matches = subscription.filter.is_empty() || filter.matches(&event);
             subscription.published += 1;
             subscription.expected += u64::from(matches);
             wanted |= matches;
@@ -127,12 +127,10 @@ impl Ledger {
     #[inline]
     pub fn delivered(&mut self, event: Event<'_>) -> Option<Nanos> {
         let fingerprint = fingerprint(event.as_bytes());
-        let Some(overtaken) = self.on_the_way.iter().position(|it| it.fingerprint == fingerprint) else {
-            self.deliveries.foreign += 1;
-            return None;
-        };
-        if overtaken > 0 {
-            self.write_off(overtaken);
+        if self.on_the_way.front().is_none_or(|it| it.fingerprint != fingerprint) {
+            let overtaken = self.on_the_way.iter().position(|it| it.fingerprint == fingerprint);
+            self.deliveries.foreign += u64::from(overtaken.is_none());
+            self.write_off(overtaken?);
         }
         let Expected { due, kind, .. } = self.on_the_way.pop_front()?;
         let filters = &self.filters[kind.0];

@@ -36,17 +36,19 @@ pub(super) fn percentiles(lines: &[Line<'_>]) -> String {
         format!("{:.decimals$}%", 100.0 - 100.0 / one_in)
     };
     let x = LogCoord::from((1.0..10_f64.powf(nines) * 1.01).log_scale());
-    draw(WIDE, (x, &label), (decades(lines), &round_time), lines, one_in)
+    draw(WIDE, (x, &label), (decades(lines), &round_time), lines, |curve| {
+        vec![curve.iter().copied().map(one_in).collect()]
+    })
 }
 
 pub(super) fn latency_over_time(lines: &[Line<'_>]) -> String {
-    draw(HALF, (span(lines), &seconds), (decades(lines), &round_time), lines, |it| it)
+    draw(HALF, (span(lines), &seconds), (decades(lines), &round_time), lines, unbroken)
 }
 
 pub(super) fn rate_over_time(lines: &[Line<'_>]) -> String {
     let highest = points(lines).map(|(_, rate)| rate.min(1e12)).fold(1.0, f64::max);
     let y = RangedCoordf64::from(0.0..highest * 1.05);
-    draw(HALF, (span(lines), &seconds), (y, &|&it| rate(it)), lines, |it| it)
+    draw(HALF, (span(lines), &seconds), (y, &|&it| rate(it)), lines, unbroken)
 }
 
 fn points<'a>(lines: &'a [Line<'_>]) -> impl Iterator<Item = Point> + 'a {
@@ -55,6 +57,12 @@ fn points<'a>(lines: &'a [Line<'_>]) -> impl Iterator<Item = Point> + 'a {
 
 fn span(lines: &[Line<'_>]) -> RangedCoordf64 {
     (0.0..points(lines).map(|(at, _)| at.min(1e9)).fold(1e-3, f64::max) * 1.02).into()
+}
+
+/// Splits a series where no event was due, so that a line does not invent values there.
+fn unbroken(series: &[Point]) -> Vec<Vec<Point>> {
+    let step = series.windows(2).map(|pair| pair[1].0 - pair[0].0).fold(f64::INFINITY, f64::min);
+    series.chunk_by(|before, after| after.0 - before.0 < 1.5 * step).map(<[Point]>::to_vec).collect()
 }
 
 /// The powers of ten around the latencies.
@@ -83,7 +91,7 @@ fn draw<X, Y>(
     x: Axis<'_, X>,
     y: Axis<'_, Y>,
     lines: &[Line<'_>],
-    place: impl Fn(Point) -> Point,
+    stretches: impl Fn(&[Point]) -> Vec<Vec<Point>>,
 ) -> String
 where
     X: Ranged<ValueType = f64> + ValueFormatter<f64>,
@@ -103,11 +111,10 @@ where
             .label_style(("sans-serif", 15))
             .draw()?;
         for line in lines {
-            let dots = if line.points.len() < 40 { 2 } else { 0 };
-            let style = line.colour.stroke_width(2).filled();
-            chart.draw_series(
-                LineSeries::new(line.points.iter().map(|&it| place(it)), style).point_size(dots),
-            )?;
+            for stretch in stretches(line.points) {
+                let series = LineSeries::new(stretch.iter().copied(), line.colour.stroke_width(2).filled());
+                chart.draw_series(series.point_size(if stretch.len() == 1 { 2 } else { 0 }))?;
+            }
         }
         Ok(area.present()?)
     })();

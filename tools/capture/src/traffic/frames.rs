@@ -68,6 +68,10 @@ impl Frames {
         Self { ends: None, place: Place::InStep, from_client: false, partial: vec![] }
     }
 
+    pub fn has_begun(&self) -> bool {
+        self.place != Place::BeforePreamble
+    }
+
     pub fn is_foreign(&self) -> bool {
         self.place == Place::Foreign
     }

@@ -73,15 +73,21 @@ impl Traffic {
     }
 
     pub fn finish(&mut self, batch: &mut Batch) {
-        let mut open: Vec<_> = self.flows.keys().copied().collect();
+        self.close_flows(self.flows.len(), batch);
+    }
+
+    /// Closes first those that never spoke Tamis, as a port scan leaves them.
+    fn close_flows(&mut self, count: usize, batch: &mut Batch) {
+        let mut open: Vec<_> =
+            self.flows.iter().map(|(&ends, (_, frames))| (frames.has_begun(), ends)).collect();
         open.sort_unstable();
-        open.into_iter().for_each(|ends| self.close(ends, batch));
+        open.into_iter().take(count).for_each(|(_, ends)| self.close(ends, batch));
     }
 
     fn open(&mut self, ends: (SocketAddr, SocketAddr), sequence: u32, batch: &mut Batch) {
         self.close(ends, batch);
         if self.flows.len() == MAX_FLOWS {
-            self.finish(batch);
+            self.close_flows(MAX_FLOWS / 8, batch);
         }
         self.flows.insert(ends, (Flow::starting_at(sequence), Frames::between(ends)));
     }
