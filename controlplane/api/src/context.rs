@@ -2,8 +2,11 @@
 
 use std::sync::Arc;
 
+use axum::http::StatusCode;
 use tamis_controlplane::{Control, Handle, Stopped};
-use tokio::sync::oneshot;
+use tokio::sync::{Mutex, oneshot};
+
+use crate::{Problem, State};
 
 /// The way from a route to its router.
 #[derive(Clone)]
@@ -11,6 +14,7 @@ pub struct Context {
     /// The router.
     pub router: Handle,
     pub(crate) hosts: Arc<[String]>,
+    pub(crate) state: Arc<Mutex<State>>,
 }
 
 impl Context {
@@ -22,5 +26,33 @@ impl Context {
         let (reply, result) = oneshot::channel();
         self.router.send(move |control| drop(reply.send(action(control))))?;
         result.await.map_err(|_| Stopped)
+    }
+
+    /// Runs work that blocks or may be long beside the API's thread. It finishes even if its caller hangs up.
+    pub async fn aside<T: Send + 'static>(
+        &self,
+        work: impl FnOnce() -> Result<T, Problem> + Send + 'static,
+    ) -> Result<T, Problem> {
+        let failed = |error| Problem::new(StatusCode::INTERNAL_SERVER_ERROR, error);
+        tokio::task::spawn_blocking(work).await.map_err(failed)?
+    }
+
+    /// Makes a change that is kept, one at a time. It is on disk when this returns.
+    pub(crate) async fn change<T: Send + 'static>(
+        &self,
+        change: impl FnOnce(&Handle, &mut State) -> Result<T, Problem> + Send + 'static,
+    ) -> Result<T, Problem> {
+        let (router, mut state) = (self.router.clone(), self.state.clone().lock_owned().await);
+        self.aside(move || {
+            let outcome = change(&router, &mut state)?;
+            state.save().map_err(|error| {
+                tracing::error!(%error, "cannot save the state");
+                let detail =
+                    format!("the change is in force, but a restart would lose it: cannot save it: {error}");
+                Problem::new(StatusCode::INSUFFICIENT_STORAGE, detail)
+            })?;
+            Ok(outcome)
+        })
+        .await
     }
 }

@@ -5,9 +5,11 @@
 //! - `server`: the listener, on one thread of its own.
 //! - `guard`: keeps other origins out, and checks the caller's token.
 //! - `routes`: one module per resource. Each asks the control thread through a [`Context`].
+//! - `session`: the event routes' own connections to the router.
+//! - `state`: the changes that outlast a restart.
 //! - `problem`: errors, as `application/problem+json`.
 //!
-//! [`log`] writes the router's log.
+//! [`log`] writes the router's log. The dashboard's files are in `dashboard/`, beside `src/`.
 
 #![doc(hidden)]
 #![forbid(unsafe_code)]
@@ -18,10 +20,13 @@ pub mod log;
 mod problem;
 mod routes;
 mod server;
+mod session;
+mod state;
 
 pub use context::Context;
 pub use guard::Caller;
 pub use problem::{Json, Path, Problem, Query};
 pub use routes::Routes;
 pub use server::{Api, Options};
+pub use state::{State, StateError};
 pub use {axum, utoipa, utoipa_axum};

@@ -1,4 +1,4 @@
-//! The listener. One thread serves every request, so the API can never take more than one CPU.
+//! The listener. One thread serves every request, and two more take the work that blocks.
 
 use std::io;
 use std::net::SocketAddr;
@@ -22,7 +22,7 @@ use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 use tower_layer::Layer;
 
-use crate::{Context, Routes};
+use crate::{Context, Routes, State};
 
 /// Further callers wait in the kernel's backlog.
 const MAX_CONNECTIONS: u32 = 1024;
@@ -54,12 +54,24 @@ pub struct Api {
 
 impl Api {
     /// Serves `router`'s API on `listener`.
-    pub fn start(listener: std::net::TcpListener, router: Handle, options: Options) -> io::Result<Self> {
-        let runtime =
-            tokio::runtime::Builder::new_current_thread().thread_name("api").enable_all().build()?;
+    pub fn start(
+        listener: std::net::TcpListener,
+        router: Handle,
+        state: State,
+        options: Options,
+    ) -> io::Result<Self> {
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .max_blocking_threads(2)
+            .thread_name("api")
+            .enable_all()
+            .build()?;
         listener.set_nonblocking(true)?;
         let listener = runtime.block_on(async { TcpListener::from_std(listener) })?;
-        let app = options.routes.into_app(Context { router, hosts: options.hosts.into() });
+        let app = options.routes.into_app(Context {
+            router,
+            hosts: options.hosts.into(),
+            state: Arc::new(state.into()),
+        });
         let (tls, certificate) = watch::channel(options.tls);
         let serve = move || runtime.block_on(serve(listener, app, certificate));
         Ok(Self { tls: Some(tls), thread: Some(thread::Builder::new().name("api".to_owned()).spawn(serve)?) })

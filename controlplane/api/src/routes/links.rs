@@ -39,11 +39,15 @@ async fn add_link(
     State(context): State<Context>,
     Json(NewLink { peer }): Json<NewLink>,
 ) -> Result<(StatusCode, Json<Option<LinkView>>), Problem> {
-    let address = peer.clone();
-    let (is_new, links) = context
-        .ask(move |control| control.add_peer(&address).map(|is_new| (is_new, control.links())))
-        .await??;
-    let link = links.into_iter().find(|link| link.dialled && link.peer == peer);
+    let adding = context.change(move |router, state| {
+        let address = peer.clone();
+        let (is_new, links) = router
+            .call(move |control| control.add_peer(&address).map(|is_new| (is_new, control.links())))??;
+        state.changes.peers_removed.remove(&peer);
+        state.changes.peers_added.insert(peer.clone());
+        Ok((is_new, links.into_iter().find(|link| link.dialled && link.peer == peer)))
+    });
+    let (is_new, link) = adding.await?;
     Ok((if is_new { StatusCode::CREATED } else { StatusCode::OK }, Json(link)))
 }
 
@@ -56,8 +60,16 @@ async fn remove_link(
     State(context): State<Context>,
     Path(peer): Path<String>,
 ) -> Result<StatusCode, Problem> {
-    context.ask(move |control| control.remove_peer(&peer)).await??;
-    Ok(StatusCode::NO_CONTENT)
+    let removing = context.change(move |router, state| {
+        let address = peer.clone();
+        router.call(move |control| control.remove_peer(&address))??;
+        state.changes.peers_added.remove(&peer);
+        if state.configured_peers.contains(&peer) {
+            state.changes.peers_removed.insert(peer);
+        }
+        Ok(StatusCode::NO_CONTENT)
+    });
+    removing.await
 }
 
 /// Every router that this one reaches, with its links

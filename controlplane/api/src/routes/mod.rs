@@ -1,9 +1,17 @@
 //! The routes, sorted by who may call them, and the OpenAPI description that follows from them.
 
 mod connections;
+mod dashboard;
+mod events;
+mod explain;
 mod links;
+mod metrics;
 mod page;
+mod params;
 mod status;
+mod subscriptions;
+mod tuning;
+mod types;
 
 use axum::extract::DefaultBodyLimit;
 use axum::http::{Method, StatusCode, Uri, header};
@@ -39,10 +47,20 @@ struct Description;
 impl Routes {
     /// These routes together with the router's own.
     pub(crate) fn into_app(self, context: Context) -> axum::Router {
-        let operators = [status::routes(), connections::routes(), links::routes()];
+        let operators = [
+            status::routes(),
+            metrics::routes(),
+            types::routes(),
+            connections::routes(),
+            subscriptions::routes(),
+            links::routes(),
+            tuning::routes(),
+        ];
         let operators = operators.into_iter().fold(self.operators, OpenApiRouter::merge);
         let mut identified = self
             .identified
+            .merge(events::routes())
+            .merge(explain::routes())
             .merge(operators.route_layer(from_fn(guard::authorize)))
             .route_layer(from_fn_with_state(context.clone(), guard::identify));
         for operation in operations(identified.get_openapi_mut()) {
@@ -56,6 +74,7 @@ impl Routes {
             "/openapi.json",
             get(async move || ([(header::CONTENT_TYPE, "application/json")], description)),
         )
+        .merge(dashboard::routes())
         .fallback(async |uri: Uri| {
             Problem::not_found(format!("there is no route {}: /openapi.json lists them", uri.path()))
         })

@@ -1,0 +1,160 @@
+//! Prometheus metrics, read from the counters at each scrape.
+
+use std::fmt::{Display, Write};
+
+use axum::extract::State;
+use axum::http::header;
+use axum::response::IntoResponse;
+use tamis_controlplane::Handle;
+use tamis_controlplane::admin::{ConnectionView, LinkState, LinkView, Overview};
+use tamis_controlplane::counters::Flow;
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
+
+use super::connections::laggards;
+use super::status::Durations;
+use crate::{Context, Problem, log};
+
+/// Only so many connections get series of their own, however many there are.
+const LAGGARDS: usize = 10;
+
+pub fn routes() -> OpenApiRouter<Context> {
+    OpenApiRouter::new().routes(routes!(metrics))
+}
+
+/// Prometheus metrics
+#[utoipa::path(get, path = "/metrics", tag = "status", responses((status = OK, description = "The text format", body = str)))]
+async fn metrics(State(context): State<Context>) -> Result<impl IntoResponse, Problem> {
+    let (overview, links, update_delay) = context
+        .ask(|control| (control.overview(), control.links(), Durations::of([control.update_delay()])))
+        .await?;
+    let mut page = Page::default();
+    page.router(&context.router, &overview);
+    page.cores(&context.router);
+    let help = "The time from a change of subscription to its acknowledgement.";
+    page.histogram("update_delay_seconds", help, &update_delay);
+    page.links(&links);
+    page.laggards(&laggards(&context, LAGGARDS).await?);
+    Ok(([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], page.text))
+}
+
+/// A metric's name, its help, and where its value is.
+type Metric<T> = (&'static str, &'static str, fn(&T) -> u64);
+
+#[derive(Default)]
+struct Page {
+    text: String,
+    /// The metric that samples now go to.
+    name: String,
+}
+
+impl Page {
+    fn router(&mut self, router: &Handle, overview: &Overview) {
+        self.metric("info", "Always 1; by `name`, `version` and the `io` mode really in use.");
+        self.sample(
+            &[("name", &overview.name), ("version", &env!("CARGO_PKG_VERSION")), ("io", &router.io)],
+            1,
+        );
+        self.metric("uptime_seconds", "The time since the router started.");
+        self.sample(&[], overview.uptime.as_secs_f64());
+        for (name, help, value) in [
+            ("types", "Declared types.", overview.types as u64),
+            ("subscriptions", "Clients' subscriptions.", overview.subscriptions as u64),
+            ("connections", "Open connections, links included.", overview.connections as u64),
+            ("connections_opened_total", "Connections ever opened.", overview.connections_opened),
+            ("queue_bytes", "The memory in all queues.", router.queue_memory.bytes() as u64),
+            ("network_settled", "1 while the routers agree on their tree.", overview.settled.into()),
+            ("log_suppressed_total", "Log records held back by the rate limit.", log::suppressed()),
+        ] {
+            self.metric(name, help);
+            self.sample(&[], value);
+        }
+        self.metric("disconnects_total", "Connections that have ended, by `reason`.");
+        for reading in &overview.disconnects {
+            self.sample(&[("reason", &reading.name)], reading.value);
+        }
+    }
+
+    fn cores(&mut self, Handle { cores, .. }: &Handle) {
+        let flows: Vec<_> = cores.iter().map(|core| core.flow.readings()).collect();
+        for (nth, counter) in Flow::default().readings().iter().enumerate() {
+            self.metric(&format!("{}_total", counter.name), &format!("{} By `core`.", counter.help));
+            for (core, flow) in flows.iter().enumerate() {
+                self.sample(&[("core", &core)], flow[nth].value);
+            }
+        }
+        self.metric("events_dropped_total", "Events that were wanted and not sent, by `core` and `reason`.");
+        for (core, counters) in cores.iter().enumerate() {
+            for reading in counters.drops.readings() {
+                self.sample(&[("core", &core), ("reason", &reading.name)], reading.value);
+            }
+        }
+        let help = "For each event, the time from a core's taking its batch to its handing the batch on.";
+        self.histogram("transit_seconds", help, &Durations::of(cores.iter().map(|core| &core.transit)));
+    }
+
+    fn links(&mut self, links: &[LinkView]) {
+        let metrics: [Metric<LinkView>; 8] = [
+            ("up", "1 while the link is up", |link| (link.state != LinkState::Down).into()),
+            ("forwarding", "1 while it is in the tree", |link| (link.state == LinkState::Forwarding).into()),
+            ("events_in_total", "Events received", |link| link.events_in),
+            ("events_unwanted_total", "Events received that nobody wanted", |link| link.events_unwanted),
+            ("events_out_total", "Events sent", |link| link.events_out),
+            ("events_dropped_total", "Events dropped", |link| link.events_dropped),
+            ("summary_boxes_in", "The boxes in the summaries received", |link| link.summary_boxes_in as u64),
+            ("summary_boxes_out", "The boxes in the summaries sent", |link| link.summary_boxes_out as u64),
+        ];
+        for (name, help, value) in metrics {
+            self.metric(&format!("link_{name}"), &format!("{help}, by `peer`."));
+            links.iter().for_each(|link| self.sample(&[("peer", &link.peer)], value(link)));
+        }
+    }
+
+    fn laggards(&mut self, laggards: &[ConnectionView]) {
+        let metrics: [Metric<ConnectionView>; 2] = [
+            ("queued_bytes", "The bytes that wait", |view| view.traffic.queued_bytes.get()),
+            ("events_dropped_total", "Events dropped", |view| view.traffic.drops.total()),
+        ];
+        for (name, help, value) in metrics {
+            let help =
+                format!("{help} for each of the {LAGGARDS} that lag most, by `connection` and `name`.");
+            self.metric(&format!("laggard_{name}"), &help);
+            for view in laggards {
+                self.sample(&[("connection", &view.connection), ("name", &view.name)], value(view));
+            }
+        }
+    }
+
+    /// Starts a counter, if the name is that of one, or else a gauge.
+    fn metric(&mut self, name: &str, help: &str) {
+        self.start(name, if name.ends_with("_total") { "counter" } else { "gauge" }, help);
+    }
+
+    fn start(&mut self, name: &str, kind: &str, help: &str) {
+        self.name = format!("tamis_{name}");
+        let _ = writeln!(self.text, "# HELP {0} {help}\n# TYPE {0} {kind}", self.name);
+    }
+
+    fn histogram(&mut self, name: &str, help: &str, durations: &Durations) {
+        self.start(name, "histogram", help);
+        self.name += "_bucket";
+        let bounds = durations.bounds_ns.iter().map(|&bound| (bound as f64 / 1e9).to_string());
+        let mut count = 0;
+        for (bound, own) in bounds.chain(["+Inf".to_owned()]).zip(&durations.counts) {
+            count += own;
+            self.sample(&[("le", &bound)], count);
+        }
+        let seconds = durations.sum_ns as f64 / 1e9;
+        let _ = writeln!(self.text, "tamis_{name}_sum {seconds}\ntamis_{name}_count {count}");
+    }
+
+    fn sample(&mut self, labels: &[(&str, &dyn Display)], value: impl Display) {
+        self.text += &self.name;
+        for (nth, (label, text)) in labels.iter().enumerate() {
+            let text =
+                text.to_string().replace('\\', r"\\").replace('"', "\\\"").replace(char::is_control, " ");
+            let _ = write!(self.text, "{}{label}=\"{text}\"", if nth == 0 { '{' } else { ',' });
+        }
+        let _ = writeln!(self.text, "{} {value}", if labels.is_empty() { "" } else { "}" });
+    }
+}

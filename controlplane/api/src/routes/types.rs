@@ -1,0 +1,170 @@
+//! Types.
+
+use std::ops::Bound;
+use std::sync::Arc;
+
+use axum::extract::State;
+use axum::http::StatusCode;
+use serde::{Deserialize, Serialize};
+use tamis_controlplane::admin::TypeView;
+use tamis_wire::{Field, FieldType, Schema};
+use utoipa::{IntoParams, ToSchema};
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
+
+use super::page::{self, Listed, Page};
+use crate::{Context, Json, Path, Problem, Query};
+
+pub fn routes() -> OpenApiRouter<Context> {
+    OpenApiRouter::new().routes(routes!(list_types, declare_type)).routes(routes!(
+        show_type,
+        put_type,
+        remove_type
+    ))
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+#[schema(as = Field)]
+struct FieldText {
+    #[schema(example = "price")]
+    name: String,
+    #[serde(rename = "type")]
+    #[schema(value_type = String, pattern = r"^(bool|[iu](32|64)|f64|decimal\((1[0-8]|[0-9])\)|timestamp|string|bytes)$")]
+    kind: FieldType,
+    #[serde(default)]
+    optional: bool,
+}
+
+/// A type, as in a schema file.
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct Definition {
+    /// It may be left out where the path has it.
+    #[schema(example = "quote")]
+    name: Option<String>,
+    fields: Vec<FieldText>,
+}
+
+/// A type, and its use on this router.
+#[derive(Serialize, ToSchema)]
+struct Type {
+    name: String,
+    fields: Vec<FieldText>,
+    publishers: usize,
+    /// Its subscriptions, and the boxes that links have asked for.
+    interests: usize,
+}
+
+impl From<TypeView> for Type {
+    fn from(TypeView { schema, publishers, interests }: TypeView) -> Self {
+        let text = |field: &Field| FieldText {
+            name: field.name.clone(),
+            kind: field.kind,
+            optional: field.optional,
+        };
+        Self {
+            name: schema.name().to_owned(),
+            fields: schema.fields().iter().map(text).collect(),
+            publishers,
+            interests,
+        }
+    }
+}
+
+impl Listed for TypeView {
+    fn key(&self) -> String {
+        self.schema.name().to_owned()
+    }
+
+    fn bytes(&self) -> usize {
+        size_of_val(self.schema.fields())
+    }
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+#[serde(deny_unknown_fields)]
+struct Listing {
+    /// The `next` of the page before.
+    from: Option<String>,
+    #[param(minimum = 1, maximum = 1000, default = 100)]
+    limit: Option<usize>,
+}
+
+/// The types, by name
+#[utoipa::path(get, path = "/v1/types", tag = "types", params(Listing),
+    responses((status = OK, description = "One page", body = Page<Type>)))]
+async fn list_types(
+    State(context): State<Context>,
+    Query(listing): Query<Listing>,
+) -> Result<Json<Page<Type>>, Problem> {
+    let (limit, from) = (page::limit(listing.limit)?, listing.from.unwrap_or_default());
+    let page = context.ask(move |control| Page::first(limit, control.types(Bound::Included(&from)))).await?;
+    Ok(Json(page.map(Type::from)))
+}
+
+/// One type
+#[utoipa::path(get, path = "/v1/types/{name}", tag = "types", params(("name" = String, Path, example = "quote")),
+    responses((status = OK, description = "The type", body = Type)))]
+async fn show_type(State(context): State<Context>, Path(name): Path<String>) -> Result<Json<Type>, Problem> {
+    Ok(Json(context.ask(move |control| control.type_named(&name)).await??.into()))
+}
+
+/// Add a type, or append optional fields to one
+#[utoipa::path(post, path = "/v1/types", tag = "types", request_body = Definition, responses(
+    (status = CREATED, description = "It is new", body = Type),
+    (status = OK, description = "It was known, and may have grown", body = Type),
+))]
+async fn declare_type(
+    State(context): State<Context>,
+    Json(Definition { name, fields }): Json<Definition>,
+) -> Result<(StatusCode, Json<Type>), Problem> {
+    let name = name.ok_or_else(|| Problem::invalid("the type needs a `name`"))?;
+    let field = |FieldText { name, kind, optional }| {
+        if optional { Field::optional(name, kind) } else { Field::required(name, kind) }
+    };
+    let schema = Schema::new(&name, fields.into_iter().map(field).collect()).map_err(Problem::invalid)?;
+    let declaring = context.change(move |router, state| {
+        let (was_known, view) = router.call(move |control| {
+            let was_known = control.type_named(&name).is_ok();
+            (was_known, control.declare(Arc::new(schema)).and_then(|()| control.type_named(&name)))
+        })?;
+        let view = view?;
+        state.changes.types.insert(view.key(), Schema::clone(&view.schema));
+        Ok((if was_known { StatusCode::OK } else { StatusCode::CREATED }, Json(view.into())))
+    });
+    declaring.await
+}
+
+/// Add or grow the type of this name
+#[utoipa::path(put, path = "/v1/types/{name}", tag = "types", params(("name" = String, Path)),
+    request_body = Definition, responses(
+    (status = CREATED, description = "It is new", body = Type),
+    (status = OK, description = "It was known, and may have grown", body = Type),
+))]
+async fn put_type(
+    context: State<Context>,
+    Path(name): Path<String>,
+    Json(mut definition): Json<Definition>,
+) -> Result<(StatusCode, Json<Type>), Problem> {
+    if *definition.name.get_or_insert_with(|| name.clone()) != name {
+        return Err(Problem::invalid("the path and the body name different types"));
+    }
+    declare_type(context, Json(definition)).await
+}
+
+/// Remove a type that nothing uses
+#[utoipa::path(delete, path = "/v1/types/{name}", tag = "types", params(("name" = String, Path)),
+    responses((status = NO_CONTENT, description = "Removed")))]
+async fn remove_type(
+    State(context): State<Context>,
+    Path(name): Path<String>,
+) -> Result<StatusCode, Problem> {
+    let removing = context.change(move |router, state| {
+        let removed = router.call(move |control| control.remove_type(&name).map(|()| name))??;
+        state.changes.types.remove(&removed);
+        Ok(StatusCode::NO_CONTENT)
+    });
+    removing.await
+}

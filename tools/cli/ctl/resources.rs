@@ -1,0 +1,218 @@
+//! Types, connections, subscriptions, links and tuning.
+
+use std::path::PathBuf;
+
+use anyhow::bail;
+use clap::Subcommand;
+use serde_json::{Map, Value, json};
+use ureq::http::Method;
+
+use super::http::{Api, escaped};
+use super::show::Show;
+use super::{Params, assignment};
+
+#[derive(Subcommand)]
+pub enum Types {
+    /// Every type (the default)
+    List,
+    /// One type's fields
+    Show { name: String },
+    /// Declare or grow the types in a schema file
+    Add { file: PathBuf },
+    /// Remove a type that nothing uses
+    Remove { name: String },
+}
+
+impl Types {
+    pub fn run(self, api: &Api, show: Show) -> anyhow::Result<()> {
+        let list = |pages: &mut dyn Iterator<Item = anyhow::Result<Vec<Value>>>| {
+            let names = |fields: &Value| items(fields).iter().map(|field| field["name"].clone()).collect();
+            show.list(
+                "name publishers interests fields",
+                pages.map(|page| Ok(abridged(page?, "fields", show, names))),
+            )
+        };
+        match self {
+            Self::List => list(&mut api.pages("/v1/types?")),
+            Self::Show { name } => match api.get(&format!("/v1/types/{}", escaped(&name)))? {
+                found if show.json => show.object(&found),
+                found => show.list("name type optional", [Ok(items(&found["fields"]))]),
+            },
+            Self::Add { file } => {
+                let schemas = tamis_files::read_schemas(&file)?;
+                let added = schemas.iter().map(|schema| api.send(Method::POST, "/v1/types", schema));
+                list(&mut [added.collect()].into_iter())
+            }
+            Self::Remove { name } => remove(api, show, &format!("/v1/types/{}", escaped(&name))),
+        }
+    }
+}
+
+#[derive(Subcommand)]
+pub enum Connections {
+    /// Every connection (the default)
+    List {
+        /// Only those that have bytes queued or have lost events, the worst first
+        #[arg(long)]
+        lagging: bool,
+    },
+    /// One connection, with all its counters
+    Show { id: u64 },
+    /// Change what happens when a client falls behind
+    Set {
+        id: u64,
+        /// drop, disconnect, block or conflate:FIELD
+        #[arg(long, value_name = "POLICY")]
+        on_slow: String,
+    },
+    /// End a connection
+    Remove { id: u64 },
+}
+
+impl Connections {
+    pub fn run(self, api: &Api, show: Show) -> anyhow::Result<()> {
+        let route = |id| format!("/v1/connections/{id}");
+        match self {
+            Self::List { lagging } => show.list(
+                "id name address token on_slow subscriptions events_in events_out events_dropped queued_bytes",
+                api.pages(&format!("/v1/connections?lagging={lagging}&")),
+            ),
+            Self::Show { id } => show.object(&api.get(&route(id))?),
+            Self::Set { id, on_slow } => show.object(&api.send(Method::PATCH, &route(id), &json!({ "on_slow": on_slow }))?),
+            Self::Remove { id } => remove(api, show, &route(id)),
+        }
+    }
+}
+
+#[derive(Subcommand)]
+pub enum Subscriptions {
+    /// Every subscription (the default)
+    List {
+        /// Only this connection's
+        #[arg(long, value_name = "ID")]
+        connection: Option<u64>,
+    },
+    /// One subscription
+    Show { connection: u64, id: u64 },
+    /// Change a subscription's filter or parameters
+    Set {
+        connection: u64,
+        id: u64,
+        filter: Option<String>,
+        #[command(flatten)]
+        params: Params,
+    },
+    /// End a subscription
+    Remove { connection: u64, id: u64 },
+}
+
+impl Subscriptions {
+    pub fn run(self, api: &Api, show: Show) -> anyhow::Result<()> {
+        let route = |connection, id| format!("/v1/subscriptions/{connection}/{id}");
+        match self {
+            Self::List { connection } => {
+                let only = connection.map(|id| format!("connection={id}&")).unwrap_or_default();
+                show.list(
+                    "connection id type waiting filter params",
+                    api.pages(&format!("/v1/subscriptions?{only}")),
+                )
+            }
+            Self::Show { connection, id } => show.object(&api.get(&route(connection, id))?),
+            Self::Set { connection, id, filter, params } => {
+                let change = json!({ "filter": filter, "params": params.into_json() });
+                show.object(&api.send(Method::PATCH, &route(connection, id), &change)?)
+            }
+            Self::Remove { connection, id } => remove(api, show, &route(connection, id)),
+        }
+    }
+}
+
+#[derive(Subcommand)]
+pub enum Links {
+    /// Every link (the default)
+    List,
+    /// Start dialling another router's --listen address
+    Add { peer: String },
+    /// End a link, and stop dialling its peer
+    Remove { peer: String },
+}
+
+impl Links {
+    pub fn run(self, api: &Api, show: Show) -> anyhow::Result<()> {
+        let columns = "peer name state events_in events_unwanted events_out events_dropped problem conflicts";
+        match self {
+            Self::List => show.list(columns, [Ok(items(&api.get("/v1/links")?))]),
+            Self::Add { peer } => match api.send(Method::POST, "/v1/links", &json!({ "peer": peer }))? {
+                link if show.json => show.object(&link),
+                _ => show.value("", &format!("dialling {peer}").into()),
+            },
+            Self::Remove { peer } => remove(api, show, &format!("/v1/links/{}", escaped(&peer))),
+        }
+    }
+}
+
+pub fn network(api: &Api, show: Show) -> anyhow::Result<()> {
+    let routers = items(&api.get("/v1/network")?);
+    let named = |link: &Value| {
+        let far =
+            routers.iter().find(|router| router["id"] == link[0]).map_or(&link[0], |router| &router["name"]);
+        format!("{} ({})", far.as_str().unwrap_or_default(), link[1].as_str().unwrap_or_default())
+    };
+    let rows = abridged(routers.clone(), "links", show, |links| items(links).iter().map(named).collect());
+    show.list("name here links", [Ok(rows)])
+}
+
+#[derive(Subcommand)]
+pub enum Tuning {
+    /// Every key, with its meaning (the default)
+    List,
+    /// One key's value
+    Get { key: String },
+    /// Change keys, all or none
+    Set {
+        #[arg(required = true, value_name = "KEY=VALUE", value_parser = assignment)]
+        changes: Vec<(String, Value)>,
+    },
+    /// Return keys to their configured values
+    Reset {
+        #[arg(required = true, value_name = "KEY")]
+        keys: Vec<String>,
+    },
+}
+
+impl Tuning {
+    pub fn run(self, api: &Api, show: Show) -> anyhow::Result<()> {
+        let patch = |mut changes: Map<String, Value>| {
+            let all = api.send(Method::PATCH, "/v1/tuning", &changes)?;
+            changes.iter_mut().for_each(|(key, value)| *value = all[key].clone());
+            show.object(&changes.into())
+        };
+        match self {
+            Self::List if show.json => show.object(&api.get("/v1/tuning")?),
+            Self::List => show.list("key value default help", [Ok(items(&api.get("/v1/tuning/keys")?))]),
+            Self::Get { key } => match api.get("/v1/tuning")?.get(&key) {
+                Some(value) => show.value(&key, value),
+                None => bail!("{key:?} is no tuning key: `tamis ctl tuning` lists them"),
+            },
+            Self::Set { changes } => patch(changes.into_iter().collect()),
+            Self::Reset { keys } => patch(keys.into_iter().map(|key| (key, Value::Null)).collect()),
+        }
+    }
+}
+
+fn remove(api: &Api, show: Show, route: &str) -> anyhow::Result<()> {
+    api.delete(route)?;
+    show.value("status", &"removed".into())
+}
+
+pub fn items(list: &Value) -> Vec<Value> {
+    list.as_array().cloned().unwrap_or_default()
+}
+
+/// For a table, replaces one member of each row with a short form.
+fn abridged(mut rows: Vec<Value>, member: &str, show: Show, shorten: impl Fn(&Value) -> Value) -> Vec<Value> {
+    for value in rows.iter_mut().filter(|_| !show.json).filter_map(|row| row.get_mut(member)) {
+        *value = shorten(value);
+    }
+    rows
+}

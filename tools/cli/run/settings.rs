@@ -1,0 +1,208 @@
+//! A router's settings. Each is declared once, and is both a flag and a key of the config file.
+
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, ensure};
+use serde::{Deserialize, Deserializer};
+use serde_json::{Map, Value};
+use tamis_api::log;
+use tamis_controlplane::tuning::Tuning;
+use tamis_controlplane::{Config, IoMode};
+
+use super::{tls, tokens};
+
+/// The format of the config file and of the tokens file.
+const VERSION: u64 = 1;
+const LOOPBACK: IpAddr = IpAddr::V4(Ipv4Addr::LOCALHOST);
+const DEFAULT_LISTEN: SocketAddr = SocketAddr::new(LOOPBACK, 7420);
+const DEFAULT_API: SocketAddr = SocketAddr::new(LOOPBACK, 7421);
+
+#[derive(clap::Args, Deserialize, Default)]
+#[serde(default, deny_unknown_fields)]
+pub struct Settings {
+    #[arg(skip)]
+    #[serde(rename = "version")]
+    _version: Version,
+    /// What operators and other routers know it as [default: its address]
+    #[arg(long)]
+    name: Option<String>,
+    /// Where clients and peers connect [default: 127.0.0.1:7420]
+    #[arg(long, value_name = "ADDR")]
+    listen: Option<SocketAddr>,
+    /// Where the HTTP API and the dashboard are [default: 127.0.0.1:7421]
+    #[arg(long, value_name = "ADDR")]
+    api: Option<SocketAddr>,
+    /// A file of types to declare
+    #[arg(long = "schema", value_name = "FILE")]
+    schemas: Vec<PathBuf>,
+    /// Another router's --listen address; naming it on one side is enough
+    #[arg(long = "peer", value_name = "ADDR")]
+    peers: Vec<String>,
+    /// One dataplane thread for each of these CPUs [default: the last]
+    #[arg(long, value_name = "LIST", value_delimiter = ',')]
+    cores: Vec<usize>,
+    /// auto, uring or epoll [default: auto]
+    #[arg(long, value_name = "MODE")]
+    #[serde(deserialize_with = "io_mode")]
+    io: Option<IoMode>,
+    /// Keep the types, links and tuning that are set through the API here
+    #[arg(long, value_name = "DIR")]
+    pub state: Option<PathBuf>,
+    /// A tuning key's value; `tamis ctl tuning` lists the keys
+    #[arg(long = "set", value_name = "KEY=VALUE", value_parser = crate::ctl::assignment)]
+    #[serde(deserialize_with = "tuning")]
+    tuning: Vec<(String, Value)>,
+    /// How the log on standard error is written [default: text]
+    #[arg(long, value_name = "FORMAT")]
+    log_format: Option<LogFormat>,
+
+    /// A file of the tokens to accept, with their rights. TAMIS_ADMIN_TOKEN adds one with every right
+    #[arg(long, env = "TAMIS_TOKENS", value_name = "FILE", help_heading = "Access")]
+    pub tokens: Option<PathBuf>,
+    /// A file with the token to show to peers; or put the token itself in TAMIS_PEER_TOKEN
+    #[arg(long, value_name = "FILE", help_heading = "Access")]
+    pub peer_token_file: Option<PathBuf>,
+    /// Take only TLS, on --listen and --api, with the certificate chain in this PEM file
+    #[arg(long, value_name = "FILE", help_heading = "Access")]
+    pub tls_cert: Option<PathBuf>,
+    /// That certificate's private key
+    #[arg(long, value_name = "FILE", help_heading = "Access")]
+    pub tls_key: Option<PathBuf>,
+    /// Dial peers with TLS, and trust the authorities in this PEM file
+    #[arg(long, value_name = "FILE", help_heading = "Access")]
+    pub tls_ca: Option<PathBuf>,
+    /// Listen beyond loopback without tokens
+    #[arg(long, help_heading = "Access")]
+    pub insecure: bool,
+    /// A DNS name by which the API of a router without tokens may be called
+    #[arg(long = "api-host", value_name = "NAME", help_heading = "Access")]
+    pub api_hosts: Vec<String>,
+}
+
+#[derive(clap::ValueEnum, Deserialize, Clone, Copy)]
+#[serde(rename_all = "lowercase")]
+enum LogFormat {
+    Text,
+    Json,
+}
+
+/// A file's `version`, which may be left out.
+#[derive(Deserialize, Default)]
+#[serde(try_from = "u64")]
+pub struct Version;
+
+impl TryFrom<u64> for Version {
+    type Error = String;
+
+    fn try_from(found: u64) -> Result<Self, String> {
+        let other =
+            || format!("the file has format version {found}, and this release reads version {VERSION}");
+        (found == VERSION).then_some(Self).ok_or_else(other)
+    }
+}
+
+impl Settings {
+    /// Reads a config file. The paths in it start from its directory.
+    pub fn read(path: &Path) -> anyhow::Result<Self> {
+        let mut file: Self = tamis_files::read_toml(path)?;
+        tune(Tuning::default(), &file.tuning).with_context(|| path.display().to_string())?;
+        let Self { schemas, state, tokens, peer_token_file, tls_cert, tls_key, tls_ca, .. } = &mut file;
+        let named = [state, tokens, peer_token_file, tls_cert, tls_key, tls_ca];
+        for named in named.into_iter().flatten().chain(schemas) {
+            *named = beside(path, named);
+        }
+        Ok(file)
+    }
+
+    /// These settings, with those of `file` where they say nothing.
+    pub fn over(self, file: Self) -> Self {
+        Self {
+            _version: Version,
+            name: self.name.or(file.name),
+            listen: self.listen.or(file.listen),
+            api: self.api.or(file.api),
+            schemas: [file.schemas, self.schemas].concat(),
+            peers: [file.peers, self.peers].concat(),
+            cores: if self.cores.is_empty() { file.cores } else { self.cores },
+            io: self.io.or(file.io),
+            state: self.state.or(file.state),
+            tuning: [file.tuning, self.tuning].concat(),
+            log_format: self.log_format.or(file.log_format),
+            tokens: self.tokens.or(file.tokens),
+            peer_token_file: self.peer_token_file.or(file.peer_token_file),
+            tls_cert: self.tls_cert.or(file.tls_cert),
+            tls_key: self.tls_key.or(file.tls_key),
+            tls_ca: self.tls_ca.or(file.tls_ca),
+            insecure: self.insecure || file.insecure,
+            api_hosts: [file.api_hosts, self.api_hosts].concat(),
+        }
+    }
+
+    /// Reads every file that the settings name, but the state.
+    pub fn config(&self) -> anyhow::Result<Config> {
+        let name = self.name.clone().unwrap_or_default();
+        ensure!(
+            name.len() <= 128 && !name.contains(char::is_control),
+            "a name is at most 128 bytes of plain text"
+        );
+        let schemas = self.schemas.iter().map(|path| tamis_files::read_schemas(path));
+        let (access, peer_token) = tokens::load(self)?;
+        Ok(Config {
+            name,
+            listen: self.listen(),
+            cores: self.cores.clone(),
+            io: self.io.unwrap_or_default(),
+            peers: self.peers.clone(),
+            schemas: schemas.collect::<Result<Vec<_>, _>>()?.concat(),
+            tuning: tune(Tuning::default(), &self.tuning)?,
+            access,
+            peer_token,
+            tls: tls::load(self)?,
+        })
+    }
+
+    /// Every address that it listens on, with its flag.
+    pub fn addresses(&self) -> Vec<(&'static str, SocketAddr)> {
+        vec![("--listen", self.listen()), ("--api", self.api())]
+    }
+
+    fn listen(&self) -> SocketAddr {
+        self.listen.unwrap_or(DEFAULT_LISTEN)
+    }
+
+    pub fn api(&self) -> SocketAddr {
+        self.api.unwrap_or(DEFAULT_API)
+    }
+
+    pub fn log_format(&self) -> log::Format {
+        match self.log_format {
+            Some(LogFormat::Json) => log::Format::Json,
+            Some(LogFormat::Text) | None => log::Format::Text,
+        }
+    }
+}
+
+/// Where a path that is written in `file` leads.
+pub fn beside(file: &Path, path: &Path) -> PathBuf {
+    file.parent().unwrap_or(file).join(path)
+}
+
+fn tune(tuning: Tuning, changes: &[(String, Value)]) -> anyhow::Result<Tuning> {
+    Ok(tuning.with(changes.iter().map(|(key, value)| (key.as_str(), value)))?)
+}
+
+fn io_mode<'de, D: Deserializer<'de>>(from: D) -> Result<Option<IoMode>, D::Error> {
+    String::deserialize(from)?.parse().map(Some).map_err(serde::de::Error::custom)
+}
+
+/// TOML reads `poll.spin_us = 0` as a table within a table, so the dots are put back.
+fn tuning<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<(String, Value)>, D::Error> {
+    let dotted = |(group, value): (String, Value)| match value {
+        Value::Object(keys) => {
+            keys.into_iter().map(|(key, value)| (format!("{group}.{key}"), value)).collect()
+        }
+        value => vec![(group, value)],
+    };
+    Ok(Map::deserialize(from)?.into_iter().flat_map(dotted).collect())
+}

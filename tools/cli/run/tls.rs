@@ -1,0 +1,56 @@
+//! Certificates, from PEM files.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::{Context, bail, ensure};
+use rustls::crypto::CryptoProvider;
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::{ClientConfig, RootCertStore, ServerConfig};
+use tamis_controlplane::Tls;
+
+use super::settings::Settings;
+
+pub fn load(settings: &Settings) -> anyhow::Result<Tls> {
+    let server = match (&settings.tls_cert, &settings.tls_key) {
+        (Some(chain), Some(key)) => Some(server(chain, key)?.into()),
+        (None, None) => None,
+        _ => bail!("TLS needs both --tls-cert and --tls-key"),
+    };
+    Ok(Tls { server, client: settings.tls_ca.as_deref().map(client).transpose()?.map(Arc::new) })
+}
+
+#[expect(deprecated, reason = "ring has no post-quantum key exchange, and builds far faster than aws-lc")]
+pub fn provider() -> Arc<CryptoProvider> {
+    rustls::crypto::ring::default_provider().into()
+}
+
+pub fn certificates(path: &Path) -> anyhow::Result<Vec<CertificateDer<'static>>> {
+    let all: Result<Vec<_>, _> = CertificateDer::pem_file_iter(path).and_then(Iterator::collect);
+    let all = all.with_context(|| format!("cannot read certificates from {}", path.display()))?;
+    ensure!(!all.is_empty(), "{} holds no certificate in PEM form", path.display());
+    Ok(all)
+}
+
+fn server(chain: &Path, key: &Path) -> anyhow::Result<ServerConfig> {
+    let pem = std::fs::read(key).with_context(|| format!("cannot read {}", key.display()))?;
+    // The parser's own error may quote a part of the key.
+    let private = PrivateKeyDer::from_pem_slice(&pem).ok();
+    let private =
+        private.with_context(|| format!("{} holds no unencrypted key in PEM form", key.display()))?;
+    ServerConfig::builder_with_provider(provider())
+        .with_safe_default_protocol_versions()?
+        .with_no_client_auth()
+        .with_single_cert(certificates(chain)?, private)
+        .with_context(|| format!("cannot use {} with {}", key.display(), chain.display()))
+}
+
+fn client(authorities: &Path) -> anyhow::Result<ClientConfig> {
+    let mut roots = RootCertStore::empty();
+    for certificate in certificates(authorities)? {
+        roots.add(certificate).with_context(|| authorities.display().to_string())?;
+    }
+    let builder = ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()?;
+    Ok(builder.with_root_certificates(roots).with_no_client_auth())
+}

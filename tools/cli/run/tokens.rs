@@ -1,0 +1,118 @@
+//! The tokens file, and tokens from the environment. No error here quotes a secret.
+
+use std::collections::HashSet;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, anyhow, bail, ensure};
+use serde::Deserialize;
+use serde_json::Value;
+use tamis_controlplane::access::{Access, Grant, Secret};
+use tamis_wire::Schema;
+use tamis_wire::filter::{DEFAULT_NESTING, check_syntax};
+
+use super::settings::{Settings, Version, beside};
+
+const ADMIN_VARIABLE: &str = "TAMIS_ADMIN_TOKEN";
+const PEER_VARIABLE: &str = "TAMIS_PEER_TOKEN";
+const MIN_SECRET_CHARS: usize = 16;
+
+#[derive(Deserialize, Default)]
+#[serde(default, deny_unknown_fields)]
+struct TokensFile {
+    #[serde(rename = "version")]
+    _version: Version,
+    token: Vec<Entry>,
+}
+
+#[derive(Deserialize, Default)]
+#[serde(default, deny_unknown_fields)]
+struct Entry {
+    name: String,
+    /// Any value, since the parser's complaint about one of another kind would quote it.
+    secret: Option<Value>,
+    secret_file: Option<PathBuf>,
+    secret_env: Option<String>,
+    publish: Vec<String>,
+    subscribe: Vec<String>,
+    filter: Option<String>,
+    declare: bool,
+    block: bool,
+    peer: bool,
+    read: bool,
+    administer: bool,
+}
+
+/// The tokens to accept, and the one to show to peers.
+pub fn load(settings: &Settings) -> anyhow::Result<(Access, Option<Secret>)> {
+    let mut tokens = settings.tokens.as_deref().map(read).transpose()?;
+    if let Some(secret) = from_variable(ADMIN_VARIABLE)? {
+        tokens
+            .get_or_insert_default()
+            .push((secret, Grant { name: "admin".to_owned(), ..Grant::everything() }));
+    }
+    let (mut names, mut secrets) = (HashSet::new(), HashSet::new());
+    for (Secret(secret), Grant { name, .. }) in tokens.iter().flatten() {
+        ensure!(names.insert(name), "two tokens are named {name:?}");
+        ensure!(secrets.insert(secret), "token {name:?} has the same secret as another");
+    }
+    let peer_token = match &settings.peer_token_file {
+        Some(path) => Some(from_file(path)?),
+        None => from_variable(PEER_VARIABLE)?,
+    };
+    Ok((tokens.map(Access::tokens).unwrap_or_default(), peer_token))
+}
+
+fn read(path: &Path) -> anyhow::Result<Vec<(Secret, Grant)>> {
+    // The error's further lines show the text at fault.
+    let first_line =
+        |error: tamis_files::FileError| anyhow!("{}", error.to_string().lines().next().unwrap_or_default());
+    let file: TokensFile = tamis_files::read_toml(path).map_err(first_line)?;
+    let token = |(nth, entry): (usize, Entry)| {
+        let place = format!("{}: token {nth}, {:?}", path.display(), entry.name);
+        entry.secret(path).and_then(|secret| Ok((secret, entry.grant()?))).context(place)
+    };
+    (1..).zip(file.token).map(token).collect()
+}
+
+impl Entry {
+    fn secret(&self, tokens_file: &Path) -> anyhow::Result<Secret> {
+        match (&self.secret, &self.secret_file, &self.secret_env) {
+            (Some(value), None, None) => checked(value.as_str().context("put its `secret` in quotes")?),
+            (None, Some(path), None) => from_file(&beside(tokens_file, path)),
+            (None, None, Some(name)) => {
+                from_variable(name)?.context("its `secret_env` names no variable that is set")
+            }
+            _ => bail!("give it exactly one of `secret`, `secret_file` and `secret_env`"),
+        }
+    }
+
+    fn grant(self) -> anyhow::Result<Grant> {
+        let Self { name, publish, subscribe, filter, declare, block, peer, read, administer, .. } = self;
+        ensure!(!name.is_empty(), "give it a `name`");
+        for pattern in publish.iter().chain(&subscribe).filter(|&pattern| pattern != "*") {
+            Schema::check_name(pattern.strip_suffix('*').unwrap_or(pattern))?;
+        }
+        if let Some(filter) = &filter {
+            check_syntax(filter, DEFAULT_NESTING).context("its filter")?;
+        }
+        Ok(Grant { name, publish, subscribe, filter, declare, block, peer, read, administer })
+    }
+}
+
+fn from_file(path: &Path) -> anyhow::Result<Secret> {
+    let secret = std::fs::read_to_string(path).map_err(Into::into).and_then(|text| checked(&text));
+    secret.with_context(|| path.display().to_string())
+}
+
+fn from_variable(name: &str) -> anyhow::Result<Option<Secret>> {
+    std::env::var_os(name).map(|text| checked(&text.to_string_lossy()).context(name.to_owned())).transpose()
+}
+
+fn checked(text: &str) -> anyhow::Result<Secret> {
+    let text = text.trim();
+    ensure!(
+        text.len() >= MIN_SECRET_CHARS && text.bytes().all(|byte| byte.is_ascii_graphic()),
+        "a secret is at least {MIN_SECRET_CHARS} ASCII characters, without spaces; `tamis ctl token` makes one"
+    );
+    Ok(Secret(text.to_owned()))
+}
