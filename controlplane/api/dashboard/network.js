@@ -1,0 +1,50 @@
+// The routers on a ring, with their links; and this router's own links as a table.
+
+import { byId, count, showTable, svg } from "./common.js";
+
+const LABEL_CHARS = 22;
+
+const COLUMNS = [
+  ["Link to", (link) => link.name ?? link.peer],
+  ["State", (link) => [link.state, link.problem, ...link.conflicts].filter(Boolean).join(": "), "",
+    (link) => link.state === "down" || link.conflicts.length > 0],
+  ["In", (link) => count(link.events_in), "number"],
+  ["Unwanted", (link) => `${(100 * link.unwanted_share).toFixed(1)}%`, "number"],
+  ["Out", (link) => count(link.events_out), "number"],
+  ["Dropped", (link) => count(link.events_dropped), "number", (link) => link.events_dropped > 0],
+];
+
+export function showNetwork(routers, links) {
+  showTable(byId("links"), COLUMNS, links, "This router has no links.");
+  const here = routers.find((router) => router.here);
+  const unreached = links
+    .filter((link) => link.state === "down")
+    .map((link) => ({ id: link.peer, name: link.peer, kind: "down", links: [[here?.id, "down"]] }));
+  const nodes = [...routers.toSorted((a, b) => b.here - a.here || a.name.localeCompare(b.name)), ...unreached];
+
+  const { width, height } = byId("map").getBoundingClientRect();
+  const spread = nodes.length > 1 ? 1 : 0;
+  const places = new Map(nodes.map((node, nth) => {
+    const angle = Math.PI + (2 * Math.PI * nth) / nodes.length;
+    const [across, down] = [spread * Math.cos(angle), spread * Math.sin(angle)];
+    return [node.id, { x: width / 2 + across * width * 0.26, y: height / 2 + down * (height / 2 - 18), across }];
+  }));
+
+  // Both ends list a link, and it is drawn from one.
+  const edges = nodes.flatMap((node) => node.links
+    .filter(([far, state]) => places.has(far) && (state === "down" || node.id < far))
+    .map(([far, state]) => {
+      const [from, to] = [places.get(node.id), places.get(far)];
+      return svg("line", { class: state, x1: from.x, y1: from.y, x2: to.x, y2: to.y });
+    }));
+  const marks = nodes.flatMap((node) => {
+    const { x, y, across } = places.get(node.id);
+    const side = across < -0.01 ? { x: x - 15, "text-anchor": "end" } : { x: x + 15 };
+    const label = node.name.length > LABEL_CHARS ? `${node.name.slice(0, LABEL_CHARS)}…` : node.name;
+    return [
+      svg("circle", { class: node.here ? "here" : node.kind ?? "", cx: x, cy: y, r: 8 }, svg("title", {}, node.name)),
+      svg("text", { ...side, y: y + 4 }, label),
+    ];
+  });
+  byId("map").replaceChildren(...edges, ...marks);
+}
