@@ -89,6 +89,8 @@ pub enum Command {
     Role(Role),
     /// Accepts the events that it sends under the first id as the second type, or no longer.
     Admit(TypeId, Option<TypeId>),
+    /// Tells the subscribers of a type that its events of that type are missing from here on.
+    Interrupt(TypeId),
     /// Sets what happens when its queue is full.
     OnSlow(OnSlow),
     /// Queues control frames, behind the events so far.

@@ -24,6 +24,11 @@ impl Upstream {
         self.backlog.is_empty()
     }
 
+    /// Whether some interest may not be covered by what has been sent.
+    pub fn is_behind(&self) -> bool {
+        !self.is_complete() || self.summary.has_widened()
+    }
+
     pub(super) fn set_members(&mut self, slot: usize, boxes: &[Arc<FilterBox>]) {
         self.members.resize_with(self.members.len().max(slot + 1), SmallVec::new);
         let mut old = std::mem::take(&mut self.members[slot]).into_iter();

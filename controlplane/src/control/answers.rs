@@ -102,6 +102,13 @@ impl Control {
             return;
         }
         let reply = match (reply, scope) {
+            // It answers no request, so it has no way to report a time-out, and no turn to keep.
+            (reply @ Reply::Active { id }, _) if !confirmed => {
+                if self.state.catalog.get(to, id.0).is_some_and(|(_, interest)| !interest.is_waiting()) {
+                    self.answer(to, reply, scope);
+                }
+                return;
+            }
             (Reply::Done { request }, Scope::Everywhere { .. }) if !confirmed => {
                 let waited = self.state.tuning.ack_ms;
                 let message =

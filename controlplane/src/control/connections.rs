@@ -162,6 +162,9 @@ impl Control {
             },
             (phase, Kind::REPLY) if dialled || phase == Phase::Link => match decode(frame)? {
                 Reply::Bye { refusal } => {
+                    if refusal.code == Code::Conflict && phase == Phase::Greeting {
+                        self.network.peers.leads_here(interface.origin.address());
+                    }
                     self.close(from, Ending::Broken(format!("the peer said: {refusal}")));
                     Ok(())
                 }

@@ -6,51 +6,15 @@ use std::time::{Duration, Instant};
 
 use tamis_dataplane::InterfaceId;
 use tamis_dataplane::counters::Traffic;
-use tamis_summary::{Mirror, PieceId};
-use tamis_wire::Schema;
-use tamis_wire::filter::FilterBox;
 use tamis_wire::frame::TypeId;
 use tamis_wire::message::link::{Greeting, LinkMessage, View};
 
 use super::confirm::Confirmation;
+use super::interest::Window;
+use super::types::RemoteType;
 use crate::access::Grant;
-use crate::catalog::Catalog;
 use crate::outbox::Outbox;
 use crate::tuning::{Tuning, ms};
-
-/// A type as the peer has it.
-pub(crate) struct RemoteType {
-    pub schema: Arc<Schema>,
-    /// The same type here, or why it is not.
-    pub local: Result<TypeId, String>,
-    /// Whether the peer offers it.
-    pub offered: bool,
-    /// The type as which its events are taken, and for which a summary goes to the peer.
-    pub taken_as: Option<TypeId>,
-    /// What the peer's side wants of it.
-    pub mirror: Mirror,
-    /// The mirror's pieces, each with its key in the catalog.
-    pub pieces: BTreeMap<PieceId, (u64, Arc<FilterBox>)>,
-}
-
-impl RemoteType {
-    /// Takes the peer's interest out of the catalog, and returns it.
-    pub fn withdraw(
-        &mut self,
-        link: InterfaceId,
-        catalog: &mut Catalog,
-    ) -> BTreeMap<PieceId, (u64, Arc<FilterBox>)> {
-        for &(key, _) in self.pieces.values() {
-            catalog.remove(link, key);
-        }
-        std::mem::take(&mut self.pieces)
-    }
-
-    pub fn forget(&mut self, link: InterfaceId, catalog: &mut Catalog) {
-        self.withdraw(link, catalog);
-        self.mirror = Mirror::default();
-    }
-}
 
 pub(crate) struct Link {
     pub interface: InterfaceId,
@@ -66,14 +30,13 @@ pub(crate) struct Link {
     /// By the peer's id.
     pub types: BTreeMap<TypeId, RemoteType>,
     pub type_ids: BTreeMap<String, TypeId>,
-    /// How many keys in the catalog its pieces have used.
-    pub keys: u64,
     /// What has been offered to the peer.
     pub offers: BTreeSet<TypeId>,
     /// Whether the peer has been told of a `block` subscriber on this side.
     pub told_blocking: bool,
     /// Whether it has told of one on its side.
     pub blocking: bool,
+    pub window: Window,
     pub probes: Probes,
     /// The peer's probes that are yet to be echoed.
     pub echoes: VecDeque<(u64, Confirmation)>,
@@ -112,10 +75,10 @@ impl Link {
             swept: None,
             types: BTreeMap::new(),
             type_ids: BTreeMap::new(),
-            keys: 0,
             offers: BTreeSet::new(),
             told_blocking: false,
             blocking: false,
+            window: Window::default(),
             probes: Probes::default(),
             echoes: VecDeque::new(),
             control_bytes_out: 0,
@@ -123,8 +86,11 @@ impl Link {
         }
     }
 
-    pub fn tell(&mut self, message: &LinkMessage, outbox: &mut Outbox) {
-        self.control_bytes_out += outbox.after.tell(self.interface, message) as u64;
+    /// Returns the frame's size.
+    pub fn tell(&mut self, message: &LinkMessage, outbox: &mut Outbox) -> usize {
+        let bytes = outbox.after.tell(self.interface, message);
+        self.control_bytes_out += bytes as u64;
+        bytes
     }
 
     /// Says something that acknowledgements must wait for.

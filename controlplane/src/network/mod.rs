@@ -2,15 +2,17 @@
 //!
 //! - `peers`: whom to dial. `link`: what is known of one connection to a router.
 //! - `topology`: link state, and the spanning tree. `sweep`: changing trees safely.
-//! - `exchange`: types, offers and summaries.
+//! - `types`, `offers` and `interest`: what routers tell each other over that tree.
 //! - `confirm`: learning that a change is in force everywhere.
 
 mod confirm;
-mod exchange;
+mod interest;
 mod link;
+mod offers;
 mod peers;
 mod sweep;
 mod topology;
+mod types;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound;
@@ -26,7 +28,7 @@ pub(crate) use self::link::Link;
 use self::link::Pulse;
 use self::peers::Peers;
 use self::sweep::Sweep;
-use self::topology::{MAX_ROUTERS, Topology, Tree};
+use self::topology::{Topology, Tree};
 use crate::catalog::Catalog;
 use crate::outbox::Outbox;
 use crate::tuning::Tuning;
@@ -57,6 +59,8 @@ pub(crate) struct Network {
     /// The types with an offer to retract or a summary to narrow, and when to do so.
     narrowable: BTreeSet<TypeId>,
     narrow_at: Option<Instant>,
+    /// The types for which that time has come, until all of it has been sent.
+    narrowing: BTreeSet<TypeId>,
 }
 
 impl Network {
@@ -71,6 +75,7 @@ impl Network {
             learned_types: vec![],
             narrowable: BTreeSet::new(),
             narrow_at: None,
+            narrowing: BTreeSet::new(),
         }
     }
 
@@ -123,15 +128,10 @@ impl Network {
                 self.link(from).pulse.peer_interval = Duration::from_millis(interval_ms.into());
             }
             LinkMessage::States { states } => {
-                if !states.into_iter().all(|state| self.topology.learn(state, context.now)) {
-                    return Err(Refusal::new(
-                        Code::Limit,
-                        format!("a network has at most {MAX_ROUTERS} routers"),
-                    ));
-                }
+                states.into_iter().try_for_each(|state| self.topology.learn(state, context.now))?;
             }
             LinkMessage::Swept { view, round } => self.link(from).swept = Some((view, round)),
-            LinkMessage::Sweep { view, round } => self.handle_sweep(from, view, round),
+            LinkMessage::Sweep { view, round } => self.handle_sweep(from, view, round, context.outbox),
             LinkMessage::Standby => {
                 sweep::set_forwarding(self.link(from), false, context.outbox);
                 self.void(from, context);
@@ -139,7 +139,9 @@ impl Network {
             LinkMessage::Type { id, schema } => self.handle_type(from, id, schema, context)?,
             LinkMessage::Offer { id, offered } => self.handle_offer(from, id, offered, context)?,
             LinkMessage::Interest { id, changes } => self.handle_interest(from, id, changes, context)?,
-            LinkMessage::Forget { id } => self.remote_type(from, id)?.forget(from, context.catalog),
+            LinkMessage::Forget { id } => self.remote_type(from, id)?.forget(context.catalog),
+            LinkMessage::Mark => _ = self.link(from).tell(&LinkMessage::Marked, context.outbox),
+            LinkMessage::Marked => self.link(from).window.handle_answer(),
             LinkMessage::Blocking { blocking } => self.handle_blocking(from, blocking, context),
             LinkMessage::Probe { version } => self.handle_probe(from, version),
             LinkMessage::Echo { version } => self.link(from).probes.echoed = version,
@@ -153,7 +155,7 @@ impl Network {
             let states = self.topology.take_news();
             if !states.is_empty() {
                 let news = LinkMessage::States { states };
-                self.links.values_mut().for_each(|link| link.tell(&news, context.outbox));
+                self.links.values_mut().for_each(|link| _ = link.tell(&news, context.outbox));
             }
             self.adopt(tree, context);
         }

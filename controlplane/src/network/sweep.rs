@@ -70,13 +70,18 @@ impl Network {
         self.sweep = Sweep::new(tree);
     }
 
-    pub(super) fn handle_sweep(&mut self, from: InterfaceId, view: View, round: u8) {
+    pub(super) fn handle_sweep(&mut self, from: InterfaceId, view: View, round: u8, outbox: &mut Outbox) {
         let from_parent = Some(self.link(from).peer.link) == self.sweep.tree.parent;
         let sweep = &mut self.sweep;
         if from_parent
             && (view, round, sweep.stage) == (sweep.tree.view, sweep.rounds + 1, Stage::WaitingForParent)
         {
             sweep.stage = Stage::Returned;
+            // The last round needs nothing more said. An offer right behind it is from a publisher
+            // that has waited for it, and must find the links open, or they would announce a gap.
+            if round == ROUNDS {
+                self.advance_sweep(outbox);
+            }
         }
     }
 

@@ -5,9 +5,10 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use tamis_wire::message::link::{Adjacency, LinkId, LinkState, RouterId, View};
+use tamis_wire::message::{Code, Refusal};
 
 /// The most routers whose state is kept.
-pub(crate) const MAX_ROUTERS: usize = 4096;
+const MAX_ROUTERS: usize = 4096;
 /// How long the state of an unreachable router is kept, in case the link to it is only late.
 const FORGET_AFTER: Duration = Duration::from_secs(60);
 
@@ -52,17 +53,23 @@ impl Topology {
         self.stale = true;
     }
 
-    /// Takes another router's state if it is news. Returns false if there is no room for it.
-    pub fn learn(&mut self, state: Arc<LinkState>, now: Instant) -> bool {
+    /// Takes another router's state if it is news.
+    pub fn learn(&mut self, state: Arc<LinkState>, now: Instant) -> Result<(), Refusal> {
+        if !state.links.is_sorted() {
+            return Err(Refusal::new(
+                Code::Protocol,
+                format!("router {} lists its links out of order", state.router),
+            ));
+        }
         let held = self.known.get(&state.router);
         if held.is_none() && self.known.len() >= MAX_ROUTERS {
-            return false;
+            return Err(Refusal::new(Code::Limit, format!("a network has at most {MAX_ROUTERS} routers")));
         }
         if state.router != self.me && held.is_none_or(|held| held.state.version < state.version) {
             self.known.insert(state.router, Known { state, unreachable_since: Some(now), flooded: false });
             self.stale = true;
         }
-        true
+        Ok(())
     }
 
     /// A generation that makes a new link younger than all that are known.

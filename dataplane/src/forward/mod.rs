@@ -114,6 +114,7 @@ impl Forwarder {
             }
             Command::Role(role) => self.set_role(routes, id, role),
             Command::Admit(sent_as, type_id) => self.with_input(id, |input| input.admit(sent_as, type_id)),
+            Command::Interrupt(type_id) => self.interrupt(routes, id, type_id),
             Command::Consumed(bytes) => self.with_input(id, |input| input.consumed(bytes)),
             Command::OnSlow(policy) => {
                 self.egress.with_output(id, |output, commons| output.set_policy(policy, commons))
@@ -180,10 +181,13 @@ impl Forwarder {
             return;
         }
         let types: Vec<TypeId> = input.admitted_types().collect();
+        types.into_iter().for_each(|type_id| self.interrupt(routes, id, type_id));
+    }
+
+    fn interrupt(&mut self, routes: &Routes, id: InterfaceId, type_id: TypeId) {
+        let Some(Some((_, input))) = self.inputs.get_mut(self.placement.slot(id)) else { return };
         let mut ingress = Ingress { routes, input, matcher: &mut self.matcher, egress: &mut self.egress };
-        for type_id in types {
-            ingress.announce(type_id, Loss { reason: GapReason::Route, count: None });
-        }
+        ingress.announce(type_id, Loss { reason: GapReason::Route, count: None });
     }
 
     fn end(&mut self, routes: &Routes, id: InterfaceId, ending: Ending) {

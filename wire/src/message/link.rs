@@ -121,6 +121,10 @@ pub enum LinkMessage {
     Echo {
         version: u64,
     },
+    /// Follows a stretch of `Interest`, to learn when the receiver has worked through it.
+    Mark,
+    /// Says so.
+    Marked,
 }
 
 codec_struct!(RouterId { 0 });
@@ -144,6 +148,8 @@ codec_enum!(LinkMessage {
     12 => Blocking { blocking },
     13 => Probe { version },
     14 => Echo { version },
+    15 => Mark,
+    16 => Marked,
 });
 
 impl LinkMessage {

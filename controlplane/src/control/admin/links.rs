@@ -3,18 +3,19 @@
 use serde::Serialize;
 use tamis_dataplane::Ending;
 use tamis_wire::message::{Code, Refusal};
+use utoipa::ToSchema;
 
 use crate::Control;
 use crate::control::interfaces::Origin;
 use crate::network::Link;
 
 /// What a link is doing.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, ToSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum LinkState {
     /// It is in the tree, and carries events.
     Forwarding,
-    /// It is up, and carries only link state, types and heartbeats.
+    /// It is not needed: it carries only link state, types and heartbeats, or leads to this router itself.
     Standby,
     /// It is being dialled.
     #[default]
@@ -22,7 +23,7 @@ pub enum LinkState {
 }
 
 /// One link, or one peer that is not linked.
-#[derive(Clone, Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default, Serialize, ToSchema)]
 pub struct LinkView {
     /// The address that is dialled, or from which the peer called.
     pub peer: String,
@@ -34,7 +35,7 @@ pub struct LinkView {
     pub dialled: bool,
     /// Its number among the connections.
     pub connection: Option<u64>,
-    /// Why it is down.
+    /// Why there is no connection.
     pub problem: Option<String>,
     /// The peer's types that cannot be used here, each with the reason.
     pub conflicts: Vec<String>,
@@ -61,7 +62,7 @@ pub struct LinkView {
 }
 
 /// One router on the map.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, ToSchema)]
 pub struct RouterView {
     /// Its id, which is new on every start.
     pub id: String,
@@ -115,6 +116,7 @@ impl Control {
             if !views.iter().any(|view| view.dialled && view.peer == *address) {
                 views.push(LinkView {
                     peer: address.clone(),
+                    state: if peer.leads_here { LinkState::Standby } else { LinkState::Down },
                     dialled: true,
                     problem: peer.problem.clone(),
                     ..LinkView::default()
