@@ -6,6 +6,7 @@ use tamis_client::{
     Client, Decimal, Error, EventBuilder, EventType, Field, FieldType, Message, Params, Schema,
 };
 
+use crate::relay::Relay;
 use crate::{PATIENCE, Tick, bare_router, connect, router};
 
 #[derive(Debug, PartialEq, EventType)]
@@ -75,6 +76,16 @@ fn every_kind_of_member_comes_back_as_it_went() {
     assert_misfit(client.send(&sent), "cannot hold 0.001");
     (sent.price, sent.at) = (Decimal::new(1, 0), SystemTime::UNIX_EPOCH + Duration::from_secs(1 << 40));
     assert_misfit(client.send(&sent), "out of range");
+}
+
+#[test]
+fn only_the_first_of_a_struct_waits_for_the_router() {
+    let router = router();
+    let relay = Relay::to(&router);
+    let mut client = Client::connect(&relay.address).unwrap();
+    client.send(&Tick { n: 0 }).unwrap();
+    relay.swallow();
+    (1..100).try_for_each(|n| client.send(&Tick { n })).unwrap();
 }
 
 #[test]

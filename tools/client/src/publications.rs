@@ -12,8 +12,10 @@ use crate::{Error, Refusal, Schema};
 /// It outlasts a reconnection.
 #[derive(Clone, Debug)]
 pub struct Publication {
-    owner: Owner,
+    owner: Serial,
     slot: usize,
+    /// The connection that it was made on and the type's number there, which save a look-up.
+    first: Option<(Serial, TypeId)>,
     schema: Arc<Schema>,
 }
 
@@ -25,11 +27,11 @@ impl Publication {
     }
 }
 
-/// Tells one client from every other in the process.
+/// Tells a client or a connection from every other in the process.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-struct Owner(u64);
+struct Serial(u64);
 
-impl Default for Owner {
+impl Default for Serial {
     fn default() -> Self {
         static NEXT: AtomicU64 = AtomicU64::new(0);
         Self(NEXT.fetch_add(1, Ordering::Relaxed))
@@ -47,7 +49,8 @@ struct Advertisement {
 #[derive(Default)]
 #[doc(hidden)]
 pub struct Publications {
-    owner: Owner,
+    owner: Serial,
+    connection: Serial,
     declared: BTreeMap<String, Arc<Schema>>,
     advertised: Vec<Advertisement>,
     slots: HashMap<String, usize>,
@@ -75,11 +78,20 @@ impl Publications {
 
     /// For a type whose advertisement the router has accepted.
     pub fn handle(&self, schema: Arc<Schema>) -> Publication {
-        Publication { owner: self.owner, slot: self.slots[schema.name()], schema }
+        let slot = self.slots[schema.name()];
+        let first = self.advertised[slot].type_id.as_ref().ok().map(|&type_id| (self.connection, type_id));
+        Publication { owner: self.owner, slot, first, schema }
     }
 
     #[inline]
     pub fn type_id(&self, publication: &Publication) -> Result<TypeId, Error> {
+        match publication.first {
+            Some((connection, type_id)) if connection == self.connection => Ok(type_id),
+            _ => self.look_up(publication),
+        }
+    }
+
+    fn look_up(&self, publication: &Publication) -> Result<TypeId, Error> {
         match self.advertised.get(publication.slot).filter(|_| publication.owner == self.owner) {
             Some(&Advertisement { type_id: Ok(type_id), .. }) => Ok(type_id),
             held => Err(unusable(held)),
@@ -100,6 +112,7 @@ impl Publications {
 
     /// The connection has broken, so whatever was not confirmed may be lost.
     pub fn interrupt(&mut self) {
+        self.connection = Serial::default();
         let unconfirmed = self.published - self.accounted;
         self.in_doubt += unconfirmed;
         (self.accounted, self.published_earlier) = (self.published, self.published);

@@ -54,6 +54,12 @@ fn expand(input: &DeriveInput) -> syn::Result<TokenStream> {
                 &::tamis_client::derived::Definition { name: #type_name, fields: &[#(#specs),*] };
 
             #[inline]
+            fn identity() -> &'static u8 {
+                static IDENTITY: u8 = 0;
+                &IDENTITY
+            }
+
+            #[inline]
             fn read(from: &::tamis_client::derived::Reader<#lifetime>) -> #result<Self, ::tamis_client::Error> {
                 #result::Ok(Self { #(#reads),* })
             }

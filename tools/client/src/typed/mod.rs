@@ -61,6 +61,10 @@ pub trait EventType<'a>: Sized {
         Self::read(&Reader { event, definition: Self::DEFINITION })
     }
 
+    /// A static of this struct's own. A constant would not do: each use may have another address.
+    #[doc(hidden)]
+    fn identity() -> &'static u8;
+
     #[doc(hidden)]
     fn read(from: &Reader<'a>) -> Result<Self, Error>;
 
@@ -178,13 +182,12 @@ fn misfit(cause: impl ToString) -> Error {
 
 /// The kinds of struct that a client has sent. There are as few as its program has.
 #[derive(Default)]
-pub(crate) struct Encoders(Vec<(&'static Definition, Publication, Writer)>);
+pub(crate) struct Encoders(Vec<(&'static u8, Publication, Writer)>);
 
 impl Encoders {
-    /// The compiler may give one definition two addresses, which only costs a second encoder.
     #[inline]
     pub fn find<'a, T: EventType<'a>>(&self) -> Option<usize> {
-        self.0.iter().position(|&(definition, ..)| std::ptr::eq(definition, T::DEFINITION))
+        self.0.iter().position(|&(identity, ..)| std::ptr::eq(identity, T::identity()))
     }
 
     /// The type to advertise: the struct's own, or else the router's with the struct's new members appended.
@@ -215,7 +218,7 @@ impl Encoders {
         let schema = publication.schema().clone();
         let find = |member: &FieldSpec| schema.find(member.name).unwrap_or(FieldId(u16::MAX));
         let fields = T::DEFINITION.fields.iter().map(find).collect();
-        self.0.push((T::DEFINITION, publication, Writer { builder: EventBuilder::new(schema), fields }));
+        self.0.push((T::identity(), publication, Writer { builder: EventBuilder::new(schema), fields }));
         self.0.len() - 1
     }
 
