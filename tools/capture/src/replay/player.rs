@@ -235,21 +235,29 @@ impl Player {
 
     /// Waits at most `timeout` for one read's worth of deliveries, which all get the same time.
     fn receive(&mut self, timeout: Nanos) -> Result<(), Error> {
-        let mut message = self.subscriber.recv_timeout(Duration::from_nanos(timeout))?;
-        self.now = self.origin.elapsed().as_nanos() as Nanos;
-        while let Some(received) = message {
-            if let Message::Event(delivery) = received
-                && let Some(due) = self.ledger.delivered(delivery.event())
-            {
-                self.last_activity = self.now;
-                match self.samples.last_mut() {
-                    Some(Sample::Delivered { due: same, at, count }) if (*same, *at) == (due, self.now) => {
-                        *count += 1
-                    }
-                    _ => self.samples.push(Sample::Delivered { due, at: self.now, count: 1 }),
-                }
+        for is_first in std::iter::once(true).chain(std::iter::repeat(false)) {
+            let received = match is_first {
+                true => self.subscriber.recv_timeout(Duration::from_nanos(timeout)),
+                false => self.subscriber.recv_buffered(),
+            };
+            if is_first {
+                self.now = self.origin.elapsed().as_nanos() as Nanos;
             }
-            message = self.subscriber.recv_buffered()?;
+            // By reference, since moving the message out costs as much as all the rest.
+            let Ok(Some(Message::Event(delivery))) = &received else {
+                if received?.is_none() {
+                    break;
+                }
+                continue;
+            };
+            let Some(due) = self.ledger.delivered(delivery.event()) else { continue };
+            self.last_activity = self.now;
+            match self.samples.last_mut() {
+                Some(Sample::Delivered { due: same, at, count }) if (*same, *at) == (due, self.now) => {
+                    *count += 1
+                }
+                _ => self.samples.push(Sample::Delivered { due, at: self.now, count: 1 }),
+            }
         }
         if self.samples.len() >= UPDATE_SAMPLES / 2
             || self.now.saturating_sub(self.updated) >= UPDATE_INTERVAL
