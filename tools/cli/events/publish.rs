@@ -55,7 +55,7 @@ struct Outlet {
 
 impl Watcher for Outlet {
     fn warn(&self, warning: FileError) {
-        eprintln!("warning: {warning}");
+        say!("warning: {warning}");
     }
 
     fn waiting(&self) -> io::Result<()> {
@@ -84,7 +84,7 @@ impl Publish {
             None => Target::Inferred(self.type_name.clone()),
         };
         if self.file == Path::new("-") && io::stdin().is_terminal() {
-            eprintln!("reading events from the terminal: type JSON objects or CSV, and end with Ctrl-D");
+            say!("reading events from the terminal: type JSON objects or CSV, and end with Ctrl-D");
         }
         let outlet = Outlet { client: client.into(), failure: None.into(), published: 0.into() };
         let ended = self.publish(source, target, &outlet);
@@ -144,7 +144,7 @@ impl Publish {
                 serde_json::json!({ "type": self.type_name, "published": published })
             )?;
         } else {
-            eprintln!("published {} of `{}`", counted(published, "event"), self.type_name);
+            say!("published {} of `{}`", counted(published, "event"), self.type_name);
         }
         Ok(Outcome::Success)
     }
@@ -155,7 +155,7 @@ fn announce(schema: &Schema, known: usize) {
     let added = schema.fields()[known..].iter().map(|field| format!("{} {}", field.name, field.kind));
     let added = added.collect::<Vec<_>>().join(", ");
     if !added.is_empty() {
-        eprintln!("{} `{}`: {added}", if known == 0 { "declared" } else { "added to" }, schema.name());
+        say!("{} `{}`: {added}", if known == 0 { "declared" } else { "added to" }, schema.name());
     }
 }
 

@@ -28,7 +28,7 @@ struct Warnings;
 
 impl Watcher for Warnings {
     fn warn(&self, warning: FileError) {
-        eprintln!("warning: {warning}");
+        say!("warning: {warning}");
     }
 }
 

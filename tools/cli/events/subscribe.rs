@@ -94,7 +94,7 @@ impl Subscribe {
         let is_used =
             |name: &str| filters.iter().any(|(_, filter)| params::uses(filter, name).next().is_some());
         for unused in self.param.iter().filter(|param| !is_used(&param.name)) {
-            eprintln!("warning: no filter has the parameter :{}", unused.name);
+            say!("warning: no filter has the parameter :{}", unused.name);
         }
         Ok(filters)
     }
@@ -135,7 +135,7 @@ impl<W: Write> Stream<'_, W> {
         })?;
         self.waiting = self.lines.keys().copied().filter(|&id| client.is_waiting(id)).collect();
         if !self.waiting.is_empty() {
-            eprintln!("waiting for type `{type_name}` to be declared");
+            say!("waiting for type `{type_name}` to be declared");
         } else {
             self.announce();
         }
@@ -148,7 +148,7 @@ impl<W: Write> Stream<'_, W> {
             .filters
             .as_ref()
             .map(|_| format!(" with {}", counted(self.lines.len() as u64, "filter")));
-        eprintln!("subscribed to `{}`{}", self.command.type_name, filters.unwrap_or_default());
+        say!("subscribed to `{}`{}", self.command.type_name, filters.unwrap_or_default());
     }
 
     /// Output is written whenever the input runs dry, so it is prompt for a trickle and batched for a flood.
@@ -183,7 +183,7 @@ impl<W: Write> Stream<'_, W> {
                 self.printer.flush()?;
                 // Conflation is what the subscriber asked for.
                 self.has_lost |= gap.reason != GapReason::Conflated;
-                eprintln!("gap: {gap}");
+                say!("gap: {gap}");
             }
             Message::Active(id) => {
                 if self.waiting.remove(&id) && self.waiting.is_empty() {
@@ -208,7 +208,7 @@ impl<W: Write> Stream<'_, W> {
         if let Some(field) = unprinted
             && !std::mem::replace(&mut self.has_outgrown_header, true)
         {
-            eprintln!(
+            say!(
                 "warning: the type has gained {field}, which the CSV header lacks; subscribe again to get it"
             );
         }
