@@ -174,7 +174,7 @@ fn is_wild(byte: &u8) -> bool {
     matches!(*byte, ANY_RUN | ANY_CHAR)
 }
 
-/// A pattern that no box can say is covered by its prefix, or else by its longest literal run.
+/// A pattern that no box can say is covered by its longest literal run: its prefix, in a tie.
 fn like(pattern: &Pattern) -> (Values, Fit) {
     let is_literal = |bytes: &[u8]| !bytes.iter().any(is_wild);
     let starting = |prefix: &[u8]| Values::text_range(prefix.into(), after_prefix(prefix));
@@ -187,9 +187,7 @@ fn like(pattern: &Pattern) -> (Values, Fit) {
             let mut runs = whole.split(is_wild);
             let prefix = runs.next().unwrap_or_default();
             match runs.max_by_key(|run| run.len()) {
-                Some(run) if prefix.is_empty() && !run.is_empty() => {
-                    (Values::Substring(run.into()), Fit::Loose)
-                }
+                Some(run) if run.len() > prefix.len() => (Values::Substring(run.into()), Fit::Loose),
                 _ => (starting(prefix), Fit::Loose),
             }
         }

@@ -100,7 +100,7 @@ fn descriptions_compile_to_the_same_filter() {
 #[test]
 fn everyday_filters_become_the_boxes_one_would_draw() {
     let schema = sample();
-    let cases: [(&str, &[&str]); 17] = [
+    let cases: [(&str, &[&str]); 18] = [
         ("", &[""]),
         ("size > 5 AND size < 3", &[]),
         ("symbol = 'S1' AND price BETWEEN 1 AND 2", &["symbol = 'S1'; price BETWEEN 1.0000 AND 2.0000"]),
@@ -112,6 +112,7 @@ fn everyday_filters_become_the_boxes_one_would_draw() {
         ("(symbol = 'A' OR symbol = 'B') AND open", &["symbol IN ('A', 'B'); open = TRUE"]),
         ("symbol LIKE 'AB%'", &["symbol LIKE 'AB%'"]),
         ("symbol LIKE '%AB' OR symbol LIKE '%CD%'", &["symbol LIKE '%AB'", "symbol LIKE '%CD%'"]),
+        ("symbol LIKE 'A%/17/%'", &["symbol LIKE '%/17/%' | symbol LIKE 'A%/17/%'"]),
         ("symbol LIKE 'A%Z'", &["symbol LIKE 'A%' | symbol LIKE 'A%Z'"]),
         ("symbol = 'A' AND i > 2 * size", &["symbol = 'A'; size IS NOT NULL; i IS NOT NULL | i > 2 * size"]),
         ("at >= '2024-05-17'", &["at >= '2024-05-17T00:00:00Z'"]),
