@@ -46,6 +46,10 @@ impl Args {
     fn turn(&self) -> Duration {
         Duration::from_millis(self.turn_ms)
     }
+
+    fn router_arguments<'a>(&'a self, more: &[&'a str]) -> Vec<&'a str> {
+        self.router_args.iter().map(String::as_str).chain(more.iter().copied()).collect()
+    }
 }
 
 #[derive(Clone, Copy, Debug, ValueEnum)]
@@ -68,6 +72,8 @@ enum Row {
     Large,
     /// 1,000 and 10,000 connections
     Connections,
+    /// Two routers in a chain
+    Chain,
     /// Open-loop latency at 10%, 50% and 80% of full load
     Loaded,
 }
@@ -95,6 +101,7 @@ fn main() -> anyhow::Result<()> {
             Row::Idle => results.idle(),
             Row::Large => [1, 64].into_iter().try_for_each(|kibibytes| results.large_events(kibibytes)),
             Row::Connections => [1_000, 10_000].into_iter().try_for_each(|count| results.connections(count)),
+            Row::Chain => results.chain(),
             Row::Loaded => results.loaded(),
         }
         .with_context(|| format!("{row:?} failed"))

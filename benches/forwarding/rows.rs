@@ -128,6 +128,14 @@ impl<'a> Results<'a> {
         Ok(())
     }
 
+    pub fn chain(&mut self) -> anyhow::Result<()> {
+        let plan = Plan::new(Workload::new(Kind::Plain, 1));
+        let mut field = Field([None, None, None, Contender::chain(&plan, self.args)?]);
+        let rates = self.rates_of(&mut field)?;
+        self.add_rates("`plain`, two routers on the one core", rates);
+        self.latency("Crossing both", &mut field, Pace::OneInFlight).map(drop)
+    }
+
     /// Open-loop latency at shares of Tamis's own full rate, which the peers cannot take.
     pub fn loaded(&mut self) -> anyhow::Result<()> {
         let plan = Plan::new(Workload::new(Kind::Plain, 1));
@@ -175,10 +183,10 @@ impl<'a> Results<'a> {
         let (plan, pause) = (Plan::new(Workload::new(Kind::Plain, 16)), self.args.turn());
         let mut field = Field::start(&Product::ALL, Waiting::Sleeps, &plan, self.args)?;
         self.check_deliveries(&mut field)?;
-        let [percent] = field.round(|Contender { server, .. }| {
-            let before = server.cpu_time("")?;
+        let [percent] = field.round(|contender| {
+            let before = contender.cpu_time()?;
             thread::sleep(pause);
-            Ok([100.0 * server.cpu_time("")?.saturating_sub(before).div_duration_f64(pause)])
+            Ok([100.0 * contender.cpu_time()?.saturating_sub(before).div_duration_f64(pause)])
         })?;
         self.add("Idle, share of a core", percent, |percent| format!("{}%", figures(percent)));
         if let Some(percent) = percent.0[Tamis as usize] {
@@ -200,7 +208,10 @@ impl<'a> Results<'a> {
 
     /// Deliveries per second, and per second of the server's CPU time.
     fn rates(&self, plan: &Plan, products: &[Product]) -> anyhow::Result<[Figures; 2]> {
-        let mut field = Field::start(products, Waiting::Sleeps, plan, self.args)?;
+        self.rates_of(&mut Field::start(products, Waiting::Sleeps, plan, self.args)?)
+    }
+
+    fn rates_of(&self, field: &mut Field<'_>) -> anyhow::Result<[Figures; 2]> {
         field.medians(self.args.turn(), [Pace::Max, Pace::Off], |outcome, cpu| {
             [outcome.elapsed, cpu].map(|time| outcome.delivered as f64 / time.as_secs_f64())
         })

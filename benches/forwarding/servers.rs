@@ -61,6 +61,8 @@ impl Product {
 pub struct Contender<'a> {
     pub load: Load<'a>,
     pub server: Server,
+    /// In a chain, the router before `server`.
+    upstream: Option<Server>,
 }
 
 impl<'a> Contender<'a> {
@@ -99,17 +101,29 @@ impl<'a> Contender<'a> {
                 (Server::start(command, ready)?, Box::new(Resp(workload.kind())))
             }
             Product::Tamis => {
-                let spin = (waiting == Waiting::Spins).then_some(["--set", "poll.spin_us=1000"]);
-                let arguments: Vec<_> =
-                    args.router_args.iter().map(String::as_str).chain(spin.into_iter().flatten()).collect();
-                (
-                    Server::tamis(program, &arguments)?,
-                    Box::new(drive::Tamis::new(workload.schema().clone(), None)),
-                )
+                let spin: &[_] =
+                    if waiting == Waiting::Spins { &["--set", "poll.spin_us=1000"] } else { &[] };
+                let server = Server::tamis(program, &args.router_arguments(spin))?;
+                (server, Box::new(drive::Tamis::new(workload.schema().clone(), None)))
             }
         };
         let load = Load::connect(plan, dialect, [&server.address; 2]).context(product.name())?;
-        Ok(Some(Self { load, server }))
+        Ok(Some(Self { load, server, upstream: None }))
+    }
+
+    /// Two Tamis routers on the one core, with the publisher on the first and subscribers on the second.
+    pub fn chain(plan: &'a Plan, args: &Args) -> anyhow::Result<Option<Self>> {
+        let Some(program) = Product::Tamis.program(args) else { return Ok(None) };
+        let start = |more: &[&str]| Server::tamis(&program, &args.router_arguments(more));
+        let upstream = start(&["--name", "first"])?;
+        let server = start(&["--name", "second", "--peer", &upstream.address])?;
+        let dialect = Box::new(drive::Tamis::new(plan.workload().schema().clone(), None));
+        let load = Load::connect(plan, dialect, [&upstream.address, &server.address])?;
+        Ok(Some(Self { load, server, upstream: Some(upstream) }))
+    }
+
+    pub fn cpu_time(&self) -> anyhow::Result<Duration> {
+        self.upstream.iter().chain([&self.server]).map(|server| server.cpu_time("")).sum()
     }
 
     /// One run, in which nothing may be lost, and the CPU time that the server spent on it.
@@ -119,7 +133,7 @@ impl<'a> Contender<'a> {
         events: Pace,
         churn: Pace,
     ) -> anyhow::Result<(Outcome, Duration)> {
-        let before = self.server.cpu_time("")?;
+        let before = self.cpu_time()?;
         let outcome = self.load.run(duration, events, churn)?;
         ensure!(
             outcome.delivered == outcome.expected,
@@ -127,6 +141,6 @@ impl<'a> Contender<'a> {
             outcome.lost,
             outcome.expected
         );
-        Ok((outcome, self.server.cpu_time("")?.saturating_sub(before)))
+        Ok((outcome, self.cpu_time()?.saturating_sub(before)))
     }
 }

@@ -9,13 +9,14 @@ use hdrhistogram::Histogram;
 use tamis_index::{BURST, Entry, InterfaceId, Snapshot, Writer};
 use tamis_load::score::{Scorecard, Target};
 use tamis_load::{Kind, Workload, latency};
+use tamis_wire::filter::NormalForm;
 use tamis_wire::frame::TypeId;
 
 use crate::contenders::{Beretta, Tamis, compile};
 use crate::timing::{Feed, cpu_time, medians, pin};
 
 const UPDATE_INTERVAL: Duration = Duration::from_micros(10);
-const UPDATES_PER_TURN: u32 = 50_000;
+const UPDATES_PER_TURN: usize = 50_000;
 const SWAP_INTERVAL: Duration = Duration::from_micros(250);
 
 /// A snapshot, and the updates of this turn that it is the first to have.
@@ -23,6 +24,13 @@ struct Publication {
     snapshot: Snapshot,
     updates: Range<u32>,
     turn_began: Instant,
+}
+
+/// New bounds for the `nth` subscription.
+struct Update {
+    nth: usize,
+    interface: InterfaceId,
+    form: NormalForm,
 }
 
 struct Churn {
@@ -41,10 +49,11 @@ pub fn measure(size: usize, card: &mut Scorecard) {
     let mut churn = Churn { workload, writer, entries, revisions: vec![0; size], next: 0 };
 
     let [calm_ns, churned_ns, p99_ns] = medians(|| {
+        let updates = churn.draw(UPDATES_PER_TURN);
         let calm_ns = feed.turn::<BURST>(&mut tamis);
         let ((publish, published), (retire, retired)) = (channel(), channel());
         let (churned_ns, delays) = thread::scope(|scope| {
-            scope.spawn(|| churn.turn(publish, retired));
+            scope.spawn(|| churn.turn(updates, publish, retired));
             match_while_published(&mut feed, &mut tamis, &published, &retire)
         });
         [calm_ns, churned_ns, delays.value_at_quantile(0.99) as f64]
@@ -99,21 +108,22 @@ fn match_while_published(
 
 impl Churn {
     /// Applies updates as they fall due, maintains the index in between, and publishes each batch.
-    fn turn(&mut self, publish: Sender<Publication>, retired: Receiver<Snapshot>) {
+    fn turn(&mut self, updates: Vec<Update>, publish: Sender<Publication>, retired: Receiver<Snapshot>) {
         pin(0);
-        let (turn_began, mut done) = (Instant::now(), 0);
-        while done < UPDATES_PER_TURN {
+        let (turn_began, mut done, mut updates) = (Instant::now(), 0, updates.into_iter().peekable());
+        while updates.peek().is_some() {
             let (first, batch_began) = (done, Instant::now());
             self.writer.maintain();
             while batch_began.elapsed() < SWAP_INTERVAL {
-                if done < UPDATES_PER_TURN && turn_began.elapsed() >= UPDATE_INTERVAL * done {
-                    self.replace_next();
+                if let Some(update) = updates.next_if(|_| turn_began.elapsed() >= UPDATE_INTERVAL * done) {
+                    self.apply(update);
                     done += 1;
                 }
             }
-            let publication =
-                Publication { snapshot: self.writer.snapshot(), updates: first..done, turn_began };
-            publish.send(publication).expect("the matcher outlasts the turn");
+            let snapshot = self.writer.snapshot();
+            publish
+                .send(Publication { snapshot, updates: first..done, turn_began })
+                .expect("the matcher waits");
             retired.try_iter().for_each(drop);
         }
     }
@@ -121,20 +131,27 @@ impl Churn {
     fn replace_all(&mut self, tamis: &mut Tamis) {
         let batch = SWAP_INTERVAL.div_duration_f64(UPDATE_INTERVAL) as usize;
         for _ in 0..self.entries.len().div_ceil(batch) {
-            (0..batch).for_each(|_| self.replace_next());
+            self.draw(batch).into_iter().for_each(|update| self.apply(update));
             self.writer.maintain();
             tamis.snapshot = self.writer.snapshot();
         }
     }
 
     /// Subscriptions are drawn independently, so taking them in order scatters updates over the index.
-    fn replace_next(&mut self) {
-        let nth = self.next;
-        self.next = (nth + 1) % self.entries.len();
-        self.revisions[nth] += 1;
-        let subscription = self.workload.subscription(nth, self.revisions[nth]);
-        let form = compile(self.workload.schema(), &subscription).normalize();
-        let entry = self.writer.insert(TypeId(0), InterfaceId(subscription.interface), form);
+    fn draw(&mut self, count: usize) -> Vec<Update> {
+        let update = |_| {
+            let nth = self.next;
+            self.next = (nth + 1) % self.entries.len();
+            self.revisions[nth] += 1;
+            let subscription = self.workload.subscription(nth, self.revisions[nth]);
+            let form = compile(self.workload.schema(), &subscription).normalize();
+            Update { nth, interface: InterfaceId(subscription.interface), form }
+        };
+        (0..count).map(update).collect()
+    }
+
+    fn apply(&mut self, Update { nth, interface, form }: Update) {
+        let entry = self.writer.insert(TypeId(0), interface, form);
         self.writer.remove(mem::replace(&mut self.entries[nth], entry));
     }
 }

@@ -47,7 +47,10 @@ impl Scorecard {
             Target::AtMost(limit) => ('≤', limit, figure <= limit),
         };
         let verdict = if is_met { "met" } else { "**missed**" };
-        self.0.push(noted(format!("| {what} | {}{unit} | {sign} {limit}{unit} | {verdict} |", figures(figure))));
+        self.0.push(noted(format!(
+            "| {what} | {}{unit} | {sign} {limit}{unit} | {verdict} |",
+            figures(figure)
+        )));
     }
 
     /// Adds a target that could not be measured.

@@ -125,6 +125,7 @@ impl Connection {
                 Some(Notice::Fence) => {
                     tally.open_fences = tally.open_fences.checked_sub(1).context("an answer came twice")?
                 }
+                Some(Notice::Deferred) => tally.open_fences += 1,
                 Some(Notice::Lost(count)) => {
                     self.accounted += count;
                     tally.lost += count;

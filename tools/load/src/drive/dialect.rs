@@ -25,6 +25,8 @@ pub enum Notice {
     Delivery,
     /// Everything sent before the oldest unanswered fence is in force.
     Fence,
+    /// A request is not in force yet, and a [`Fence`](Self::Fence) of its own will say when it is.
+    Deferred,
     /// So many events are missing here.
     Lost(u64),
     /// Nothing that the driver needs to know.
@@ -68,7 +70,8 @@ impl Tamis {
 
     fn reply(&mut self, reply: Reply) -> anyhow::Result<Notice> {
         match reply {
-            Reply::Done { request: Self::FENCE } => return Ok(Notice::Fence),
+            Reply::Done { request: Self::FENCE } | Reply::Active { .. } => return Ok(Notice::Fence),
+            Reply::Waiting { .. } => return Ok(Notice::Deferred),
             Reply::Type { id, schema } if schema.name() == self.schema.name() => self.type_id = id,
             Reply::Refused { refusal, .. } | Reply::Rejected { refusal, .. } => {
                 bail!("the router refused: {refusal}")
