@@ -28,8 +28,9 @@ import tamis
 
 FIELDS = {"seq": "i64"} | {f"i{n}": "i64" for n in range(3)} | {f"f{n}": "f64" for n in range(4)}
 FILTER = "i0 >= 0 AND f0 >= 0"
-SUBSCRIBER_CPU, SERVER_CPU = sorted(os.sched_getaffinity(0))[:2]
-SPAWN = multiprocessing.get_context("spawn")
+SUBSCRIBER_CPU, SERVER_CPU = 0, 1
+PROCESSES = multiprocessing.get_context("forkserver")
+PROCESSES.set_forkserver_preload(["nats", "pandas", "pyarrow.compute", "tamis"])
 
 Publish = Callable[[str, int, Barrier], None]
 
@@ -63,8 +64,8 @@ class Turn:
 
     def __init__(self, publish: Publish, address: str, count: int) -> None:
         self.address, self.count = address, count
-        self._start = SPAWN.Barrier(2, timeout=120)
-        self._publisher = SPAWN.Process(target=publish, args=(address, count, self._start), daemon=True)
+        self._start = PROCESSES.Barrier(2, timeout=120)
+        self._publisher = PROCESSES.Process(target=publish, args=(address, count, self._start), daemon=True)
         self._publisher.start()
 
     def begin(self) -> None:

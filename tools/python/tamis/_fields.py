@@ -54,8 +54,8 @@ def inferred(event: object) -> list[Field]:
 def as_row(event: object) -> dict[str, Any]:
     if isinstance(event, dict):
         return event
-    cls: Any = type(event)
-    if dataclasses.is_dataclass(cls):
+    if dataclasses.is_dataclass(type(event)):
+        cls: type = type(event)
         return {name: getattr(event, name) for name in _names(cls)}
     if isinstance(event, Mapping):
         return dict(event)
