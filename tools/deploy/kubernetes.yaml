@@ -21,6 +21,9 @@ data:
     name = "peer"
     secret_file = "/run/secrets/tamis/peer"
     peer = true
+    publish = ["*"]
+    subscribe = ["*"]
+    declare = true
 
     [[token]]
     name = "client"

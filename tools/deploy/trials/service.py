@@ -30,8 +30,10 @@ def main() -> None:
     [user], [state], [start] = setting("User"), setting("StateDirectory"), setting("ExecStart")
     os.makedirs(f"/var/lib/{state}", 0o700)
     shutil.chown(f"/var/lib/{state}", user, user)
+    subprocess.run(["mount", "-t", "tmpfs", "tmpfs", "/run"], check=True)
     with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as manager:
-        manager.bind("\0notify")
+        manager.bind("/run/notify")
+        shutil.chown("/run/notify", user)
         manager.settimeout(PATIENCE)
         # With --daemonize the router itself is the child, and so gets the signals.
         traced = [
@@ -42,7 +44,7 @@ def main() -> None:
             f"--user={user}",
             *start.split(),
         ]
-        with running(traced, env={"NOTIFY_SOCKET": "@notify"}) as router:
+        with running(traced, env={"NOTIFY_SOCKET": "/run/notify"}) as router:
             expect(b"READY=1" in manager.recv(4096), "the router did not say that it is ready")
             expect(Path(f"/proc/{router.pid}/task").owner() == user, f"the router does not run as {user}")
             pass_an_event("/usr/bin/tamis", "127.0.0.1:7420", "127.0.0.1:7420", {})

@@ -1,7 +1,7 @@
 """How fast Python receives: this client against nats-py, in alternating turns of one run.
 
 The subscriber has one CPU to itself. The router or nats-server shares the other with a publisher that
-outruns any subscriber. An event has 64 bytes of fields and a message 64 bytes of payload. Every turn
+sends in bulk. An event has 64 bytes of fields and a message 64 bytes of payload. Every turn
 checks the count and the sum of the sequence numbers, which are all that is decoded of a NATS message.
 """
 
