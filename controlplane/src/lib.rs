@@ -22,7 +22,7 @@ mod outbox;
 mod server;
 pub mod tuning;
 
-pub use control::{Control, Origin, admin};
+pub use control::{Control, LaneEndpoints, Origin, admin};
 pub use outbox::Commit;
 pub use server::{Config, Handle, Router, StartError, Stopped, Tls};
 pub use tamis_dataplane::{IoMode, counters};

@@ -73,6 +73,10 @@ keys! {
     "batch.burst_events" burst_events = tamis_index::BURST as u64, numbers(1, tamis_index::BURST as u64);
     /// The most bytes in one send.
     "batch.send_bytes" send_bytes = 4 * MIB, numbers(16 * KIB, 4 * MIB);
+    /// The largest UDP datagram, for lanes opened from now on. A path with a smaller MTU lowers it.
+    "udp.datagram_bytes" datagram_bytes = 1_408, numbers(256, 8_952);
+    /// The most unacknowledged datagrams on a lane opened from now on. A client's socket buffer may lower it.
+    "udp.window" udp_window = 512, numbers(1, 16_384);
     /// The most that may wait for one interface.
     "queue.bytes" queue_bytes = 64 * MIB, numbers(64 * KIB, 1024 * GIB);
     /// The most that may wait for all interfaces together.

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tamis_index::{InterfaceId, Snapshot};
+use tamis_lane::Terms;
 use tamis_wire::frame::TypeId;
 use tamis_wire::message::{OnSlow, Refusal};
 
@@ -93,6 +94,8 @@ pub enum Command {
     Interrupt(TypeId),
     /// Sets what happens when its queue is full.
     OnSlow(OnSlow),
+    /// Lets its client open a lane.
+    OfferLane(Terms),
     /// Queues control frames, behind the events so far.
     Send(Vec<u8>),
     /// This many bytes of its control frames have been dealt with, so it may send more.

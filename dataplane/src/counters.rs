@@ -85,6 +85,8 @@ counters! {
         conflated,
         /// It came over a link that was not forwarding.
         route,
+        /// Its datagram was lost, on the way in or out.
+        datagram,
         /// Its subscriber was being disconnected.
         closing,
     }

@@ -1,7 +1,7 @@
 //! The cores as the control plane holds them: started, given orders, and stopped.
 
 use std::io;
-use std::net::TcpListener;
+use std::net::{SocketAddr, TcpListener};
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, mpsc};
@@ -9,7 +9,11 @@ use std::thread::{self, JoinHandle};
 
 use crossbeam::queue::SegQueue;
 use tamis_index::InterfaceId;
+use tamis_lane::shm::Rings;
+use tamis_wire::message::lane::LaneKey;
+use tamis_xdp::{Program, Queue, XdpError};
 
+use crate::core::carriers::{self, Carriers};
 use crate::core::{Core, Wiring};
 use crate::counters::CoreCounters;
 use crate::io::{Epoll, Io, Uring};
@@ -40,6 +44,7 @@ pub type Reporter = Arc<dyn Fn(Report) + Send + Sync>;
 pub enum Order {
     Command(InterfaceId, Command),
     Attach(InterfaceId, Socket),
+    Rings(LaneKey, Rings),
     Tune(Settings),
     Barrier,
 }
@@ -56,12 +61,40 @@ pub enum StartError {
     )]
     Uring(io::Error),
     #[error("cannot start a core: {0}")]
-    Io(io::Error),
+    Io(#[from] io::Error),
+    #[error(transparent)]
+    Xdp(#[from] XdpError),
+    #[error("cannot take datagrams on {address}: {cause}")]
+    Udp { address: SocketAddr, cause: io::Error },
+}
+
+/// Where the cores meet the network.
+pub struct Ports {
+    /// How they talk to the kernel.
+    pub io: IoMode,
+    /// The first core accepts from this.
+    pub listener: TcpListener,
+    /// Where to take datagrams.
+    pub udp: Option<SocketAddr>,
+    /// The device whose queues are read for them, past the kernel.
+    pub xdp: Option<String>,
+}
+
+/// What is one core's alone.
+struct Parts {
+    cpu: Option<usize>,
+    listener: Option<OwnedFd>,
+    carriers: Carriers,
+    settings: Settings,
+    routes: rcu::Reader<Routes>,
 }
 
 /// The running cores. Dropping it stops them.
 pub struct Dataplane {
     mode: IoMode,
+    udp: Option<SocketAddr>,
+    /// Attached for as long as it exists, with a description of how.
+    xdp: Option<(Program, String)>,
     placement: Placement,
     mesh: Arc<Mesh>,
     routes: rcu::Writer<Routes>,
@@ -77,75 +110,76 @@ struct Handle {
 }
 
 impl Dataplane {
-    /// Starts a core on each of `cpus`; none leaves that core unpinned. The first one accepts.
+    /// Starts a core on each of `cpus`; none leaves that core unpinned.
     pub fn start(
         cpus: &[Option<usize>],
-        mode: IoMode,
-        listener: TcpListener,
+        ports: Ports,
         settings: Settings,
         routes: Routes,
         report: impl Fn(Report) + Send + Sync + 'static,
     ) -> Result<Self, StartError> {
-        let mesh = Arc::new(Mesh::new(cpus.len()).map_err(StartError::Io)?);
-        let mode = match (mode, Uring::new(mesh.doorbells[0].as_fd(), None)) {
-            (IoMode::Epoll, _) => IoMode::Epoll,
-            (_, Ok(_)) => IoMode::Uring,
-            (IoMode::Uring, Err(error)) => return Err(StartError::Uring(error)),
-            (IoMode::Auto, Err(error)) => {
-                tracing::warn!(%error, "io_uring is not available, so the cores run on epoll");
-                IoMode::Epoll
-            }
-        };
+        let mode = choose(ports.io)?;
+        let bind =
+            |address| carriers::bind(address, cpus.len()).map_err(|cause| StartError::Udp { address, cause });
+        let sockets = ports.udp.map(bind).transpose()?.unwrap_or_default();
+        let udp = sockets.first().map(|first| first.socket.local_addr()).transpose()?;
+        let mut queues: Vec<Vec<Queue>> = cpus.iter().map(|_| vec![]).collect();
+        let xdp =
+            ports.xdp.zip(udp).map(|(device, address)| attach(&device, address, &mut queues)).transpose()?;
         let (routes, readers) = rcu::cell(routes, cpus.len());
-        let placement = Placement::new(cpus.len());
-        let mut dataplane = Self { mode, placement, mesh, routes, cores: vec![], memory: Arc::default() };
-        let (mut listener, report) = (Some(listener.into()), Arc::new(report) as Reporter);
-        for (&cpu, reader) in cpus.iter().zip(readers) {
+        let (placement, mesh) = (Placement::new(cpus.len()), Arc::new(Mesh::new(cpus.len())?));
+        let mut dataplane =
+            Self { mode, udp, xdp, placement, mesh, routes, cores: vec![], memory: Arc::default() };
+        let (mut listener, mut sockets) = (Some(ports.listener.into()), sockets.into_iter());
+        let report = Arc::new(report) as Reporter;
+        for ((&cpu, routes), queues) in cpus.iter().zip(readers).zip(queues) {
+            let parts = Parts {
+                cpu,
+                listener: listener.take(),
+                carriers: Carriers::new(sockets.next(), queues, cpus.len()),
+                settings,
+                routes,
+            };
             let spawn = if mode == IoMode::Uring { Self::spawn::<Uring> } else { Self::spawn::<Epoll> };
-            spawn(&mut dataplane, cpu, listener.take(), settings, reader, report.clone())?;
+            spawn(&mut dataplane, parts, report.clone())?;
         }
         Ok(dataplane)
     }
 
-    fn spawn<I: Io>(
-        &mut self,
-        cpu: Option<usize>,
-        listener: Option<OwnedFd>,
-        settings: Settings,
-        routes: rcu::Reader<Routes>,
-        report: Reporter,
-    ) -> Result<(), StartError> {
+    fn spawn<I: Io>(&mut self, parts: Parts, report: Reporter) -> Result<(), StartError> {
+        let Parts { cpu, listener, mut carriers, settings, routes } = parts;
         let (number, placement, memory) = (self.cores.len(), self.placement, self.memory.clone());
         let (orders, counters) = (Arc::<SegQueue<_>>::default(), Arc::<CoreCounters>::default());
-        let wiring = Wiring {
-            number,
-            placement,
-            mesh: self.mesh.clone(),
-            orders: orders.clone(),
-            report: report.clone(),
-            counters: counters.clone(),
-            spin: settings.spin,
-        };
+        let (mesh, failed) = (self.mesh.clone(), report.clone());
+        let wiring =
+            Wiring { number, placement, mesh, orders: orders.clone(), report, counters: counters.clone() };
         let (started, outcome) = mpsc::channel();
         // A core allocates after it is pinned, so that its memory is on its own NUMA node.
         let run = move || {
-            let io = pin(cpu).and_then(|()| {
-                I::new(wiring.mesh.doorbells[number].as_fd(), listener).map_err(StartError::Io)
-            });
+            let io = pin(cpu).and_then(|()| Ok(open_io::<I>(&wiring, listener, &carriers)?));
             let Ok(io) = io.map_err(|error| started.send(error)) else { return };
             drop(started);
-            let forwarder = Forwarder::new(number, placement, settings, memory, wiring.counters.clone());
-            let core = Core::new(wiring, io, forwarder);
-            match std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| core.run(routes))) {
+            let mut forwarder = Forwarder::new(number, placement, settings, memory, wiring.counters.clone());
+            let run = || Core::new(wiring, io, settings.spin).run(&mut forwarder, &mut carriers, routes);
+            match std::panic::catch_unwind(std::panic::AssertUnwindSafe(run)) {
                 Ok(Ok(())) => {}
-                Ok(Err(error)) => report(Report::Failed(format!("core {number} failed: {error}"))),
-                Err(_) => report(Report::Failed(format!("core {number} panicked"))),
+                Ok(Err(error)) => failed(Report::Failed(format!("core {number} failed: {error}"))),
+                Err(_) => failed(Report::Failed(format!("core {number} panicked"))),
             }
         };
-        let thread =
-            thread::Builder::new().name(format!("core-{number}")).spawn(run).map_err(StartError::Io)?;
+        let thread = thread::Builder::new().name(format!("core-{number}")).spawn(run)?;
         self.cores.push(Handle { orders, unsent: vec![], counters, thread });
         outcome.recv().map_or(Ok(()), Err)
+    }
+
+    /// How AF_XDP really runs, such as `native, copy`.
+    pub fn xdp_mode(&self) -> Option<&str> {
+        self.xdp.as_ref().map(|(_, mode)| mode.as_str())
+    }
+
+    /// Where datagrams are taken.
+    pub fn udp_address(&self) -> Option<SocketAddr> {
+        self.udp
     }
 
     /// The mode really in use.
@@ -171,6 +205,13 @@ impl Dataplane {
     /// Gives an opened interface its socket.
     pub fn attach(&mut self, interface: InterfaceId, socket: Socket) {
         self.cores[self.placement.core(interface)].unsent.push(Order::Attach(interface, socket));
+    }
+
+    /// Passes a client's rings to the core that its key names, which checks the key.
+    pub fn open_rings(&mut self, key: LaneKey, rings: Rings) {
+        if let Some(core) = self.cores.get_mut(usize::from(key.core)) {
+            core.unsent.push(Order::Rings(key, rings));
+        }
     }
 
     /// Changes every core's settings.
@@ -220,6 +261,43 @@ impl Drop for Dataplane {
             core.thread.join().ok();
         }
     }
+}
+
+fn choose(mode: IoMode) -> Result<IoMode, StartError> {
+    if mode == IoMode::Epoll {
+        return Ok(mode);
+    }
+    match Uring::new(None, None) {
+        Ok(_) => Ok(IoMode::Uring),
+        Err(error) if mode == IoMode::Uring => Err(StartError::Uring(error)),
+        Err(error) => {
+            tracing::warn!(%error, "io_uring is not available, so the cores run on epoll");
+            Ok(IoMode::Epoll)
+        }
+    }
+}
+
+/// Deals the device's queues out to the cores.
+fn attach(
+    device: &str,
+    address: SocketAddr,
+    cores: &mut [Vec<Queue>],
+) -> Result<(Program, String), XdpError> {
+    let program = Program::attach(device, address)?;
+    for queue in 0..program.queues() {
+        cores[queue as usize % cores.len()].push(program.bind(queue)?);
+    }
+    let copying = if cores.iter().flatten().all(Queue::is_zero_copy) { "zero-copy" } else { "copy" };
+    let mode = format!("{}, {copying}", program.mode());
+    Ok((program, mode))
+}
+
+fn open_io<I: Io>(wiring: &Wiring, listener: Option<OwnedFd>, carriers: &Carriers) -> io::Result<I> {
+    let datagrams = carriers.udp.as_ref().map(|udp| udp.socket.as_fd().try_clone_to_owned()).transpose()?;
+    let mut io = I::new(listener, datagrams)?;
+    io.watch(wiring.mesh.doorbells[wiring.number].as_fd())?;
+    carriers.queues().try_for_each(|queue| io.watch(queue))?;
+    Ok(io)
 }
 
 fn pin(cpu: Option<usize>) -> Result<(), StartError> {

@@ -23,7 +23,7 @@ mod rcu;
 mod tls;
 
 pub use command::{Command, Ending, Notice, Placement, Role, Routes, Settings};
-pub use dataplane::{Dataplane, Report, Socket, StartError};
+pub use dataplane::{Dataplane, Ports, Report, Socket, StartError};
 pub use forward::{Forwarder, MAX_FRAME_BYTES, Parcel, QueueMemory};
 pub use io::IoMode;
 pub use tamis_index::InterfaceId;

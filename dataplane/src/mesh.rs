@@ -53,7 +53,7 @@ impl AsFd for Doorbell {
 }
 
 /// One direction between two cores. Emptied buffers travel back, so that none is allocated.
-struct Lane {
+struct Ring {
     full: ArrayQueue<Vec<u8>>,
     empty: ArrayQueue<Vec<u8>>,
 }
@@ -61,45 +61,56 @@ struct Lane {
 pub struct Mesh {
     pub doorbells: Vec<Doorbell>,
     pub stopping: AtomicBool,
-    /// By receiving core, then by sending core.
-    lanes: Vec<Vec<Lane>>,
+    /// For events that have been matched.
+    pub handoffs: Rings,
+    /// For datagrams that a device's queue gave to another core than their lane's.
+    pub strays: Rings,
 }
 
 impl Mesh {
     pub fn new(cores: usize) -> io::Result<Self> {
-        let lane = |_| Lane { full: ArrayQueue::new(RING_BATCHES), empty: ArrayQueue::new(RING_BATCHES + 2) };
         Ok(Self {
             doorbells: (0..cores).map(|_| Doorbell::new()).collect::<io::Result<_>>()?,
             stopping: AtomicBool::new(false),
-            lanes: (0..cores).map(|_| (0..cores).map(lane).collect()).collect(),
+            handoffs: Rings::new(cores),
+            strays: Rings::new(cores),
         })
+    }
+
+    pub fn has_batches(&self, core: usize) -> bool {
+        self.handoffs.0[core].iter().chain(&self.strays.0[core]).any(|ring| !ring.full.is_empty())
+    }
+}
+
+/// A ring from each core to each: by receiving core, then by sending core.
+pub struct Rings(Vec<Vec<Ring>>);
+
+impl Rings {
+    fn new(cores: usize) -> Self {
+        let ring = |_| Ring { full: ArrayQueue::new(RING_BATCHES), empty: ArrayQueue::new(RING_BATCHES + 2) };
+        Self((0..cores).map(|_| (0..cores).map(ring).collect()).collect())
     }
 
     /// Sends `batch` and leaves an empty one in its place, unless the ring is full.
     pub fn try_send(&self, from: usize, to: usize, batch: &mut Vec<u8>) -> bool {
-        let lane = &self.lanes[to][from];
-        let refused = lane.full.push(std::mem::take(batch)).err();
+        let ring = &self.0[to][from];
+        let refused = ring.full.push(std::mem::take(batch)).err();
         let sent = refused.is_none();
-        *batch = refused.or_else(|| lane.empty.pop()).unwrap_or_default();
-        self.doorbells[to].ring();
+        *batch = refused.or_else(|| ring.empty.pop()).unwrap_or_default();
         sent
     }
 
     /// Hands over every batch that was sent to a core before this call. Returns whether there was any.
     pub fn receive(&self, core: usize, mut each: impl FnMut(&[u8])) -> bool {
         let mut any = false;
-        for lane in &self.lanes[core] {
-            for mut batch in std::iter::from_fn(|| lane.full.pop()).take(RING_BATCHES) {
+        for ring in &self.0[core] {
+            for mut batch in std::iter::from_fn(|| ring.full.pop()).take(RING_BATCHES) {
                 each(&batch);
                 batch.clear();
-                lane.empty.push(batch).ok();
+                ring.empty.push(batch).ok();
                 any = true;
             }
         }
         any
-    }
-
-    pub fn has_batches(&self, core: usize) -> bool {
-        self.lanes[core].iter().any(|lane| !lane.full.is_empty())
     }
 }

@@ -14,7 +14,7 @@ use crate::ticks::{Rig, Setup, expect, schema};
 
 fn rig(settings: &[&str]) -> Rig {
     let args: Vec<&str> = settings.iter().flat_map(|setting| ["--set", setting]).collect();
-    Setup { args: &[], cores: 1 }.start(&args)
+    Setup { args: &[], cores: 1, transport: tamis_client::Transport::Tcp }.start(&args)
 }
 
 /// A client's side of the protocol, by hand.

@@ -4,7 +4,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::thread::JoinHandle;
 
-use tamis_client::{Client, Event, EventBuilder, Field, FieldType, Gap, Message, Publication, Schema, Value};
+use tamis_client::{
+    Client, Event, EventBuilder, Field, FieldType, Gap, Message, Publication, Schema, Transport, Value,
+};
 
 use crate::support::{PATIENCE, Router};
 
@@ -12,6 +14,7 @@ use crate::support::{PATIENCE, Router};
 pub struct Setup {
     pub args: &'static [&'static str],
     pub cores: usize,
+    pub transport: Transport,
 }
 
 impl Setup {
@@ -19,12 +22,19 @@ impl Setup {
         let allowed = core_affinity::get_core_ids().unwrap();
         let cores: Vec<String> =
             allowed.iter().cycle().take(self.cores).map(|core| core.id.to_string()).collect();
-        Rig { router: Router::start(&[self.args, &["--cores", &cores.join(",")], more].concat()) }
+        let folder = tempfile::tempdir().unwrap();
+        let (cores, shm) = (cores.join(","), folder.path().join("shm"));
+        let lanes = ["--udp", "127.0.0.1:0", "--shm", shm.to_str().unwrap()];
+        let lanes = if self.transport == Transport::Tcp { &[][..] } else { &lanes };
+        let router = Router::start(&[self.args, &["--cores", &cores], lanes, more].concat());
+        Rig { router, transport: self.transport, _folder: folder }
     }
 }
 
 pub struct Rig {
     pub router: Router,
+    transport: Transport,
+    _folder: tempfile::TempDir,
 }
 
 impl Rig {
@@ -33,7 +43,10 @@ impl Rig {
     }
 
     pub fn client_with(&self, adjust: impl FnOnce(&mut tamis_client::Options)) -> Client {
-        self.router.client_with(adjust)
+        self.router.client_with(|options| {
+            options.transport = self.transport;
+            adjust(options);
+        })
     }
 
     pub fn publisher(&self, source: u32) -> Publisher {
@@ -48,15 +61,18 @@ impl Rig {
 #[macro_export]
 macro_rules! in_every_setup {
     ($($test:ident),* $(,)?) => {
-        $crate::in_every_setup!(@in default_io, &[], 1; $($test),*);
-        $crate::in_every_setup!(@in epoll, &["--io", "epoll"], 2; $($test),*);
-        $crate::in_every_setup!(@in four_cores, &[], 4; $($test),*);
+        $crate::in_every_setup!(@in default_io, &[], 1, Tcp; $($test),*);
+        $crate::in_every_setup!(@in epoll, &["--io", "epoll"], 2, Tcp; $($test),*);
+        $crate::in_every_setup!(@in four_cores, &[], 4, Tcp; $($test),*);
+        $crate::in_every_setup!(@in udp, &[], 2, Udp; $($test),*);
+        $crate::in_every_setup!(@in udp_on_epoll, &["--io", "epoll"], 1, Udp; $($test),*);
+        $crate::in_every_setup!(@in shm, &[], 2, Shm; $($test),*);
     };
-    (@in $name:ident, $args:expr, $cores:expr; $($test:ident),*) => {
+    (@in $name:ident, $args:expr, $cores:expr, $transport:ident; $($test:ident),*) => {
         mod $name {$(
             #[test]
             fn $test() {
-                super::$test(&$crate::ticks::Setup { args: $args, cores: $cores });
+                super::$test(&$crate::ticks::Setup { args: $args, cores: $cores, transport: tamis_client::Transport::$transport });
             }
         )*}
     };

@@ -24,6 +24,8 @@ pub struct Connect {
 enum Transport {
     #[default]
     Tcp,
+    Udp,
+    Shm,
 }
 
 /// A token is never a flag's value, since every user of a machine can read those.
@@ -52,9 +54,13 @@ impl Connect {
 
     /// Options for a connection that operators will see as `name`.
     pub fn options(&self, name: &str) -> anyhow::Result<Options> {
-        let Transport::Tcp = self.transport;
         let mut options = Options::default();
         options.name = name.to_owned();
+        options.transport = match self.transport {
+            Transport::Tcp => tamis_client::Transport::Tcp,
+            Transport::Udp => tamis_client::Transport::Udp,
+            Transport::Shm => tamis_client::Transport::Shm,
+        };
         options.token = self.credentials.token()?;
         options.tls_ca.clone_from(&self.credentials.tls_ca);
         Ok(options)

@@ -22,6 +22,9 @@ pub struct TypeId(pub u32);
 codec_struct!(TypeId { 0 });
 
 impl TypeId {
+    /// In a gap frame: the lost events may have been of any type.
+    pub const ANY: Self = Self(0xff_ffff);
+
     /// The id as an index.
     #[inline]
     pub fn index(self) -> usize {
@@ -44,6 +47,8 @@ impl Kind {
     pub const REPLY: Self = Self(4);
     /// A message from one router to another.
     pub const LINK: Self = Self(5);
+    /// A [`Signal`](crate::message::lane::Signal) about the session's lane.
+    pub const LANE: Self = Self(6);
 }
 
 /// What precedes every body.

@@ -2,6 +2,7 @@
 //!
 //! Each request but `Hello` is answered once, in order, by `Done`, `Waiting` or `Refused`.
 
+pub mod lane;
 pub mod link;
 
 use std::fmt;
@@ -9,6 +10,7 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
+use self::lane::{LaneKey, LaneOffer, LaneWish};
 use crate::filter::Params;
 use crate::frame::{Kind, TypeId, put_message};
 use crate::{Schema, codec_enum, codec_struct};
@@ -114,6 +116,8 @@ pub enum Code {
     Shutdown,
     /// An operator removed it.
     Removed,
+    /// A datagram with events never arrived.
+    Lost,
 }
 
 /// A router's reason for saying no.
@@ -181,6 +185,8 @@ pub enum Request {
         request: RequestId,
         policy: OnSlow,
     },
+    /// Asks for a `Lane`, before any advertisement or subscription.
+    OpenLane { request: RequestId, wish: LaneWish },
     /// Answered once the router has taken everything sent before it.
     Sync {
         request: RequestId,
@@ -234,6 +240,8 @@ pub enum Reply {
         nth: u64,
         refusal: Refusal,
     },
+    /// The lane opens when the key is shown. The client sends nothing more until a signal says so.
+    Lane { key: LaneKey, offer: LaneOffer },
     /// The last frame.
     Bye {
         refusal: Refusal,
@@ -248,7 +256,7 @@ codec_enum!(OnSlow { 0 => Drop, 1 => Conflate(field), 2 => Disconnect, 3 => Bloc
 codec_enum!(GapReason { 1 => QueueFull, 2 => Conflated, 3 => Route, 4 => Reconnect, 5 => Source, 6 => Datagram });
 codec_enum!(Code {
     1 => Protocol, 2 => Denied, 3 => NotFound, 4 => Conflict, 5 => BadFilter, 6 => BadEvent, 7 => Limit,
-    8 => Timeout, 9 => Slow, 10 => Shutdown, 11 => Removed,
+    8 => Timeout, 9 => Slow, 10 => Shutdown, 11 => Removed, 12 => Lost,
 });
 codec_enum!(Request {
     1 => Hello { features, name, token },
@@ -260,6 +268,7 @@ codec_enum!(Request {
     7 => Unsubscribe { request, id },
     8 => SetOnSlow { request, policy },
     9 => Sync { request },
+    10 => OpenLane { request, wish },
 });
 codec_enum!(Reply {
     1 => Welcome { features, router, connection, max_event_bytes, max_filter_bytes },
@@ -272,6 +281,7 @@ codec_enum!(Reply {
     8 => Changed { id, filter, params },
     9 => Rejected { nth, refusal },
     10 => Bye { refusal },
+    11 => Lane { key, offer },
 });
 
 impl Request {

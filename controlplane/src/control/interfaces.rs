@@ -54,6 +54,8 @@ pub(super) struct Interface {
     pub token: Option<Fingerprint>,
     pub grant: Arc<Grant>,
     pub on_slow: OnSlow,
+    /// What carries its events: `tcp`, `udp` or `shm`.
+    pub transport: &'static str,
     /// The types that it has been sent.
     pub described: BTreeSet<TypeId>,
     pub advertised: BTreeSet<TypeId>,
@@ -134,6 +136,7 @@ impl Interfaces {
             token: None,
             grant: Arc::default(),
             on_slow: OnSlow::Drop,
+            transport: "tcp",
             described: BTreeSet::new(),
             advertised: BTreeSet::new(),
             inbox: VecDeque::new(),

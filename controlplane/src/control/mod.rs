@@ -1,7 +1,7 @@
 //! The control plane's state machine: notices and time in, commits out.
 //!
 //! - `interfaces`: the table of connections. `connections`: their life, from handshake to close.
-//! - `requests`: what clients ask for.
+//! - `requests`: what clients ask for, `lanes` among it.
 //! - `answers`: acknowledgements, held until what they acknowledge is in force.
 //! - [`admin`]: what operators see and change.
 
@@ -9,6 +9,7 @@ pub mod admin;
 mod answers;
 mod connections;
 mod interfaces;
+mod lanes;
 mod requests;
 
 use std::collections::{BTreeSet, VecDeque};
@@ -24,6 +25,7 @@ use self::answers::Answers;
 use self::connections::Disconnects;
 pub use self::interfaces::Origin;
 use self::interfaces::{Inbound, Interfaces};
+pub use self::lanes::LaneEndpoints;
 use crate::access::{Access, Secret};
 use crate::catalog::Catalog;
 use crate::network::{Context, Network};
@@ -42,6 +44,7 @@ pub struct Control {
     interfaces: Interfaces,
     answers: Answers,
     access: Access,
+    lanes: LaneEndpoints,
     /// What this router shows to the peers that it dials.
     peer_token: Option<Secret>,
     /// The interfaces with work waiting, in turn.
@@ -84,6 +87,7 @@ impl Control {
             interfaces: Interfaces::new(placement),
             answers: Answers::default(),
             access: Access::default(),
+            lanes: LaneEndpoints::default(),
             peer_token: None,
             ready: VecDeque::new(),
             unoffered: BTreeSet::new(),

@@ -50,6 +50,7 @@ impl Control {
                 (request, if removed { Ok(Granted::Here) } else { Err(no_subscription(id)) })
             }
             Request::SetOnSlow { request, policy } => (request, self.choose_on_slow(from, policy)),
+            Request::OpenLane { request, wish } => (request, self.offer_lane(from, wish).map(|()| Granted::Here)),
             Request::Sync { request } => (request, Ok(Granted::Here)),
         };
         let (reply, scope) = match granted {

@@ -7,7 +7,9 @@ use std::time::{Duration, Instant};
 use crossbeam::channel::{Receiver, Sender};
 use socket2::{SockRef, TcpKeepalive};
 use tamis_dataplane::{Command, Dataplane, InterfaceId, Report, Socket};
+use tamis_lane::shm::Rings;
 use tamis_wire::frame::PREAMBLE;
+use tamis_wire::message::lane::LaneKey;
 use tamis_wire::message::{Refusal, Reply};
 
 use super::doorman::Doorman;
@@ -28,6 +30,7 @@ pub(super) enum Input {
     Call(Box<dyn FnOnce(&mut Control) + Send>),
     Connected(Origin, Socket),
     DialFailed(String, String),
+    Rings(LaneKey, Rings),
     Tls(Tls),
     Halt,
 }
@@ -101,6 +104,7 @@ impl Driver {
             Input::Call(action) => action(&mut self.control),
             Input::Connected(origin, socket) => self.open(origin, socket),
             Input::DialFailed(address, problem) => self.control.handle_dial_failure(&address, problem),
+            Input::Rings(key, rings) => self.dataplane.open_rings(key, rings),
             Input::Tls(tls) => self.tls = tls,
             Input::Halt => self.outcome = Some(Ok(())),
         }

@@ -6,10 +6,12 @@
 mod dial;
 mod doorman;
 mod driver;
+mod shm;
 
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr, TcpListener};
 use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 use std::time::Instant;
@@ -18,14 +20,15 @@ use crossbeam::channel::{self, Sender};
 use rustix::process::{Resource, Rlimit};
 use socket2::{Domain, Type};
 use tamis_dataplane::counters::CoreCounters;
-use tamis_dataplane::{Dataplane, IoMode, Placement, QueueMemory, Socket};
+use tamis_dataplane::{Dataplane, IoMode, Placement, Ports, QueueMemory, Socket};
 use tamis_wire::Schema;
 use tamis_wire::message::Refusal;
 
 use self::driver::{Driver, Input};
+use self::shm::Reception;
 use crate::access::{Access, Secret};
 use crate::tuning::Tuning;
-use crate::{Control, Origin};
+use crate::{Control, LaneEndpoints, Origin};
 
 /// Descriptors that connections leave to the API, to files and to refusing.
 const SPARE_DESCRIPTORS: u64 = 64;
@@ -42,6 +45,12 @@ pub struct Config {
     pub cores: Vec<usize>,
     /// How cores talk to the kernel.
     pub io: IoMode,
+    /// Where to take UDP lanes.
+    pub udp: Option<SocketAddr>,
+    /// The device whose queues the cores read for them, past the kernel.
+    pub xdp: Option<String>,
+    /// The socket at which to take shared-memory lanes.
+    pub shm: Option<PathBuf>,
     /// The routers to dial.
     pub peers: Vec<String>,
     /// The types to start with.
@@ -73,6 +82,9 @@ impl Config {
             listen: (Ipv4Addr::LOCALHOST, 0).into(),
             cores: vec![],
             io: IoMode::Auto,
+            udp: None,
+            xdp: None,
+            shm: None,
             peers: vec![],
             schemas: vec![],
             tuning: Tuning::default(),
@@ -86,6 +98,9 @@ impl Config {
     pub fn control(&self) -> Result<Control, StartError> {
         if self.cores.len() > MAX_CORES {
             return Err(StartError::Cores);
+        }
+        if self.tls.server.is_some() && (self.udp.is_some() || self.xdp.is_some()) {
+            return Err(StartError::UdpUnderTls);
         }
         let name = if self.name.is_empty() { self.listen.to_string() } else { self.name.clone() };
         let placement = Placement::new(self.cores.len().max(1));
@@ -108,6 +123,10 @@ pub enum StartError {
     Listen { address: SocketAddr, cause: io::Error },
     #[error("a router has at most {MAX_CORES} cores")]
     Cores,
+    #[error("datagrams are not encrypted, so a router with TLS cannot use `--udp` or `--xdp`")]
+    UdpUnderTls,
+    #[error("cannot take shared memory at {}: {cause}", path.display())]
+    Shm { path: PathBuf, cause: io::Error },
     #[error(transparent)]
     Dataplane(#[from] tamis_dataplane::StartError),
     #[error(transparent)]
@@ -129,6 +148,8 @@ pub struct Handle {
     pub address: SocketAddr,
     /// The mode really in use.
     pub io: IoMode,
+    /// Where it takes lanes.
+    pub lanes: LaneEndpoints,
     /// Each core's counters. Reading them disturbs nothing.
     pub cores: Arc<[Arc<CoreCounters>]>,
     /// The memory in all queues.
@@ -174,6 +195,7 @@ impl Handle {
 /// A running router. Dropping it stops it at once, as a crash would; [`Handle::stop`] drains first.
 pub struct Router {
     handle: Handle,
+    _reception: Option<Reception>,
     thread: Option<JoinHandle<Result<(), String>>>,
 }
 
@@ -193,12 +215,22 @@ impl Router {
         let (inputs, received) = channel::unbounded();
         let reports = inputs.clone();
         let report = move |report| drop(reports.send(Input::Report(report)));
-        let dataplane =
-            Dataplane::start(&cpus, config.io, listener, config.tuning.settings(), control.routes(), report)?;
+        let receive = |path: PathBuf| {
+            Reception::start(&path, inputs.clone()).map_err(|cause| StartError::Shm { path, cause })
+        };
+        let reception = config.shm.map(receive).transpose()?;
+        let udp = config.udp.or(config.xdp.is_some().then_some(config.listen));
+        let ports = Ports { io: config.io, listener, udp, xdp: config.xdp };
+        let dataplane = Dataplane::start(&cpus, ports, config.tuning.settings(), control.routes(), report)?;
+        let shm = reception.as_ref().map(|reception| reception.path.display().to_string());
+        let lanes =
+            LaneEndpoints { udp: dataplane.udp_address(), xdp: dataplane.xdp_mode().map(str::to_owned), shm };
+        control.set_lane_endpoints(lanes.clone());
         let handle = Handle {
             inputs: inputs.clone(),
             address: config.listen,
             io: dataplane.mode(),
+            lanes,
             cores: dataplane.counters().into(),
             queue_memory: dataplane.queue_memory(),
         };
@@ -207,7 +239,7 @@ impl Router {
             .name("control".to_owned())
             .spawn(|| driver.run())
             .map_err(StartError::Thread)?;
-        Ok(Self { handle, thread: Some(thread) })
+        Ok(Self { handle, _reception: reception, thread: Some(thread) })
     }
 
     /// Where it listens.

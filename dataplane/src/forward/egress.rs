@@ -1,12 +1,12 @@
-//! Takes a frame to the interfaces that want it, on this core or another.
+//! Takes frames to the interfaces that want them, on this core or another.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use tamis_index::InterfaceId;
-use tamis_wire::frame::{Frame, Kind};
+use tamis_index::{Delivery, InterfaceId};
 use tamis_wire::message::Refusal;
 
+use super::burst::Burst;
 use super::handoff::Handoff;
 use super::output::Output;
 use super::queue::{Parcel, Pool, QueueMemory};
@@ -53,38 +53,44 @@ impl Egress {
         Self { core, placement, outputs: vec![], commons }
     }
 
-    /// Sends an event or a gap to `targets`, and back to `from` only with `echo`. Returns whether
-    /// it went anywhere.
+    /// Sends a burst's frames where `deliveries` say, and back to `from` only with `echo`. Returns a
+    /// bit for each frame that went anywhere.
     #[inline]
     pub fn deliver(
         &mut self,
         routes: &Routes,
         from: InterfaceId,
         echo: bool,
-        targets: &[InterfaceId],
-        frame: Frame<'_>,
-    ) -> bool {
-        let mut wanted = false;
-        self.commons.handoff.next_frame();
-        for &to in targets.iter().filter(|&&to| echo || to != from) {
-            wanted = true;
-            if self.placement.core(to) == self.core {
-                self.deliver_here(routes, from, to, frame);
+        deliveries: &[Delivery],
+        burst: &Burst<'_>,
+    ) -> u32 {
+        let mut wanted = 0;
+        self.commons.handoff.next_burst();
+        for &delivery in deliveries.iter().filter(|delivery| echo || delivery.interface != from) {
+            wanted |= delivery.events;
+            if self.placement.core(delivery.interface) == self.core {
+                self.deliver_here(routes, from, delivery, burst);
             } else {
-                self.commons.handoff.deliver(from, to, frame);
+                self.commons.handoff.deliver(from, delivery, burst);
             }
         }
         wanted
     }
 
     #[inline]
-    pub fn deliver_here(&mut self, routes: &Routes, from: InterfaceId, to: InterfaceId, frame: Frame<'_>) {
+    pub fn deliver_here(
+        &mut self,
+        routes: &Routes,
+        from: InterfaceId,
+        delivery: Delivery,
+        burst: &Burst<'_>,
+    ) {
         // An interface that has gone stays in the routes for a while.
-        let Some(Some(output)) = self.outputs.get_mut(self.placement.slot(to)) else { return };
-        if frame.header.kind() == Kind::EVENT {
-            output.push_event(routes, from, frame, &mut self.commons);
-        } else if let Ok(loss) = frame.decode() {
-            output.push_gap(frame.header.type_id(), loss, &mut self.commons);
+        let Some(Some(output)) = self.outputs.get_mut(self.placement.slot(delivery.interface)) else {
+            return;
+        };
+        for (frames, count) in burst.runs(delivery.events) {
+            output.push(routes, from, frames, count, &mut self.commons);
         }
     }
 

@@ -1,40 +1,44 @@
-//! What one core passes to another: a frame once, however many of that core's interfaces want it.
+//! What one core passes to another: a burst once, however many of that core's interfaces want it.
 //!
-//! A batch is a stream of frames. Those of the kinds below have no body, and carry an interface
-//! where others carry a type: `FROM a, EVENT, TO b, TO c`.
+//! A batch is a stream of frames of the kinds below, which carry an interface where others carry a
+//! type: `FROM a, BURST, TO b, TO c`.
 
-use tamis_index::InterfaceId;
+use tamis_index::{Delivery, InterfaceId};
 use tamis_wire::frame::{Frame, Header, Kind, TypeId};
 
+use super::burst::Burst;
 use crate::Placement;
 
 /// What follows comes from this interface.
 const FROM: Kind = Kind(0x80);
-/// The last event or gap is for this interface.
-const TO: Kind = Kind(0x81);
+/// The body is a burst's frames.
+const BURST: Kind = Kind(0x81);
+/// The body has a bit for each frame of the last burst that is for this interface.
+const TO: Kind = Kind(0x82);
 /// This publisher must wait for the last `FROM`.
-const HOLD: Kind = Kind(0x82);
+const HOLD: Kind = Kind(0x83);
 /// It need wait for it no longer.
-const RELEASE: Kind = Kind(0x83);
+const RELEASE: Kind = Kind(0x84);
 
 #[derive(Default)]
 struct Batch {
     bytes: Vec<u8>,
     from: Option<InterfaceId>,
-    /// The number of the last frame that was written.
-    frame: u64,
+    /// The number of the last burst that was written.
+    burst: u64,
 }
 
 impl Batch {
     #[inline]
-    fn mark(&mut self, kind: Kind, interface: InterfaceId) {
-        self.bytes.extend_from_slice(&Header::new(kind, TypeId(interface.0), 0).to_bytes());
+    fn put(&mut self, kind: Kind, interface: InterfaceId, body: &[u8]) {
+        self.bytes.extend_from_slice(&Header::new(kind, TypeId(interface.0), body.len()).to_bytes());
+        self.bytes.extend_from_slice(body);
     }
 
     #[inline]
-    fn mark_source(&mut self, from: InterfaceId) {
+    fn put_source(&mut self, from: InterfaceId) {
         if self.from.replace(from) != Some(from) || self.bytes.is_empty() {
-            self.mark(FROM, from);
+            self.put(FROM, from, &[]);
         }
     }
 }
@@ -43,61 +47,61 @@ impl Batch {
 pub struct Handoff {
     placement: Placement,
     batches: Vec<Batch>,
-    frame: u64,
+    burst: u64,
 }
 
 impl Handoff {
     pub fn new(placement: Placement) -> Self {
-        Self { placement, batches: (0..placement.cores()).map(|_| Batch::default()).collect(), frame: 0 }
+        Self { placement, batches: (0..placement.cores()).map(|_| Batch::default()).collect(), burst: 0 }
     }
 
     pub fn batch_for(&mut self, core: usize) -> &mut Vec<u8> {
         &mut self.batches[core].bytes
     }
 
-    /// The deliveries that follow are all of one frame.
+    /// The deliveries that follow are all of one burst.
     #[inline]
-    pub fn next_frame(&mut self) {
-        self.frame += 1;
+    pub fn next_burst(&mut self) {
+        self.burst += 1;
     }
 
     #[inline]
-    pub fn deliver(&mut self, from: InterfaceId, to: InterfaceId, frame: Frame<'_>) {
-        let batch = &mut self.batches[self.placement.core(to)];
-        if std::mem::replace(&mut batch.frame, self.frame) != self.frame {
-            batch.mark_source(from);
-            batch.bytes.extend_from_slice(&frame.header.to_bytes());
-            batch.bytes.extend_from_slice(frame.body);
+    pub fn deliver(&mut self, from: InterfaceId, delivery: Delivery, burst: &Burst<'_>) {
+        let batch = &mut self.batches[self.placement.core(delivery.interface)];
+        if std::mem::replace(&mut batch.burst, self.burst) != self.burst {
+            batch.put_source(from);
+            batch.put(BURST, from, burst.frames());
         }
-        batch.mark(TO, to);
+        batch.put(TO, delivery.interface, &delivery.events.to_ne_bytes());
     }
 
     pub fn hold(&mut self, holder: InterfaceId, publisher: InterfaceId, held: bool) {
         let batch = &mut self.batches[self.placement.core(publisher)];
-        batch.mark_source(holder);
-        batch.mark(if held { HOLD } else { RELEASE }, publisher);
+        batch.put_source(holder);
+        batch.put(if held { HOLD } else { RELEASE }, publisher, &[]);
     }
 }
 
 pub enum Record<'a> {
-    Deliver { from: InterfaceId, to: InterfaceId, frame: Frame<'a> },
+    Deliver { from: InterfaceId, delivery: Delivery, burst: &'a Burst<'a> },
     Hold { holder: InterfaceId, publisher: InterfaceId, held: bool },
 }
 
-pub fn records(mut batch: &[u8]) -> impl Iterator<Item = Record<'_>> {
-    let (mut from, mut last) = (InterfaceId(0), None);
-    std::iter::from_fn(move || {
-        loop {
-            let frame = Frame::split_off(&mut batch)?;
-            let named = InterfaceId(frame.header.type_id().0);
-            match frame.header.kind() {
-                FROM => from = named,
-                TO => return Some(Record::Deliver { from, to: named, frame: last? }),
-                kind @ (HOLD | RELEASE) => {
-                    return Some(Record::Hold { holder: from, publisher: named, held: kind == HOLD });
-                }
-                _ => last = Some(frame),
+pub fn read(mut batch: &[u8], mut each: impl FnMut(Record<'_>)) {
+    let (mut from, mut burst) = (InterfaceId(0), Burst::at(&[]));
+    while let Some(Frame { header, body }) = Frame::split_off(&mut batch) {
+        let interface = InterfaceId(header.type_id().0);
+        match (header.kind(), body.first_chunk()) {
+            (FROM, _) => from = interface,
+            (BURST, _) => burst = Burst::of(body),
+            (TO, Some(&bits)) => {
+                each(Record::Deliver {
+                    from,
+                    delivery: Delivery { interface, events: u32::from_ne_bytes(bits) },
+                    burst: &burst,
+                });
             }
+            (kind, _) => each(Record::Hold { holder: from, publisher: interface, held: kind == HOLD }),
         }
-    })
+    }
 }

@@ -8,6 +8,7 @@ use tamis_wire::Event;
 use tamis_wire::frame::{Frame, Header, Kind, TypeId};
 use tamis_wire::message::{Code, GapReason, Loss, Refusal, Reply};
 
+use super::burst::Burst;
 use super::egress::Egress;
 use super::framing::{Limits, MAX_FRAME_BYTES};
 use crate::counters::{Counter, Flow, Traffic};
@@ -26,6 +27,7 @@ pub struct Input {
     pub ended: bool,
     /// The types that it may publish, by the id under which it sends them.
     admitted: BTreeMap<TypeId, TypeId>,
+    lost_events: u64,
     control: Vec<u8>,
     control_backlog_bytes: usize,
     /// The `block` subscribers that hold it back.
@@ -40,6 +42,7 @@ impl Input {
             role: Role::Stranger,
             ended: false,
             admitted: BTreeMap::new(),
+            lost_events: 0,
             control: vec![],
             control_backlog_bytes: 0,
             holders: vec![],
@@ -92,6 +95,7 @@ pub struct Ingress<'a> {
     pub routes: &'a Routes,
     pub input: &'a mut Input,
     pub matcher: &'a mut Matcher,
+    pub scratch: &'a mut Vec<u8>,
     pub egress: &'a mut Egress,
 }
 
@@ -119,7 +123,10 @@ impl Ingress<'_> {
                 return Err(Refusal::new(Code::Protocol, "an event came before the handshake had ended"));
             }
             Kind::EVENT => match self.admitted(frame.header) {
-                Some((type_id, table)) => self.events(type_id, table, frame, bytes),
+                Some((type_id, table)) => {
+                    *bytes = whole;
+                    self.events(frame.header, type_id, table, bytes);
+                }
                 None => self.unadmitted(frame.header),
             },
             Kind::GAP => self.gap(frame)?,
@@ -130,53 +137,44 @@ impl Ingress<'_> {
         Ok(())
     }
 
-    /// Forwards `first` and the events of its type that follow it, a burst at a time.
-    fn events<'b>(&mut self, type_id: TypeId, table: &Table, first: Frame<'b>, bytes: &mut &'b [u8]) {
+    /// Forwards one burst: the event that starts `bytes`, and those of its type that follow it.
+    fn events(&mut self, first: Header, type_id: TypeId, table: &Table, bytes: &mut &[u8]) {
         let schema = &**table.schema();
-        let (limits, burst_events) = (self.limits(), self.egress.commons.settings.burst_events.min(BURST));
-        let mut burst = [Event::trusted(schema, &[]); BURST];
-        let (mut count, mut body) = (0, first.body);
-        loop {
-            match Event::parse(schema, body) {
-                Ok(event) => {
-                    burst[count] = event;
-                    count += 1;
-                }
-                Err(error) => {
-                    self.forward(type_id, table, &burst[..std::mem::take(&mut count)]);
-                    self.reject(first.header, Refusal::new(Code::BadEvent, error));
-                }
-            }
-            if count == burst_events {
-                self.forward(type_id, table, &burst[..std::mem::take(&mut count)]);
-            }
+        let (max_bytes, max_events) = (self.limits().event_bytes, self.egress.commons.settings.burst_events);
+        let (mut burst, mut events) = (Burst::at(bytes), [Event::trusted(schema, &[]); BURST]);
+        let mut misfit = None;
+        for place in events.iter_mut().take(max_events) {
             let mut rest = *bytes;
-            match Frame::split_off(&mut rest) {
-                Some(next)
-                    if next.header.continues(first.header) && next.body.len() <= limits.event_bytes =>
-                {
-                    (body, *bytes) = (next.body, rest);
+            let belongs = |frame: &Frame<'_>| frame.header.continues(first) && frame.body.len() <= max_bytes;
+            let Some(frame) = Frame::split_off(&mut rest).filter(belongs) else { break };
+            *bytes = rest;
+            match Event::parse(schema, frame.body) {
+                Ok(event) => *place = event,
+                Err(error) => {
+                    misfit = Some(error);
+                    break;
                 }
-                _ => return self.forward(type_id, table, &burst[..count]),
             }
+            burst.grow(frame.header);
         }
-    }
-
-    fn forward(&mut self, type_id: TypeId, table: &Table, burst: &[Event<'_>]) {
-        if burst.is_empty() {
-            return;
+        if burst.len() > 0 {
+            let (from, echo) = (self.input.id, !self.input.is_link());
+            let deliveries = self.matcher.route(table, &events[..burst.len()]);
+            let retagged;
+            let burst = if type_id == first.type_id() || deliveries.is_empty() {
+                &burst
+            } else {
+                retagged = burst.retagged(type_id, self.scratch);
+                &retagged
+            };
+            let (taken, wanted) =
+                (burst.len() as u64, self.egress.deliver(self.routes, from, echo, deliveries, burst));
+            self.count(|flow| &flow.events_in, taken);
+            self.count(|flow| &flow.events_unwanted, taken - u64::from(wanted.count_ones()));
         }
-        self.matcher.run(table, burst);
-        let (from, echo) = (self.input.id, !self.input.is_link());
-        let mut unwanted = 0;
-        for (nth, event) in burst.iter().enumerate() {
-            let body = event.as_bytes();
-            let frame = Frame { header: Header::new(Kind::EVENT, type_id, body.len()), body };
-            unwanted +=
-                u64::from(!self.egress.deliver(self.routes, from, echo, self.matcher.matched(nth), frame));
+        if let Some(error) = misfit {
+            self.reject(first, Refusal::new(Code::BadEvent, error));
         }
-        self.count(|flow| &flow.events_in, burst.len() as u64);
-        self.count(|flow| &flow.events_unwanted, unwanted);
     }
 
     fn admitted<'r>(&self, header: Header) -> Option<(TypeId, &'r Table)>
@@ -200,28 +198,52 @@ impl Ingress<'_> {
     }
 
     fn gap(&mut self, frame: Frame<'_>) -> Result<(), Refusal> {
-        let mut loss: Loss =
+        let loss: Loss =
             frame.decode().map_err(|error| Refusal::new(Code::Protocol, format!("a gap: {error}")))?;
-        if loss.reason != GapReason::Source {
+        if frame.header.type_id() == TypeId::ANY && self.input.role == Role::Client {
+            self.lost_datagrams(loss.count.unwrap_or(0));
+        } else if let Some((type_id, _)) = self.admitted(frame.header) {
             // What a link lost is not what each subscriber beyond it lost.
-            loss.count = None;
-        }
-        if let Some((type_id, _)) = self.admitted(frame.header) {
-            self.announce(type_id, loss);
+            self.announce(
+                type_id,
+                Loss { count: loss.count.filter(|_| loss.reason == GapReason::Source), ..loss },
+            );
         }
         Ok(())
+    }
+
+    /// Nobody knows which types they were of, or who would have wanted them.
+    fn lost_datagrams(&mut self, events: u64) {
+        self.tell_publisher(
+            Refusal::new(Code::Lost, format!("{events} events were in datagrams that never arrived")),
+            1,
+        );
+        self.input.lost_events = self.input.lost_events.wrapping_add(events);
+        self.input.traffic.drops.datagram.add(events);
+        self.egress.commons.counters.drops.datagram.add(events);
+        for type_id in self.input.admitted_types().collect::<Vec<_>>() {
+            self.announce(type_id, Loss { reason: GapReason::Datagram, count: None });
+        }
+    }
+
+    /// The refusal is of the event that is `ahead` of the last one counted.
+    fn tell_publisher(&mut self, refusal: Refusal, ahead: u64) {
+        let flow = &self.input.traffic.flow;
+        let nth =
+            (flow.events_in.get() + flow.events_rejected.get() + ahead).wrapping_add(self.input.lost_events);
+        let mut frame = vec![];
+        Reply::Rejected { nth, refusal }.put_frame(&mut frame);
+        self.egress.with_output(self.input.id, |output, commons| output.send(&frame, commons));
     }
 
     /// Tells everyone who has an interest in a type that events from this interface are missing.
     pub fn announce(&mut self, type_id: TypeId, loss: Loss) {
         let Some(audience) = self.routes.audiences.table(type_id) else { return };
-        self.matcher.run(audience, &[Event::trusted(audience.schema(), &[])]);
-        let mut bytes = vec![];
-        loss.put_frame(type_id, &mut bytes);
-        if let Some(frame) = Frame::split_off(&mut &bytes[..]) {
-            let echo = self.input.role == Role::Client;
-            self.egress.deliver(self.routes, self.input.id, echo, self.matcher.matched(0), frame);
-        }
+        let deliveries = self.matcher.route(audience, &[Event::trusted(audience.schema(), &[])]);
+        self.scratch.clear();
+        loss.put_frame(type_id, self.scratch);
+        let echo = self.input.role == Role::Client;
+        self.egress.deliver(self.routes, self.input.id, echo, deliveries, &Burst::of(self.scratch));
     }
 
     /// A client that outlives a lowered limit loses the event; anything else is beyond repair.
@@ -244,11 +266,7 @@ impl Ingress<'_> {
     fn reject(&mut self, header: Header, refusal: Refusal) {
         self.count(|flow| &flow.events_rejected, 1);
         if !self.input.is_link() {
-            let flow = &self.input.traffic.flow;
-            let mut frame = vec![];
-            Reply::Rejected { nth: flow.events_in.get() + flow.events_rejected.get(), refusal }
-                .put_frame(&mut frame);
-            self.egress.with_output(self.input.id, |output, commons| output.send(&frame, commons));
+            self.tell_publisher(refusal, 0);
         } else if let Some((type_id, _)) = self.admitted(header) {
             // Its publisher believes it delivered.
             self.announce(type_id, Loss { reason: GapReason::Route, count: None });

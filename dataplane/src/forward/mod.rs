@@ -1,10 +1,11 @@
 //! Forwarding, with no I/O and no clock: bytes and commands in, parcels and notices out.
 //!
 //! - `framing` cuts an interface's bytes into frames.
-//! - `ingress` checks events and matches them, a burst at a time.
+//! - `ingress` checks events and matches them, a `burst` at a time.
 //! - `egress` takes each to its interfaces: to their `output`, or by `handoff` to their core.
 //! - `output` applies the slow-subscriber policy, with `conflate`, in front of a `queue`.
 
+mod burst;
 mod conflate;
 mod egress;
 mod framing;
@@ -35,6 +36,7 @@ pub struct Forwarder {
     inputs: Vec<Option<(Reassembly, Input)>>,
     spares: Spares,
     matcher: Matcher,
+    scratch: Vec<u8>,
     egress: Egress,
 }
 
@@ -48,7 +50,14 @@ impl Forwarder {
         counters: Arc<CoreCounters>,
     ) -> Self {
         let egress = Egress::new(core, placement, settings, memory, counters);
-        Self { placement, inputs: vec![], spares: Spares::default(), matcher: Matcher::default(), egress }
+        Self {
+            placement,
+            inputs: vec![],
+            spares: Spares::default(),
+            matcher: Matcher::default(),
+            scratch: vec![],
+            egress,
+        }
     }
 
     /// Applies new settings from the next event on.
@@ -59,7 +68,13 @@ impl Forwarder {
     /// Forwards the events in the next bytes of an interface's stream.
     pub fn handle_bytes(&mut self, routes: &Routes, from: InterfaceId, mut bytes: &[u8]) {
         let Some(Some((reassembly, input))) = self.inputs.get_mut(self.placement.slot(from)) else { return };
-        let mut ingress = Ingress { routes, input, matcher: &mut self.matcher, egress: &mut self.egress };
+        let mut ingress = Ingress {
+            routes,
+            input,
+            matcher: &mut self.matcher,
+            scratch: &mut self.scratch,
+            egress: &mut self.egress,
+        };
         ingress.count(|flow| &flow.bytes_in, bytes.len() as u64);
         let mut outcome = Ok(());
         while outcome.is_ok() && !bytes.is_empty() && !ingress.input.ended {
@@ -96,6 +111,17 @@ impl Forwarder {
         self.settle(routes);
     }
 
+    /// An interface has reported that this many of the events sent to it never came.
+    pub fn handle_lost(&mut self, by: InterfaceId, events: u64) {
+        self.egress
+            .with_output(by, |output, commons| output.count_drops(|drops| &drops.datagram, events, commons));
+    }
+
+    /// Has [`poll_attention`](Self::poll_attention) name an interface.
+    pub fn call_attention(&mut self, id: InterfaceId) {
+        self.egress.with_output(id, |output, commons| output.call_attention(commons));
+    }
+
     /// Takes what another core handed off.
     pub fn handle_handoff(&mut self, routes: &Routes, batch: &[u8]) {
         self.unpack(routes, batch);
@@ -122,6 +148,7 @@ impl Forwarder {
             Command::Send(frames) => {
                 self.egress.with_output(id, |output, commons| output.send(&frames, commons))
             }
+            Command::OfferLane(_) => {}
             Command::Close => self.stop(routes, id),
             Command::Abort => self.remove(routes, id),
         }
@@ -186,7 +213,13 @@ impl Forwarder {
 
     fn interrupt(&mut self, routes: &Routes, id: InterfaceId, type_id: TypeId) {
         let Some(Some((_, input))) = self.inputs.get_mut(self.placement.slot(id)) else { return };
-        let mut ingress = Ingress { routes, input, matcher: &mut self.matcher, egress: &mut self.egress };
+        let mut ingress = Ingress {
+            routes,
+            input,
+            matcher: &mut self.matcher,
+            scratch: &mut self.scratch,
+            egress: &mut self.egress,
+        };
         ingress.announce(type_id, Loss { reason: GapReason::Route, count: None });
     }
 
@@ -205,14 +238,14 @@ impl Forwarder {
     }
 
     fn unpack(&mut self, routes: &Routes, batch: &[u8]) {
-        for record in handoff::records(batch) {
-            match record {
-                Record::Deliver { from, to, frame } => self.egress.deliver_here(routes, from, to, frame),
-                Record::Hold { holder, publisher, held } => {
-                    self.with_input(publisher, |input| input.set_held(holder, held));
-                }
+        handoff::read(batch, |record| match record {
+            Record::Deliver { from, delivery, burst } => {
+                self.egress.deliver_here(routes, from, delivery, burst)
             }
-        }
+            Record::Hold { holder, publisher, held } => {
+                self.with_input(publisher, |input| input.set_held(holder, held))
+            }
+        });
     }
 
     /// Does what outputs asked for while they were borrowed.

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use tamis_index::InterfaceId;
-use tamis_wire::frame::{Frame, TypeId};
+use tamis_wire::frame::{Frame, Header, Kind, TypeId};
 use tamis_wire::message::{Code, GapReason, Loss, OnSlow, Refusal};
 
 use super::conflate::Conflation;
@@ -62,26 +62,45 @@ impl Output {
         }
     }
 
+    /// Queues `count` events, or one gap.
     #[inline]
-    pub fn push_event(
+    pub fn push(
         &mut self,
         routes: &Routes,
         from: InterfaceId,
-        frame: Frame<'_>,
+        frames: &[u8],
+        count: u32,
         commons: &mut Commons,
     ) {
-        if self.queue.try_push(frame) {
-            self.uncounted += 1;
+        if Header::peek(frames).is_some_and(|header| header.kind() == Kind::EVENT)
+            && self.queue.try_push(frames)
+        {
+            self.uncounted += u64::from(count);
         } else {
-            self.push_slowly(routes, from, frame, commons);
+            self.push_singly(routes, from, frames, commons);
+        }
+    }
+
+    #[inline(never)]
+    fn push_singly(&mut self, routes: &Routes, from: InterfaceId, mut frames: &[u8], commons: &mut Commons) {
+        while let (whole, Some(frame)) = (frames, Frame::split_off(&mut frames)) {
+            if frame.header.kind() != Kind::EVENT {
+                frame
+                    .decode()
+                    .into_iter()
+                    .for_each(|loss| self.push_gap(frame.header.type_id(), loss, commons));
+            } else if self.queue.try_push(&whole[..frame.header.frame_bytes()]) {
+                self.uncounted += 1;
+            } else {
+                self.push_slowly(routes, from, frame, commons);
+            }
         }
     }
 
     /// Runs once a chunk, and so can afford the limits and the policy.
-    #[inline(never)]
     fn push_slowly(&mut self, routes: &Routes, from: InterfaceId, frame: Frame<'_>, commons: &mut Commons) {
         if self.state != State::Open {
-            return self.count_drop(|drops| &drops.closing, commons);
+            return self.count_drops(|drops| &drops.closing, 1, commons);
         }
         self.call_attention(commons);
         let full = self.is_full(frame.header.frame_bytes(), commons);
@@ -93,7 +112,7 @@ impl Output {
                 return self.conflate(routes, frame, full, commons);
             }
             OnSlow::Disconnect if full => {
-                self.count_drop(|drops| &drops.closing, commons);
+                self.count_drops(|drops| &drops.closing, 1, commons);
                 return self.evict("its queue is full, and it asked to be disconnected then", commons);
             }
             _ if full => return self.drop_event(frame.header.type_id(), GapReason::QueueFull, commons),
@@ -106,7 +125,7 @@ impl Output {
         self.uncounted += 1;
     }
 
-    pub fn push_gap(&mut self, type_id: TypeId, loss: Loss, commons: &mut Commons) {
+    fn push_gap(&mut self, type_id: TypeId, loss: Loss, commons: &mut Commons) {
         if self.state == State::Open {
             self.note_loss(type_id, loss);
             if self.lag.conflation.is_empty() && !self.is_full(0, commons) {
@@ -139,6 +158,9 @@ impl Output {
 
     pub fn sent(&mut self, parcel: Parcel, bytes: Option<usize>, commons: &mut Commons) {
         self.queue.restore(parcel, bytes.unwrap_or(0), &mut commons.pool);
+        if bytes == Some(0) {
+            return;
+        }
         self.call_attention(commons);
         let Some(bytes) = bytes else { return self.discard(commons) };
         self.traffic.flow.bytes_out.add(bytes as u64);
@@ -235,13 +257,13 @@ impl Output {
 
     fn drop_event(&mut self, type_id: TypeId, reason: GapReason, commons: &Commons) {
         let conflated = reason == GapReason::Conflated;
-        self.count_drop(|drops| if conflated { &drops.conflated } else { &drops.queue_full }, commons);
+        self.count_drops(|drops| if conflated { &drops.conflated } else { &drops.queue_full }, 1, commons);
         self.note_loss(type_id, Loss { reason, count: Some(1) });
     }
 
-    fn count_drop(&self, counter: impl Fn(&Drops) -> &Counter, commons: &Commons) {
-        counter(&self.traffic.drops).add(1);
-        counter(&commons.counters.drops).add(1);
+    pub fn count_drops(&self, counter: impl Fn(&Drops) -> &Counter, events: u64, commons: &Commons) {
+        counter(&self.traffic.drops).add(events);
+        counter(&commons.counters.drops).add(events);
     }
 
     fn note_loss(&mut self, type_id: TypeId, loss: Loss) {

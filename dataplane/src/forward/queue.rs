@@ -7,8 +7,6 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
-use tamis_wire::frame::Frame;
-
 const CHUNK_BYTES: usize = 16 << 10;
 /// A core keeps this many free chunks, and gives the rest back to the allocator.
 const POOLED_CHUNKS: usize = 4096;
@@ -116,13 +114,12 @@ impl Default for Queue {
 }
 
 impl Queue {
-    /// The fast path: appends a frame if it fits the open chunk.
+    /// The fast path: appends frames if they fit the open chunk.
     #[inline]
-    pub fn try_push(&mut self, frame: Frame<'_>) -> bool {
-        let fits = self.filling.len() + frame.header.frame_bytes() <= self.fill_limit;
+    pub fn try_push(&mut self, frames: &[u8]) -> bool {
+        let fits = self.filling.len() + frames.len() <= self.fill_limit;
         if fits {
-            self.filling.extend_from_slice(&frame.header.to_bytes());
-            self.filling.extend_from_slice(frame.body);
+            self.filling.extend_from_slice(frames);
         }
         fits
     }

@@ -15,33 +15,54 @@ use io_uring::types::BufRingEntry;
 use io_uring::{IoUring, cqueue};
 use memmap2::{Advice, MmapMut, MmapRaw};
 
-pub const GROUP: u16 = 0;
-const COUNT: u16 = 32;
-const BYTES: usize = 64 << 10;
 /// `IOU_PBUF_RING_INC`.
 const INCREMENTAL: u16 = 2;
 
+/// What a ring's buffers are like.
+#[derive(Clone, Copy)]
+pub struct Group {
+    pub id: u16,
+    count: u16,
+    bytes: usize,
+    flags: u16,
+}
+
+/// For connections. A small message takes only its own length of a buffer.
+pub const STREAMS: Group = Group { id: 0, count: 32, bytes: 64 << 10, flags: INCREMENTAL };
+/// For datagrams, each of which needs room for all that the kernel may join, and its address.
+pub const DATAGRAMS: Group =
+    Group { id: 1, count: 64, bytes: tamis_lane::udp::RECEIVE_BYTES + 192, flags: 0 };
+
 pub struct Buffers {
+    group: Group,
     entries: MmapRaw,
     memory: MmapRaw,
     tail: u16,
     /// How much of each buffer earlier completions have filled.
-    filled: [usize; COUNT as usize],
+    filled: Vec<usize>,
 }
 
 impl Buffers {
-    pub fn register(ring: &IoUring) -> io::Result<Self> {
-        let entries = MmapRaw::from(MmapMut::map_anon(usize::from(COUNT) * size_of::<BufRingEntry>())?);
-        let memory = MmapRaw::from(MmapMut::map_anon(usize::from(COUNT) * BYTES)?);
+    pub fn register(ring: &IoUring, group: Group) -> io::Result<Self> {
+        let count = usize::from(group.count);
+        let entries = MmapRaw::from(MmapMut::map_anon(count * size_of::<BufRingEntry>())?);
+        let memory = MmapRaw::from(MmapMut::map_anon(count * group.bytes)?);
         memory.advise(Advice::HugePage).ok();
-        // SAFETY: The mapping is page-aligned, holds `COUNT` entries, and by the module's contract
-        // stays mapped for as long as the kernel may use it.
-        let register = |flags| unsafe {
-            ring.submitter().register_buf_ring_with_flags(entries.as_ptr() as u64, COUNT, GROUP, flags)
+        let register = |flags| {
+            // SAFETY: The mapping is page-aligned, holds `count` entries, and by the module's
+            // contract stays mapped for as long as the kernel may use it.
+            unsafe {
+                ring.submitter().register_buf_ring_with_flags(
+                    entries.as_ptr() as u64,
+                    group.count,
+                    group.id,
+                    flags,
+                )
+            }
         };
-        register(INCREMENTAL).or_else(|_| register(0))?;
-        let mut buffers = Self { entries, memory, tail: 0, filled: [0; _] };
-        (0..COUNT).for_each(|id| buffers.provide(id));
+        register(group.flags).or_else(|_| register(0))?;
+        let mut buffers = Self { group, entries, memory, tail: 0, filled: vec![0; count] };
+        (0..group.count).for_each(|id| buffers.provide(id));
         Ok(buffers)
     }
 
@@ -50,11 +71,14 @@ impl Buffers {
         let Some(id) = cqueue::buffer_select(completion.flags()) else { return };
         let bytes = usize::try_from(completion.result()).unwrap_or(0);
         let start = self.filled[usize::from(id)];
-        assert!(start + bytes <= BYTES, "the kernel filled more than a buffer holds");
+        assert!(start + bytes <= self.group.bytes, "the kernel filled more than a buffer holds");
         // SAFETY: The range lies within buffer `id`, as just checked. The kernel has finished
         // writing it, and does not write it again before `provide`, which follows the borrow.
         read(unsafe {
-            std::slice::from_raw_parts(self.memory.as_ptr().add(usize::from(id) * BYTES + start), bytes)
+            std::slice::from_raw_parts(
+                self.memory.as_ptr().add(usize::from(id) * self.group.bytes + start),
+                bytes,
+            )
         });
         self.filled[usize::from(id)] += bytes;
         if !cqueue::buffer_more(completion.flags()) {
@@ -65,11 +89,11 @@ impl Buffers {
     fn provide(&mut self, id: u16) {
         self.filled[usize::from(id)] = 0;
         let entries = self.entries.as_mut_ptr().cast::<BufRingEntry>();
-        // SAFETY: The index is below `COUNT`. There are as many entries as buffers and this buffer
+        // SAFETY: The index is below the count. There are as many entries as buffers and this buffer
         // is not in the ring, so the entry at the tail is not one that the kernel is using.
-        let entry = unsafe { &mut *entries.add(usize::from(self.tail % COUNT)) };
-        entry.set_addr(self.memory.as_ptr() as u64 + (usize::from(id) * BYTES) as u64);
-        entry.set_len(BYTES as u32);
+        let entry = unsafe { &mut *entries.add(usize::from(self.tail % self.group.count)) };
+        entry.set_addr(self.memory.as_ptr() as u64 + (usize::from(id) * self.group.bytes) as u64);
+        entry.set_len(self.group.bytes as u32);
         entry.set_bid(id);
         self.tail = self.tail.wrapping_add(1);
         // SAFETY: `entries` is the ring's first entry, in which the tail lies, aligned. Only this

@@ -1,6 +1,7 @@
 //! Sockets on epoll, for where io_uring is forbidden.
 
 use std::io::{self, IoSlice};
+use std::net::UdpSocket;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::time::Duration;
 
@@ -15,9 +16,11 @@ use tamis_index::InterfaceId;
 use super::{Completion, Io, Key};
 use crate::Parcel;
 
-const DOORBELL: u64 = u64::MAX;
+const DATAGRAMS: u64 = u64::MAX - 2;
+const WATCHED: u64 = u64::MAX;
 const LISTENER: u64 = u64::MAX - 1;
 const READY_SOCKETS: usize = 256;
+const RECEIVES_PER_TURN: usize = 64;
 const RECEIVE_BYTES: usize = 256 << 10;
 
 struct Socket {
@@ -35,6 +38,7 @@ struct Socket {
 pub struct Epoll {
     epoll: OwnedFd,
     listener: Option<OwnedFd>,
+    datagrams: Option<UdpSocket>,
     sockets: Slab<Socket>,
     ready: Vec<epoll::Event>,
     /// The sockets that have a `sent`.
@@ -44,19 +48,26 @@ pub struct Epoll {
 }
 
 impl Io for Epoll {
-    fn new(doorbell: BorrowedFd<'_>, listener: Option<OwnedFd>) -> io::Result<Self> {
+    fn new(listener: Option<OwnedFd>, datagrams: Option<OwnedFd>) -> io::Result<Self> {
         let epoll = epoll::create(CreateFlags::CLOEXEC)?;
-        epoll::add(&epoll, doorbell, EventData::new_u64(DOORBELL), EventFlags::IN | EventFlags::ET)?;
+        if let Some(socket) = &datagrams {
+            epoll::add(&epoll, socket, EventData::new_u64(DATAGRAMS), EventFlags::IN)?;
+        }
         listener.as_ref().map(|listener| rustix::io::ioctl_fionbio(listener, true)).transpose()?;
         Ok(Self {
             epoll,
             listener,
+            datagrams: datagrams.map(Into::into),
             sockets: Slab::new(),
             ready: Vec::with_capacity(READY_SOCKETS),
             senders: vec![],
             failures: vec![],
             buffer: vec![0; RECEIVE_BYTES].into(),
         })
+    }
+
+    fn watch(&mut self, bell: BorrowedFd<'_>) -> io::Result<()> {
+        Ok(epoll::add(&self.epoll, bell, EventData::new_u64(WATCHED), EventFlags::IN | EventFlags::ET)?)
     }
 
     fn accept(&mut self) {
@@ -141,7 +152,8 @@ impl Io for Epoll {
         let mut ready = std::mem::take(&mut self.ready);
         for epoll::Event { flags, data } in ready.drain(..) {
             match data.u64() {
-                DOORBELL => {}
+                WATCHED => {}
+                DATAGRAMS => self.receive_datagrams(&mut each),
                 LISTENER => self.accept_waiting(&mut each),
                 key => self.serve(key as usize, flags, &mut each),
             }
@@ -163,6 +175,17 @@ impl Epoll {
                     return each(Completion::Accepted(Err(error.into())));
                 }
             }
+        }
+    }
+
+    fn receive_datagrams(&mut self, each: &mut impl FnMut(Completion<'_>)) {
+        for _ in 0..RECEIVES_PER_TURN {
+            let Some(Ok((bytes, from))) =
+                self.datagrams.as_ref().map(|socket| socket.recv_from(&mut self.buffer))
+            else {
+                return;
+            };
+            each(Completion::Datagrams(from, &self.buffer[..bytes]));
         }
     }
 

@@ -3,10 +3,12 @@
 
 mod buffers;
 mod epoll;
+mod steering;
 mod uring;
 
 use std::fmt;
 use std::io;
+use std::net::SocketAddr;
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::str::FromStr;
 use std::time::Duration;
@@ -15,6 +17,7 @@ use serde::{Deserialize, Serialize};
 use tamis_index::InterfaceId;
 
 pub use self::epoll::Epoll;
+pub use self::steering::steer_by_byte;
 pub use self::uring::Uring;
 use crate::Parcel;
 
@@ -54,6 +57,8 @@ pub enum Completion<'a> {
     Accepted(io::Result<OwnedFd>),
     /// Bytes, in a buffer that is reused as soon as the handler returns.
     Received(InterfaceId, &'a [u8]),
+    /// One datagram, or several that the kernel has joined.
+    Datagrams(SocketAddr, &'a [u8]),
     /// Nothing more will be received.
     Ended(InterfaceId, Option<io::Error>),
     /// Some of a parcel was sent, or sending failed for good.
@@ -61,8 +66,11 @@ pub enum Completion<'a> {
 }
 
 pub trait Io: Sized {
-    /// Sets up on the calling thread. A write to `doorbell` ends a [`wait`](Self::wait).
-    fn new(doorbell: BorrowedFd<'_>, listener: Option<OwnedFd>) -> io::Result<Self>;
+    /// Sets up on the calling thread.
+    fn new(listener: Option<OwnedFd>, datagrams: Option<OwnedFd>) -> io::Result<Self>;
+
+    /// From now on, each time that this becomes readable ends a [`wait`](Self::wait).
+    fn watch(&mut self, bell: BorrowedFd<'_>) -> io::Result<()>;
 
     /// Starts accepting connections, if there is a listener.
     fn accept(&mut self);

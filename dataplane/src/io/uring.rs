@@ -8,11 +8,13 @@
 
 #![allow(unsafe_code)]
 
+use std::cmp::Reverse;
 use std::io;
+use std::net::{Ipv6Addr, SocketAddr, SocketAddrV6};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::time::Duration;
 
-use io_uring::types::{CancelBuilder, Fd, SubmitArgs, Timespec};
+use io_uring::types::{CancelBuilder, Fd, RecvMsgOut, SubmitArgs, Timespec};
 use io_uring::{IoUring, cqueue, opcode, squeue};
 use slab::Slab;
 use tamis_index::InterfaceId;
@@ -27,7 +29,8 @@ const COMPLETIONS: u32 = 2048;
 /// An operation, as its completions name it.
 #[derive(Clone, Copy)]
 enum Operation {
-    Doorbell,
+    Watch(usize),
+    Datagrams,
     Accept,
     Cancel,
     Receive(usize),
@@ -37,7 +40,8 @@ enum Operation {
 impl Operation {
     fn to_bits(self) -> u64 {
         match self {
-            Self::Doorbell => 0,
+            Self::Watch(nth) => (nth as u64) << 3,
+            Self::Datagrams => 5,
             Self::Accept => 1,
             Self::Cancel => 2,
             Self::Receive(key) => (key as u64) << 3 | 3,
@@ -47,7 +51,8 @@ impl Operation {
 
     fn from_bits(bits: u64) -> Self {
         match bits & 7 {
-            0 => Self::Doorbell,
+            0 => Self::Watch((bits >> 3) as usize),
+            5 => Self::Datagrams,
             1 => Self::Accept,
             3 => Self::Receive((bits >> 3) as usize),
             4 => Self::Send((bits >> 3) as usize),
@@ -70,10 +75,19 @@ struct Socket {
     interface: Option<InterfaceId>,
     wants_bytes: bool,
     receive: Receive,
+    /// When it last got bytes, in completions.
+    fed: u64,
     parcel: Option<Parcel>,
     slices: Vec<libc::iovec>,
     /// Boxed, because the slab moves its entries as it grows.
     message: Box<libc::msghdr>,
+}
+
+struct DatagramSocket {
+    fd: OwnedFd,
+    buffers: Buffers,
+    /// Says how much of each buffer is for the sender's address.
+    layout: Box<libc::msghdr>,
 }
 
 pub struct Uring {
@@ -81,15 +95,19 @@ pub struct Uring {
     ring: IoUring,
     buffers: Buffers,
     sockets: Slab<Socket>,
-    doorbell: OwnedFd,
+    watched: Vec<OwnedFd>,
+    datagrams: Option<DatagramSocket>,
     listener: Option<OwnedFd>,
     /// Started and not yet in the submission queue.
     started: Vec<squeue::Entry>,
     completed: Vec<cqueue::Entry>,
+    receives: u64,
+    /// The sockets whose receive has stopped in this turn, each with its `fed`.
+    hungry: Vec<(u64, usize)>,
 }
 
 impl Io for Uring {
-    fn new(doorbell: BorrowedFd<'_>, listener: Option<OwnedFd>) -> io::Result<Self> {
+    fn new(listener: Option<OwnedFd>, datagrams: Option<OwnedFd>) -> io::Result<Self> {
         // A single issuer needs Linux 6.0, as multishot receive does; deferred task work needs 6.1.
         let mut builder = IoUring::builder();
         builder.setup_cqsize(COMPLETIONS).setup_submit_all().setup_single_issuer();
@@ -99,18 +117,33 @@ impl Io for Uring {
             .setup_defer_taskrun()
             .build(SUBMISSIONS)
             .or_else(|_| builder.build(SUBMISSIONS))?;
+        let open_datagrams = |fd| {
+            let mut layout = empty_message();
+            layout.msg_namelen = size_of::<libc::sockaddr_in6>() as u32;
+            Buffers::register(&ring, buffers::DATAGRAMS).map(|buffers| DatagramSocket { fd, buffers, layout })
+        };
         let mut uring = Self {
-            buffers: Buffers::register(&ring)?,
+            buffers: Buffers::register(&ring, buffers::STREAMS)?,
+            datagrams: datagrams.map(open_datagrams).transpose()?,
             ring,
             sockets: Slab::new(),
-            doorbell: doorbell.try_clone_to_owned()?,
+            watched: vec![],
             listener,
             started: vec![],
+            receives: 0,
+            hungry: vec![],
             completed: Vec::with_capacity(COMPLETIONS as usize),
         };
-        uring.watch_doorbell();
-        uring.wait(Some(Duration::ZERO))?;
+        uring.receive_datagrams();
+        // A seccomp profile may forbid only this call.
+        uring.submit_and_run()?;
         Ok(uring)
+    }
+
+    fn watch(&mut self, bell: BorrowedFd<'_>) -> io::Result<()> {
+        self.watched.push(bell.try_clone_to_owned()?);
+        self.poll(self.watched.len() - 1);
+        Ok(())
     }
 
     fn accept(&mut self) {
@@ -121,14 +154,14 @@ impl Io for Uring {
     }
 
     fn attach(&mut self, interface: InterfaceId, fd: OwnedFd) -> Key {
-        // SAFETY: A `msghdr` is integers and raw pointers, for all of which zero is valid.
-        let message = Box::new(unsafe { std::mem::zeroed() });
+        let message = empty_message();
         let (interface, receive) = (Some(interface), Receive::Idle);
         Key(self.sockets.insert(Socket {
             fd,
             interface,
             wants_bytes: false,
             receive,
+            fed: 0,
             parcel: None,
             slices: vec![],
             message,
@@ -196,11 +229,18 @@ impl Io for Uring {
                 Operation::Receive(key) => self.received(key, &entry, &mut each),
                 Operation::Send(key) => self.sent(key, &entry, &mut each),
                 Operation::Accept => self.accepted(&entry, &mut each),
-                Operation::Doorbell if !cqueue::more(entry.flags()) => self.watch_doorbell(),
-                Operation::Doorbell | Operation::Cancel => {}
+                Operation::Datagrams => self.received_datagrams(&entry, &mut each),
+                Operation::Watch(nth) if !cqueue::more(entry.flags()) => self.poll(nth),
+                Operation::Watch(_) | Operation::Cancel => {}
             }
         }
         self.completed = completed;
+        // The first to be armed can take every buffer, so that is whoever has waited longest.
+        self.hungry.sort_unstable_by_key(|&(fed, _)| Reverse(fed));
+        while let Some((_, key)) = self.hungry.pop() {
+            self.sockets[key].receive = Receive::Idle;
+            self.review(key);
+        }
         any
     }
 }
@@ -239,9 +279,31 @@ impl Uring {
         }
     }
 
-    fn watch_doorbell(&mut self) {
-        let poll = opcode::PollAdd::new(Fd(self.doorbell.as_raw_fd()), libc::POLLIN as u32).multi(true);
-        self.start(poll.build(), Operation::Doorbell);
+    fn poll(&mut self, nth: usize) {
+        let poll = opcode::PollAdd::new(Fd(self.watched[nth].as_raw_fd()), libc::POLLIN as u32).multi(true);
+        self.start(poll.build(), Operation::Watch(nth));
+    }
+
+    fn receive_datagrams(&mut self) {
+        if let Some(DatagramSocket { fd, layout, .. }) = &self.datagrams {
+            let receive =
+                opcode::RecvMsgMulti::new(Fd(fd.as_raw_fd()), &raw const **layout, buffers::DATAGRAMS.id);
+            self.start(receive.build(), Operation::Datagrams);
+        }
+    }
+
+    fn received_datagrams(&mut self, entry: &cqueue::Entry, each: &mut impl FnMut(Completion<'_>)) {
+        let Some(DatagramSocket { buffers, layout, .. }) = &mut self.datagrams else { return };
+        buffers.consume(entry, |bytes| {
+            if let Ok(message) = RecvMsgOut::parse(bytes, layout)
+                && let Some(from) = address(message.name_data())
+            {
+                each(Completion::Datagrams(from, message.payload_data()));
+            }
+        });
+        if !cqueue::more(entry.flags()) {
+            self.receive_datagrams();
+        }
     }
 
     /// Brings a socket's operations in line with what is wanted of it.
@@ -250,7 +312,7 @@ impl Uring {
         match (socket.receive, socket.wants_bytes) {
             (Receive::Idle, true) => {
                 socket.receive = Receive::Armed;
-                let receive = opcode::RecvMulti::new(Fd(socket.fd.as_raw_fd()), buffers::GROUP);
+                let receive = opcode::RecvMulti::new(Fd(socket.fd.as_raw_fd()), buffers::STREAMS.id);
                 self.start(receive.build(), Operation::Receive(key));
             }
             (Receive::Armed, false) => {
@@ -271,6 +333,8 @@ impl Uring {
         let socket = &mut self.sockets[key];
         self.buffers.consume(entry, |bytes| {
             if let Some(interface) = socket.interface.filter(|_| !bytes.is_empty()) {
+                self.receives += 1;
+                socket.fed = self.receives;
                 each(Completion::Received(interface, bytes));
             }
         });
@@ -280,12 +344,11 @@ impl Uring {
         // A multishot also stops when the buffers or the completion queue run out.
         let result = entry.result();
         if result > 0 || [libc::ENOBUFS, libc::ECANCELED, libc::EINTR, libc::EAGAIN].contains(&-result) {
-            socket.receive = Receive::Idle;
-        } else {
-            socket.receive = Receive::Ended;
-            if let Some(interface) = socket.interface {
-                each(Completion::Ended(interface, outcome(entry).err()));
-            }
+            return self.hungry.push((socket.fed, key));
+        }
+        socket.receive = Receive::Ended;
+        if let Some(interface) = socket.interface {
+            each(Completion::Ended(interface, outcome(entry).err()));
         }
         self.review(key);
     }
@@ -313,6 +376,21 @@ impl Drop for Uring {
     fn drop(&mut self) {
         self.ring.submitter().register_sync_cancel(None, CancelBuilder::any()).ok();
     }
+}
+
+fn empty_message() -> Box<libc::msghdr> {
+    // SAFETY: A `msghdr` is integers and raw pointers, for all of which zero is valid.
+    Box::new(unsafe { std::mem::zeroed() })
+}
+
+/// Reads a `sockaddr_in` or a `sockaddr_in6`, which differ in length.
+fn address(name: &[u8]) -> Option<SocketAddr> {
+    let port = u16::from_be_bytes(*name.get(2..)?.first_chunk()?);
+    if name.len() == size_of::<libc::sockaddr_in>() {
+        return Some((*name[4..].first_chunk::<4>()?, port).into());
+    }
+    let ip = Ipv6Addr::from(*name.get(8..)?.first_chunk::<16>()?);
+    Some(SocketAddrV6::new(ip, port, 0, u32::from_ne_bytes(*name.last_chunk()?)).into())
 }
 
 fn outcome(entry: &cqueue::Entry) -> io::Result<usize> {

@@ -112,9 +112,13 @@ fn serve(settings: &Settings, mut config: Config, json: bool) -> anyhow::Result<
     let (listen, api_address, io) = (handle.address, listener.local_addr()?, handle.io);
     let api = Api::start(listener, handle.clone(), state, options).context("cannot start the API")?;
 
-    tracing::info!(%listen, api = %api_address, %io, cores = handle.cores.len(), "listening");
+    let tamis_controlplane::LaneEndpoints { udp, xdp, shm } = &handle.lanes;
+    tracing::info!(%listen, api = %api_address, %io, udp = udp.map(tracing::field::display), xdp, shm, cores = handle.cores.len(), "listening");
     if json {
-        println!("{}", json!({ "listen": listen, "api": api_address, "io": io }));
+        println!(
+            "{}",
+            json!({ "listen": listen, "api": api_address, "io": io, "udp": udp, "xdp": xdp, "shm": shm })
+        );
     }
     notify(&[NotifyState::Ready]);
     let listening = signals.handle();

@@ -46,6 +46,15 @@ pub struct Settings {
     #[arg(long, value_name = "MODE")]
     #[serde(deserialize_with = "io_mode")]
     io: Option<IoMode>,
+    /// Take clients' events by UDP here too
+    #[arg(long, value_name = "ADDR")]
+    udp: Option<SocketAddr>,
+    /// Read those datagrams straight from this device's queues, at --udp or else at --listen
+    #[arg(long, value_name = "DEVICE")]
+    xdp: Option<String>,
+    /// Take shared memory from clients on this host, at a socket with this path
+    #[arg(long, value_name = "PATH")]
+    shm: Option<PathBuf>,
     /// Keep the types, links and tuning that are set through the API here
     #[arg(long, value_name = "DIR")]
     pub state: Option<PathBuf>,
@@ -107,8 +116,8 @@ impl Settings {
     pub fn read(path: &Path) -> anyhow::Result<Self> {
         let mut file: Self = tamis_files::read_toml(path)?;
         tune(Tuning::default(), &file.tuning).with_context(|| path.display().to_string())?;
-        let Self { schemas, state, tokens, peer_token_file, tls_cert, tls_key, tls_ca, .. } = &mut file;
-        let named = [state, tokens, peer_token_file, tls_cert, tls_key, tls_ca];
+        let Self { schemas, shm, state, tokens, peer_token_file, tls_cert, tls_key, tls_ca, .. } = &mut file;
+        let named = [shm, state, tokens, peer_token_file, tls_cert, tls_key, tls_ca];
         for named in named.into_iter().flatten().chain(schemas) {
             *named = beside(path, named);
         }
@@ -126,6 +135,9 @@ impl Settings {
             peers: [file.peers, self.peers].concat(),
             cores: if self.cores.is_empty() { file.cores } else { self.cores },
             io: self.io.or(file.io),
+            udp: self.udp.or(file.udp),
+            xdp: self.xdp.or(file.xdp),
+            shm: self.shm.or(file.shm),
             state: self.state.or(file.state),
             tuning: [file.tuning, self.tuning].concat(),
             log_format: self.log_format.or(file.log_format),
@@ -153,6 +165,9 @@ impl Settings {
             listen: self.listen(),
             cores: self.cores.clone(),
             io: self.io.unwrap_or_default(),
+            udp: self.udp,
+            xdp: self.xdp.clone(),
+            shm: self.shm.clone(),
             peers: self.peers.clone(),
             schemas: schemas.collect::<Result<Vec<_>, _>>()?.concat(),
             tuning: tune(Tuning::default(), &self.tuning)?,
@@ -164,7 +179,10 @@ impl Settings {
 
     /// Every address that it listens on, with its flag.
     pub fn addresses(&self) -> Vec<(&'static str, SocketAddr)> {
-        vec![("--listen", self.listen()), ("--api", self.api())]
+        [("--listen", self.listen()), ("--api", self.api())]
+            .into_iter()
+            .chain(self.udp.map(|udp| ("--udp", udp)))
+            .collect()
     }
 
     fn listen(&self) -> SocketAddr {

@@ -183,7 +183,7 @@ impl AsyncClient {
     }
 
     async fn wait(&mut self, ready: PollFlags, deadline: Option<Instant>) -> io::Result<()> {
-        let generation = self.connection.generation;
+        let (generation, ready) = (self.connection.generation, self.connection.readiness(ready));
         let watched = match self.watched.take().filter(|&(watched, _)| watched == generation) {
             Some((_, watched)) => watched,
             None => TcpStream::from_std(self.connection.as_fd().try_clone_to_owned()?.into())?,

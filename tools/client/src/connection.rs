@@ -8,7 +8,7 @@ use rustix::event::{PollFd, PollFlags, Timespec};
 
 use crate::redial::Redial;
 use crate::session::{Question, Ready, Session};
-use crate::transport::{Transport, or_nothing};
+use crate::transport::{Stream, or_nothing};
 use crate::{Error, OnSlow, Options};
 
 /// Output is sent by itself once this much has gathered.
@@ -28,11 +28,13 @@ pub type Operation<T> = fn(&mut Connection) -> Result<Step<T>, Error>;
 
 pub struct Connection {
     pub session: Session,
-    transport: Transport,
+    transport: Stream,
     /// How much of the session's output has been written.
     sent: usize,
     /// Since when an answer has been awaited with nothing heard.
     quiet_since: Option<Instant>,
+    /// Until when receiving polls.
+    spin_until: Option<Instant>,
     /// Takes the transport's place while that is broken.
     redial: Option<Redial>,
     /// Counts the changes of the descriptor.
@@ -46,21 +48,37 @@ impl Connection {
     pub fn open(address: &str, options: &Options) -> Result<Self, Error> {
         let mut connection = Self {
             session: Session::new(options.name.clone(), options.token.clone()),
-            transport: Transport::connect(address, options)?,
+            transport: Stream::connect(address, options)?,
             sent: 0,
             quiet_since: None,
+            spin_until: None,
             redial: None,
             generation: 0,
             address: address.to_owned(),
             options: options.clone(),
         };
         connection.block_on(|connection| connection.listen_until(Session::is_welcome))?;
+        if let Some((carrier, wish)) = connection.transport.prepare_lane(options.transport)? {
+            connection.ask_first(Question::OpenLane(wish))?;
+            let (key, offer) =
+                connection.session.lane_offer.take().ok_or_else(|| Error::protocol("no lane was offered"))?;
+            connection.transport.open_lane(carrier, key, &offer, options)?;
+        }
         if options.on_slow != OnSlow::Drop {
-            connection.session.ask(Question::SetOnSlow(options.on_slow.clone()));
-            connection.block_on(|connection| connection.listen_until(Session::is_settled))?;
-            connection.session.take_failure()?;
+            connection.ask_first(Question::SetOnSlow(options.on_slow.clone()))?;
         }
         Ok(connection)
+    }
+
+    fn ask_first(&mut self, question: Question) -> Result<(), Error> {
+        self.session.ask(question);
+        self.block_on(|connection| connection.listen_until(Session::is_settled))?;
+        self.session.take_failure()
+    }
+
+    /// What to poll the descriptor for, when a step waits for `wanted`.
+    pub fn readiness(&self, wanted: PollFlags) -> PollFlags {
+        self.transport.readiness(wanted)
     }
 
     #[inline]
@@ -96,12 +114,13 @@ impl Connection {
             if let Ok(Step::Wait(ready, deadline)) = connection.send() {
                 return Ok(Step::Wait(ready, deadline));
             }
-            let bytes = connection.read();
+            let spins = connection.spin_until.is_some_and(|until| Instant::now() < until);
+            let bytes = connection.read_or_spin(spins);
             if let Some(ready) = connection.session.advance()? {
                 return Ok(Step::Done(ready));
             }
             let bytes = connection.session.farewell().map_or(bytes, Err)?;
-            Ok(if bytes > 0 { Step::Again } else { Step::Wait(PollFlags::IN, None) })
+            Ok(if bytes > 0 || spins { Step::Again } else { Step::Wait(PollFlags::IN, None) })
         })
     }
 
@@ -119,7 +138,7 @@ impl Connection {
     pub fn wait(&self, ready: PollFlags, deadline: Option<Instant>) -> Result<(), Error> {
         let left = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
         let left = left.and_then(|left| Timespec::try_from(left).ok());
-        let polled = rustix::event::poll(&mut [PollFd::new(self, ready)], left.as_ref());
+        let polled = rustix::event::poll(&mut [PollFd::new(self, self.readiness(ready))], left.as_ref());
         or_nothing(polled.map_err(Into::into)).map(drop).map_err(Error::Broken)
     }
 
@@ -219,10 +238,17 @@ impl Connection {
     }
 
     fn read(&mut self) -> Result<usize, Error> {
-        let bytes = self.transport.read(self.session.inbox.room()).map_err(Error::Broken)?;
+        self.read_or_spin(false)
+    }
+
+    fn read_or_spin(&mut self, spins: bool) -> Result<usize, Error> {
+        let bytes = self.transport.read(self.session.inbox.room(), !spins).map_err(Error::Broken)?;
         self.session.inbox.filled(bytes);
         if bytes > 0 {
             self.quiet_since = None;
+            self.spin_until = Some(self.options.spin)
+                .filter(|spin| !spin.is_zero())
+                .and_then(|spin| Instant::now().checked_add(spin));
         }
         Ok(bytes)
     }

@@ -18,6 +18,9 @@ pub enum Error {
     Closed(Refusal),
     #[error("{0}")]
     Protocol(String),
+    /// The events cannot travel the way that the options ask for.
+    #[error("{0}")]
+    Transport(String),
     #[error("TLS: {0}")]
     Tls(String),
     #[error("the router did not answer within {0:?}")]

@@ -58,7 +58,7 @@ pub use async_client::AsyncClient;
 pub use client::Client;
 pub use error::Error;
 pub use message::{Delivery, Gap, Message};
-pub use options::Options;
+pub use options::{Options, Transport};
 pub use publications::Publication;
 #[cfg(feature = "derive")]
 pub use tamis_derive::EventType;

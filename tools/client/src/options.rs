@@ -5,6 +5,29 @@ use std::time::Duration;
 
 use crate::OnSlow;
 
+/// What carries a client's events. Its session is on TCP in every case.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Transport {
+    /// The session's own connection.
+    #[default]
+    Tcp,
+    /// Datagrams, to a router with `--udp` or `--xdp`. One that is lost becomes a [`Gap`](crate::Gap).
+    Udp,
+    /// Shared memory, with a router on this host that has `--shm`.
+    Shm,
+}
+
+impl std::fmt::Display for Transport {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(match self {
+            Self::Tcp => "TCP",
+            Self::Udp => "UDP",
+            Self::Shm => "shared memory",
+        })
+    }
+}
+
 /// How to connect. Start from [`Options::default`].
 #[derive(Clone)]
 #[non_exhaustive]
@@ -15,6 +38,11 @@ pub struct Options {
     pub token: Option<String>,
     /// Turns TLS on, trusting the authorities in this PEM file.
     pub tls_ca: Option<PathBuf>,
+    /// What carries the events.
+    pub transport: Transport,
+    /// For how long after its last message receiving polls, and does not sleep. With more than zero,
+    /// the default, the client's descriptor does not tell when to receive.
+    pub spin: Duration,
     /// What the router does if this client falls behind.
     pub on_slow: OnSlow,
     /// How long to wait for the connection, and for an answer from a router that sends nothing.
@@ -32,6 +60,8 @@ impl Default for Options {
             name: String::new(),
             token: None,
             tls_ca: None,
+            transport: Transport::Tcp,
+            spin: Duration::ZERO,
             on_slow: OnSlow::Drop,
             timeout: Duration::from_secs(15),
             reconnect: Duration::ZERO,

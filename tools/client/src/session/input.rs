@@ -85,7 +85,9 @@ impl Session {
             Kind::EVENT => return Ok((!self.delivery(at)?.matched().is_empty()).then_some(Ready::Event(at))),
             Kind::GAP => {
                 let Loss { reason, count } = frame.decode().map_err(Error::protocol)?;
-                let type_name = Some(schema_of(&self.schemas, frame.header.type_id())?.name().to_owned());
+                let type_id = Some(frame.header.type_id()).filter(|&type_id| type_id != TypeId::ANY);
+                let schema = type_id.map(|type_id| schema_of(&self.schemas, type_id)).transpose()?;
+                let type_name = schema.map(|schema| schema.name().to_owned());
                 Message::Gap(Gap { type_name, reason, count })
             }
             Kind::REPLY => {
@@ -134,6 +136,7 @@ impl Session {
                 let nth = nth.saturating_add(self.publications.published_earlier);
                 self.failures.push_back(Error::Rejected { nth, refusal });
             }
+            Reply::Lane { key, offer } => self.lane_offer = Some((key, offer)),
             Reply::Bye { refusal } => self.bye = Some(refusal),
         }
         Ok(())

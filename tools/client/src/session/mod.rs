@@ -9,6 +9,7 @@ use std::sync::Arc;
 
 use tamis_wire::codec::Codec;
 use tamis_wire::frame::{self, PREAMBLE};
+use tamis_wire::message::lane::{LaneKey, LaneOffer, LaneWish};
 use tamis_wire::message::{FEATURES, Loss, Request, RequestId};
 
 pub use self::input::Ready;
@@ -24,6 +25,7 @@ pub enum Question {
     Declare(Arc<Schema>),
     Advertise(Arc<Schema>),
     SetOnSlow(OnSlow),
+    OpenLane(LaneWish),
 }
 
 /// A request that has no answer yet: what to do with the answer, and enough to ask again.
@@ -49,6 +51,7 @@ pub struct Session {
     pub inbox: Inbox,
     pub subscriptions: Subscriptions,
     pub publications: Publications,
+    pub lane_offer: Option<(LaneKey, LaneOffer)>,
     schemas: Vec<Option<Arc<Schema>>>,
     limits: Option<Limits>,
     pending: VecDeque<Pending>,
@@ -137,6 +140,7 @@ impl Session {
             Question::Describe(name) => Request::Describe { request, type_name: name.clone() },
             Question::Declare(schema) => Request::Declare { request, schema: schema.clone() },
             Question::Advertise(schema) => Request::Advertise { request, schema: schema.clone() },
+            &Question::OpenLane(wish) => Request::OpenLane { request, wish },
             Question::SetOnSlow(policy) => Request::SetOnSlow { request, policy: policy.clone() },
         };
         self.send(Pending::Question(question.into()), &request);

@@ -5,17 +5,17 @@ use std::net::{TcpStream, ToSocketAddrs};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;
 
-use rustix::net::sockopt;
+use rustix::net::{SendFlags, sockopt};
 
 use crate::{Error, Options};
 
-pub(crate) enum Transport {
+pub(crate) enum Socket {
     Plain(TcpStream),
     #[cfg(feature = "tls")]
     Tls(Box<rustls::StreamOwned<rustls::ClientConnection, TcpStream>>),
 }
 
-impl Transport {
+impl Socket {
     pub fn connect(address: &str, options: &Options) -> Result<Self, Error> {
         let unreachable = |cause| Error::Connect { address: address.to_owned(), cause };
         let mut socket = Err(io::ErrorKind::AddrNotAvailable.into());
@@ -96,6 +96,24 @@ impl Transport {
         })
     }
 
+    /// As [`write`](Self::write), but the kernel may hold the bytes back until more follow.
+    pub fn write_corked(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        match self {
+            Self::Plain(socket) if !bytes.is_empty() => or_nothing(
+                rustix::net::send(socket, bytes, SendFlags::MORE | SendFlags::NOSIGNAL).map_err(Into::into),
+            ),
+            _ => Ok(0),
+        }
+    }
+
+    pub fn tcp(&self) -> &TcpStream {
+        match self {
+            Self::Plain(socket) => socket,
+            #[cfg(feature = "tls")]
+            Self::Tls(stream) => &stream.sock,
+        }
+    }
+
     /// Whether everything written has reached the kernel.
     pub fn flush(&mut self) -> io::Result<bool> {
         match self {
@@ -106,13 +124,9 @@ impl Transport {
     }
 }
 
-impl AsFd for Transport {
+impl AsFd for Socket {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        match self {
-            Self::Plain(socket) => socket.as_fd(),
-            #[cfg(feature = "tls")]
-            Self::Tls(stream) => stream.sock.as_fd(),
-        }
+        self.tcp().as_fd()
     }
 }
 

@@ -1,0 +1,45 @@
+//! Lanes: a session's events on a faster transport, while all else stays on its TCP connection.
+//! Internal to Tamis, and used alike by routers and clients. `docs/transports.md` has the protocol.
+//!
+//! A side's stream of frames is cut in two, and the other side joins it again. What is above a lane
+//! sees one ordered stream, with a gap notice where a datagram was lost.
+//!
+//! - [`Splitter`]: events into numbered [`Datagram`]s, and all else onto the connection.
+//! - [`udp`] and [`shm`]: what carries the datagrams.
+//! - [`Merger`]: both back into one stream.
+
+#![doc(hidden)]
+
+mod datagram;
+mod merger;
+mod ring;
+pub mod shm;
+mod splitter;
+pub mod udp;
+
+use std::time::Duration;
+
+pub use datagram::{Batch, Datagram, HEADER_BYTES};
+pub use merger::{Malformed, Merger};
+pub use splitter::Splitter;
+use tamis_wire::frame::{Kind, TypeId, put_message};
+use tamis_wire::message::lane::{LaneKey, Signal};
+
+/// How long a missing datagram is waited for, in case it is only late.
+pub const GRACE: Duration = Duration::from_millis(20);
+
+/// What both ends of a lane have agreed.
+#[derive(Clone, Copy, Debug)]
+pub struct Terms {
+    /// Whose it is.
+    pub key: LaneKey,
+    /// The largest datagram, with its header.
+    pub datagram_bytes: u16,
+    /// How many datagrams may be unacknowledged. A ring needs no window: it fills.
+    pub window: Option<u32>,
+}
+
+/// Appends a signal's frame.
+pub fn put_signal(signal: Signal, stream: &mut Vec<u8>) {
+    put_message(Kind::LANE, TypeId(0), &signal, stream);
+}

@@ -1,0 +1,173 @@
+//! One socket, and what may stand between it and the forwarder: TLS, and a lane.
+//!
+//! With neither, the forwarder's parcels go to the kernel as they are. With either, the bytes for
+//! the socket are staged here first.
+
+use std::io;
+use std::time::Instant;
+
+use tamis_index::InterfaceId;
+use tamis_lane::Terms;
+
+use super::carriers::Carriers;
+use super::lane::Lane;
+use crate::io::{Io, Key};
+use crate::tls::Tls;
+use crate::{Forwarder, Parcel, Routes};
+
+/// How much is staged ahead of the socket.
+const STAGED_BYTES: usize = 256 << 10;
+
+/// A core's parts, as one connection uses them in one turn.
+pub struct Turn<'a> {
+    pub now: Instant,
+    pub routes: &'a Routes,
+    pub forwarder: &'a mut Forwarder,
+    pub carriers: &'a mut Carriers,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Sending {
+    Nothing,
+    Parcel,
+    Staged,
+    Failed,
+}
+
+pub struct Connection {
+    id: InterfaceId,
+    pub key: Key,
+    tls: Option<Box<Tls>>,
+    /// A lane that the client has yet to take up.
+    pub offered: Option<Terms>,
+    pub lane: Option<Box<Lane>>,
+    staged: Vec<u8>,
+    /// The staged bytes that the socket has not taken yet, and a buffer to stage the next in.
+    unsent: (Parcel, Vec<u8>),
+    sending: Sending,
+    /// The control plane has said its last words.
+    pub closing: bool,
+    /// The other side has, for this cause.
+    ended: Option<Option<String>>,
+}
+
+impl Connection {
+    pub fn new(id: InterfaceId, key: Key, tls: Option<Box<rustls::Connection>>) -> Self {
+        Self {
+            id,
+            key,
+            tls: tls.map(|connection| Box::new(Tls::new(*connection))),
+            offered: None,
+            lane: None,
+            staged: vec![],
+            unsent: Default::default(),
+            sending: Sending::Nothing,
+            closing: false,
+            ended: None,
+        }
+    }
+
+    pub fn received(&mut self, bytes: &[u8], turn: &mut Turn<'_>) {
+        let (id, lane) = (self.id, &mut self.lane);
+        let mut plain = |bytes: &[u8]| match lane {
+            None => turn.forwarder.handle_bytes(turn.routes, id, bytes),
+            Some(lane) => lane.stream(bytes, turn),
+        };
+        match &mut self.tls {
+            None => plain(bytes),
+            Some(tls) => {
+                if let Err(error) = tls.open(bytes, plain) {
+                    turn.forwarder.handle_end(turn.routes, id, Some(format!("TLS: {error}")));
+                }
+            }
+        }
+    }
+
+    /// The forwarder hears of it in [`attend`](Self::attend), after what a lane still holds.
+    pub fn ended(&mut self, error: Option<io::Error>, turn: &mut Turn<'_>) {
+        self.ended = Some(error.map(|error| error.to_string()));
+        turn.forwarder.call_attention(self.id);
+    }
+
+    pub fn sent(&mut self, mut parcel: Parcel, bytes: Option<usize>, turn: &mut Turn<'_>) {
+        let next = if bytes.is_some() { Sending::Nothing } else { Sending::Failed };
+        if std::mem::replace(&mut self.sending, next) == Sending::Parcel {
+            turn.forwarder.handle_sent(turn.routes, self.id, parcel, bytes);
+        } else {
+            parcel.advance(bytes.unwrap_or(0), |buffer| self.unsent.1 = buffer);
+            self.unsent.0 = parcel;
+        }
+        turn.forwarder.call_attention(self.id);
+    }
+
+    /// Sends what there is to send. Returns whether the connection is over.
+    pub fn attend(&mut self, io: &mut impl Io, turn: &mut Turn<'_>) -> bool {
+        let over = self.ended.is_some() && self.lane.as_mut().is_none_or(|lane| lane.finish(turn));
+        if over {
+            turn.forwarder.handle_end(turn.routes, self.id, self.ended.replace(None).flatten());
+        }
+        io.set_receiving(self.key, turn.forwarder.wants_bytes(self.id));
+        if self.tls.is_some() || self.lane.is_some() {
+            self.send_staged(io, turn);
+        } else if let Some(parcel) = turn.forwarder.poll_parcel(self.id) {
+            self.sending = Sending::Parcel;
+            io.send(self.key, parcel);
+        }
+        let flushed = match self.sending {
+            Sending::Nothing => self.lane.as_ref().is_none_or(|lane| lane.is_flushed()),
+            sending => sending == Sending::Failed,
+        };
+        if !(self.closing && flushed && turn.forwarder.is_drained(self.id)) {
+            return false;
+        }
+        rustix::net::shutdown(io.socket(self.key), rustix::net::Shutdown::Write).ok();
+        over
+    }
+
+    fn send_staged(&mut self, io: &mut impl Io, turn: &mut Turn<'_>) {
+        if let Some(parcel) = turn.forwarder.poll_parcel(self.id) {
+            let mut taken = 0;
+            for slice in parcel.slices() {
+                let bytes = if self.staged.len() < STAGED_BYTES { self.write(slice, turn) } else { 0 };
+                taken += bytes;
+                if bytes < slice.len() {
+                    break;
+                }
+            }
+            // A lane's window never opens again once the other side has gone.
+            let failed = self.sending == Sending::Failed
+                || (self.lane.is_some() && self.ended.is_some() && taken == 0);
+            turn.forwarder.handle_sent(turn.routes, self.id, parcel, Some(taken).filter(|_| !failed));
+        }
+        self.write(&[], turn);
+        if self.sending == Sending::Failed {
+            self.staged.clear();
+        }
+        if self.sending == Sending::Nothing && self.unsent.0.is_empty() && !self.staged.is_empty() {
+            let mut spare = std::mem::take(&mut self.unsent.1);
+            spare.clear();
+            self.unsent.0.push(std::mem::replace(&mut self.staged, spare));
+        }
+        if self.sending == Sending::Nothing && !self.unsent.0.is_empty() {
+            self.sending = Sending::Staged;
+            io.send(self.key, std::mem::take(&mut self.unsent.0));
+        }
+    }
+
+    /// Returns how much was taken. No bytes at all flush the lane.
+    fn write(&mut self, bytes: &[u8], turn: &mut Turn<'_>) -> usize {
+        let (taken, stream) = match &mut self.lane {
+            None => (bytes.len(), bytes),
+            Some(lane) => lane.write(bytes, self.staged.len() < STAGED_BYTES, turn),
+        };
+        match &mut self.tls {
+            None => self.staged.extend_from_slice(stream),
+            Some(tls) => {
+                if tls.seal(stream, &mut self.staged).is_err() && self.sending == Sending::Nothing {
+                    self.sending = Sending::Failed;
+                }
+            }
+        }
+        taken
+    }
+}

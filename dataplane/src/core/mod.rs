@@ -1,0 +1,245 @@
+//! One pinned thread: obey the control plane, receive and match, hand off, flush.
+//!
+//! - `connections`: its sockets, each a `connection`, some with a `lane` over the core's `carriers`.
+//! - `spin`: when it sleeps.
+
+pub mod carriers;
+mod connection;
+mod connections;
+mod lane;
+mod spin;
+
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+use crossbeam::queue::SegQueue;
+use socket2::SockRef;
+use tamis_index::InterfaceId;
+use tamis_wire::message::OnSlow;
+
+use tamis_xdp::Path;
+
+use self::carriers::Carriers;
+use self::connection::{Connection, Turn};
+use self::connections::Connections;
+use self::spin::Spin;
+use crate::counters::CoreCounters;
+use crate::dataplane::{Order, Reporter};
+use crate::io::{Completion, Io};
+use crate::mesh::Mesh;
+use crate::{Command, Forwarder, Placement, Report, Routes, Socket, rcu};
+
+/// How long to leave connections in the backlog after accepting has failed.
+const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
+/// What the kernel may hold unsent for a subscriber whose lag the router must notice early.
+const UNSENT_BYTES: u32 = 128 << 10;
+
+/// What a core is given when it starts.
+pub struct Wiring {
+    pub number: usize,
+    pub placement: Placement,
+    pub mesh: Arc<Mesh>,
+    pub orders: Arc<SegQueue<Vec<Order>>>,
+    pub report: Reporter,
+    pub counters: Arc<CoreCounters>,
+}
+
+pub struct Core<I> {
+    wiring: Wiring,
+    io: I,
+    connections: Connections,
+    spin: Spin,
+    accept_at: Option<Instant>,
+}
+
+impl<I: Io> Core<I> {
+    pub fn new(wiring: Wiring, mut io: I, spin: Duration) -> Self {
+        io.accept();
+        let (connections, spin) = (Connections::new(wiring.placement), Spin::new(spin, Instant::now()));
+        Self { wiring, io, connections, spin, accept_at: None }
+    }
+
+    pub fn run(
+        mut self,
+        forwarder: &mut Forwarder,
+        carriers: &mut Carriers,
+        mut reader: rcu::Reader<Routes>,
+    ) -> io::Result<()> {
+        while !self.wiring.mesh.stopping.load(Relaxed) {
+            let now = Instant::now();
+            // Events meet only routes that were loaded before the orders ran dry, and after the last
+            // was taken. So an order sent before a publication is obeyed before its routes are used,
+            // and no event meets older routes after an order that followed it.
+            let routes = loop {
+                let routes = reader.pin();
+                let Some(orders) = self.wiring.orders.pop() else { break routes };
+                drop(routes);
+                self.obey(orders, &mut Turn { now, routes: &reader.pin(), forwarder, carriers });
+            };
+            let wake_at = self.turn(&mut Turn { now, routes: &routes, forwarder, carriers });
+            // A sleeping core delays no reclamation.
+            drop(routes);
+            self.wait(now, wake_at)?;
+        }
+        Ok(())
+    }
+
+    /// Returns when the next turn is due, if nothing arrives before.
+    fn turn(&mut self, turn: &mut Turn<'_>) -> Option<Instant> {
+        let taken = self.wiring.counters.flow.events_in.get();
+        let worked = self.receive(turn) | self.take_handoffs(turn);
+        if worked {
+            self.spin.worked(turn.now);
+        }
+        self.flush(turn);
+        let taken = self.wiring.counters.flow.events_in.get() - taken;
+        if taken > 0 {
+            self.wiring.counters.transit.record(turn.now.elapsed(), taken);
+        }
+        if self.accept_at.take_if(|at| *at <= turn.now).is_some() {
+            self.io.accept();
+        }
+        // A device's queue wakes the core only for new frames, and not for those left in it.
+        if self.spin.is_on(turn.now) || (worked && turn.carriers.queues().next().is_some()) {
+            return Some(turn.now);
+        }
+        self.connections.park(turn).into_iter().chain(self.accept_at).min()
+    }
+
+    fn wait(&mut self, now: Instant, wake_at: Option<Instant>) -> io::Result<()> {
+        if wake_at == Some(now) {
+            return self.io.wait(Some(Duration::ZERO));
+        }
+        let Wiring { number, mesh, orders, .. } = &self.wiring;
+        mesh.doorbells[*number].set_asleep();
+        let called = !orders.is_empty() || mesh.has_batches(*number) || mesh.stopping.load(Relaxed);
+        let waited = self.io.wait(if called { Some(Duration::ZERO) } else { wake_at.map(|at| at - now) });
+        mesh.doorbells[*number].set_awake();
+        waited
+    }
+
+    /// Takes everything that has arrived, through matching, as far as the queues.
+    fn receive(&mut self, turn: &mut Turn<'_>) -> bool {
+        let Self { wiring, io, connections, accept_at, .. } = self;
+        let mut socket_is_drained = true;
+        let any = io.complete(|completion| match completion {
+            Completion::Received(from, bytes) => {
+                connections.get(from).into_iter().for_each(|from| from.received(bytes, turn))
+            }
+            Completion::Sent(to, parcel, bytes) => {
+                if let Some(connection) = connections.get(to) {
+                    connection.sent(parcel, bytes, turn);
+                }
+            }
+            Completion::Ended(from, error) => {
+                if let Some(connection) = connections.get(from) {
+                    connection.ended(error, turn);
+                }
+            }
+            Completion::Datagrams(from, bytes) => {
+                socket_is_drained = false;
+                connections.datagrams(&Path::kernel(from), bytes, turn);
+            }
+            Completion::Accepted(Ok(socket)) => (wiring.report)(Report::Accepted(socket)),
+            Completion::Accepted(Err(error)) => {
+                tracing::warn!(%error, "cannot accept a connection");
+                *accept_at = Some(turn.now + ACCEPT_PAUSE);
+            }
+        });
+        let queued = carriers::poll_queues(wiring.number, &wiring.mesh, turn, |from, bytes, turn| {
+            connections.datagrams(from, bytes, turn)
+        });
+        connections.open_claimed(io, turn);
+        any | queued | connections.poll_lanes(socket_is_drained && !queued, turn)
+    }
+
+    fn take_handoffs(&mut self, turn: &mut Turn<'_>) -> bool {
+        self.wiring
+            .mesh
+            .handoffs
+            .receive(self.wiring.number, |batch| turn.forwarder.handle_handoff(turn.routes, batch))
+    }
+
+    /// Input has run dry: pass on everything that has gathered. No timer ever does.
+    fn flush(&mut self, turn: &mut Turn<'_>) {
+        loop {
+            self.hand_off(turn);
+            let mut attended = false;
+            while let Some(id) = turn.forwarder.poll_attention() {
+                if self.connections.get(id).is_some_and(|connection| connection.attend(&mut self.io, turn)) {
+                    self.command(id, Command::Abort, turn);
+                }
+                self.connections.list_lane(id, turn.now);
+                attended = true;
+            }
+            if !attended {
+                break;
+            }
+        }
+        // Last, so that the control plane hears of nothing that overtook an event.
+        turn.forwarder
+            .poll_notices()
+            .for_each(|(id, notice)| (self.wiring.report)(Report::Notice(id, notice)));
+    }
+
+    /// A full ring is waited for, never dropped from. Emptying its own rings meanwhile keeps two
+    /// cores from waiting for each other.
+    fn hand_off(&mut self, turn: &mut Turn<'_>) {
+        let (here, cores) = (self.wiring.number, self.wiring.placement.cores());
+        while let Some(to) = (0..cores).find(|&to| to != here && !turn.forwarder.handoff_for(to).is_empty()) {
+            let sent = self.wiring.mesh.handoffs.try_send(here, to, turn.forwarder.handoff_for(to));
+            self.wiring.mesh.doorbells[to].ring();
+            if !sent {
+                if self.wiring.mesh.stopping.load(Relaxed) {
+                    return;
+                }
+                self.take_handoffs(turn);
+                std::thread::yield_now();
+            }
+        }
+    }
+
+    fn obey(&mut self, orders: Vec<Order>, turn: &mut Turn<'_>) {
+        // What other cores handed off before a barrier goes ahead of the orders after it.
+        self.take_handoffs(turn);
+        for order in orders {
+            match order {
+                Order::Command(id, command) => self.command(id, command, turn),
+                Order::Attach(id, Socket { fd, tls }) => {
+                    // Records may have come in with the handshake.
+                    self.connections
+                        .insert(id, Connection::new(id, self.io.attach(id, fd), tls))
+                        .received(&[], turn);
+                }
+                Order::Rings(key, rings) => self.connections.open_rings(key, rings, turn),
+                Order::Tune(settings) => {
+                    self.spin = Spin::new(settings.spin, turn.now);
+                    turn.forwarder.tune(settings);
+                }
+                Order::Barrier => {
+                    self.hand_off(turn);
+                    (self.wiring.report)(Report::BarrierPassed);
+                }
+            }
+        }
+    }
+
+    fn command(&mut self, id: InterfaceId, command: Command, turn: &mut Turn<'_>) {
+        match (&command, self.connections.get(id)) {
+            (Command::Close, Some(connection)) => connection.closing = true,
+            (Command::Abort, _) => {
+                self.connections.remove(id).into_iter().for_each(|gone| self.io.detach(gone.key))
+            }
+            (Command::OfferLane(terms), Some(connection)) => connection.offered = Some(*terms),
+            (Command::OnSlow(policy), Some(connection)) => {
+                let bytes =
+                    if matches!(policy, OnSlow::Block | OnSlow::Conflate(_)) { UNSENT_BYTES } else { 0 };
+                SockRef::from(&self.io.socket(connection.key)).set_tcp_notsent_lowat(bytes).ok();
+            }
+            _ => {}
+        }
+        turn.forwarder.handle_command(turn.routes, id, command);
+    }
+}

@@ -1,0 +1,76 @@
+//! Frames that lie side by side, and are matched and copied together.
+
+use tamis_index::BURST;
+use tamis_wire::frame::{Frame, HEADER_BYTES, Header, TypeId};
+
+/// Up to [`BURST`] events of one type, or one gap.
+pub struct Burst<'a> {
+    /// Starts with the first frame, and may go on past the last.
+    bytes: &'a [u8],
+    /// Where each frame starts, and then where the last ends.
+    starts: [u32; BURST + 1],
+    len: usize,
+}
+
+impl<'a> Burst<'a> {
+    /// An empty burst at the start of `bytes`.
+    #[inline]
+    pub fn at(bytes: &'a [u8]) -> Self {
+        Self { bytes, starts: [0; _], len: 0 }
+    }
+
+    /// The burst that `frames` are.
+    pub fn of(frames: &'a [u8]) -> Self {
+        let (mut burst, mut rest) = (Self::at(frames), frames);
+        std::iter::from_fn(|| Frame::split_off(&mut rest))
+            .take(BURST)
+            .for_each(|frame| burst.grow(frame.header));
+        burst
+    }
+
+    /// Takes in the next frame.
+    #[inline]
+    pub fn grow(&mut self, header: Header) {
+        self.starts[self.len + 1] = self.starts[self.len] + header.frame_bytes() as u32;
+        self.len += 1;
+    }
+
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    #[inline]
+    pub fn frames(&self) -> &'a [u8] {
+        &self.bytes[..self.starts[self.len] as usize]
+    }
+
+    /// The frames whose bits are set, as runs of neighbours, each with its count.
+    #[inline]
+    pub fn runs(&self, bits: u32) -> impl Iterator<Item = (&'a [u8], u32)> {
+        let mut bits = u64::from(bits);
+        std::iter::from_fn(move || {
+            let first = (bits != 0).then(|| bits.trailing_zeros())?;
+            let count = (bits >> first).trailing_ones();
+            bits &= u64::MAX << (first + count);
+            Some((
+                &self.bytes
+                    [self.starts[first as usize] as usize..self.starts[(first + count) as usize] as usize],
+                count,
+            ))
+        })
+    }
+
+    /// A copy under this router's id for the type, for events that came under a peer's.
+    pub fn retagged<'b>(&self, type_id: TypeId, copy: &'b mut Vec<u8>) -> Burst<'b> {
+        copy.clear();
+        copy.extend_from_slice(self.frames());
+        for &start in &self.starts[..self.len] {
+            let place = &mut copy[start as usize..][..HEADER_BYTES];
+            if let Some(header) = Header::peek(place) {
+                place.copy_from_slice(&Header::new(header.kind(), type_id, header.body_bytes()).to_bytes());
+            }
+        }
+        Burst { bytes: copy, starts: self.starts, len: self.len }
+    }
+}
