@@ -49,7 +49,8 @@ def main() -> None:
             expect(Path(f"/proc/{router.pid}/task").owner() == user, f"the router does not run as {user}")
             pass_an_event("/usr/bin/tamis", "127.0.0.1:7420", "127.0.0.1:7420", {})
             for command in setting("ExecReload"):
-                subprocess.run(command.replace("$MAINPID", str(router.pid)).split(), user=user, check=True)
+                words = command.replace("$MAINPID", str(router.pid)).split()
+                subprocess.run(words, env={}, user=user, group=setting("Group")[0], check=True)
             subprocess.run(["/usr/bin/tamis", "ctl", "health"], env={}, check=True)
             router.send_signal(signal.SIGTERM)
             expect(router.wait(PATIENCE) == 0, "the router did not stop cleanly")
