@@ -1,87 +1,21 @@
 //! Bad input gets an error that names its cause, and harms nobody else. Promise 8's limits too.
 
 use std::io::{Read, Write};
-use std::net::{Shutdown, TcpListener, TcpStream};
+use std::net::TcpListener;
 
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 use tamis_client::{Client, Code, Error, Params, Schema};
-use tamis_wire::frame::{self, Frame, Header, Kind, PREAMBLE, TypeId};
+use tamis_wire::frame::{Header, Kind, PREAMBLE, TypeId};
 use tamis_wire::message::{Reply, Request, RequestId};
 
-use crate::support::{PATIENCE, Router, eventually, tamis};
-use crate::ticks::{Rig, Setup, expect, schema};
+use crate::raw::{Raw, opening, tick};
+use crate::support::{eventually, tamis};
+use crate::ticks::{Rig, Setup, expect};
 
 fn rig(settings: &[&str]) -> Rig {
     let args: Vec<&str> = settings.iter().flat_map(|setting| ["--set", setting]).collect();
     Setup { args: &[], cores: 1, transport: tamis_client::Transport::Tcp }.start(&args)
-}
-
-/// A client's side of the protocol, by hand.
-struct Raw {
-    socket: TcpStream,
-    received: Vec<u8>,
-}
-
-impl Raw {
-    fn connect(router: &Router) -> Self {
-        let socket = TcpStream::connect(&router.address).unwrap();
-        socket.set_read_timeout(Some(PATIENCE)).unwrap();
-        Self { socket, received: vec![] }
-    }
-
-    /// Has advertised the ticks, as type 0.
-    fn publisher(router: &Router) -> Self {
-        let mut raw = Self::connect(router);
-        raw.socket.write_all(&opening()).unwrap();
-        while !raw.replies().iter().any(|reply| matches!(reply, Reply::Done { .. })) {
-            let mut chunk = [0; 4096];
-            let bytes = raw.socket.read(&mut chunk).unwrap();
-            assert!(bytes > 0, "{:?}", raw.replies());
-            raw.received.extend(&chunk[..bytes]);
-        }
-        raw
-    }
-
-    fn replies(&self) -> Vec<Reply> {
-        let mut rest = self.received.get(PREAMBLE.len()..).unwrap_or_default();
-        let frames = std::iter::from_fn(|| Frame::split_off(&mut rest));
-        frames
-            .filter(|frame| frame.header.kind() == Kind::REPLY)
-            .map(|frame| frame.decode().unwrap())
-            .collect()
-    }
-
-    /// Sends the last bytes, and returns every reply.
-    fn finish(mut self, bytes: &[u8]) -> Vec<Reply> {
-        self.socket.write_all(bytes).unwrap();
-        self.socket.shutdown(Shutdown::Write).unwrap();
-        self.socket.read_to_end(&mut self.received).unwrap();
-        self.replies()
-    }
-}
-
-fn opening() -> Vec<u8> {
-    let mut bytes = PREAMBLE.to_vec();
-    Request::Hello { features: 0, name: "raw".into(), token: None }.put_frame(&mut bytes);
-    Request::Advertise { request: RequestId(0), schema: schema().into() }.put_frame(&mut bytes);
-    bytes
-}
-
-fn tick(n: u64) -> Vec<u8> {
-    let mut builder = tamis_client::EventBuilder::new(schema());
-    builder
-        .put("source", 0)
-        .unwrap()
-        .put("n", n)
-        .unwrap()
-        .put("digit", 0)
-        .unwrap()
-        .put("padding", "")
-        .unwrap();
-    let mut bytes = vec![];
-    frame::put_event(TypeId(0), builder.finish().unwrap().as_bytes(), &mut bytes);
-    bytes
 }
 
 fn frame(kind: Kind, claimed_bytes: usize, body: &[u8]) -> Vec<u8> {

@@ -1,7 +1,9 @@
 //! One router process, held to its promises over every way in.
 
 mod bad_input;
+mod lanes;
 mod promises;
+mod raw;
 mod slow_subscribers;
 mod ticks;
 

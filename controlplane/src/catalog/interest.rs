@@ -5,9 +5,10 @@ use std::sync::Arc;
 use tamis_dataplane::InterfaceId;
 use tamis_index::Entry;
 use tamis_wire::Schema;
-use tamis_wire::codec::{Codec, Reader, put_counted};
 use tamis_wire::filter::{Filter, FilterBox, NormalForm, Params, Term, check_syntax};
 use tamis_wire::message::{Code, Refusal};
+
+use super::wording::Wording;
 
 pub(crate) struct Interest {
     pub interface: InterfaceId,
@@ -32,33 +33,16 @@ impl Interest {
 
 /// What an interface asked for.
 pub(crate) enum Source {
-    /// A filter's text and parameters, encoded into one allocation.
-    Filter(Box<[u8]>),
+    /// A client's filter.
+    Filter(Wording),
     /// A box of a link's summary.
     Box(Arc<FilterBox>),
 }
 
 impl Source {
-    /// What the two counts add to a filter's own bytes.
-    const OVERHEAD_BYTES: usize = 2 * size_of::<u32>();
-
-    pub fn filter(text: &str, params: &Params, max_bytes: u64) -> Result<Self, Refusal> {
-        let mut encoded = Vec::with_capacity(text.len() + Self::OVERHEAD_BYTES);
-        put_counted(text.as_bytes(), &mut encoded);
-        params.put(&mut encoded);
-        let bytes = encoded.len() - Self::OVERHEAD_BYTES;
-        if bytes as u64 > max_bytes {
-            let message = format!("the filter has {bytes} bytes, and `limit.filter_bytes` is {max_bytes}");
-            return Err(Refusal::new(Code::Limit, message));
-        }
-        Ok(Self::Filter(encoded.into()))
-    }
-
     /// A filter's text and parameters.
-    pub fn wording(&self) -> Option<(&str, Params)> {
-        let Self::Filter(encoded) = self else { return None };
-        let mut reader = Reader::new(encoded);
-        Some((str::from_utf8(reader.counted().ok()?).ok()?, reader.get().ok()?))
+    pub fn wording(&self) -> Option<(String, Params)> {
+        if let Self::Filter(wording) = self { Some(wording.read()) } else { None }
     }
 
     /// The normal form, narrowed by a token's filter. Without a type there is only the syntax to check.
@@ -70,7 +54,7 @@ impl Source {
     ) -> Result<Option<NormalForm>, Refusal> {
         let bad = |error| Refusal::new(Code::BadFilter, error);
         let (text, params) = self.wording().unwrap_or_default();
-        let Some(schema) = schema else { return check_syntax(text, max_nesting).map(|()| None).map_err(bad) };
+        let Some(schema) = schema else { return check_syntax(&text, max_nesting).map(|()| None).map_err(bad) };
         let entitlement = entitlement.map(|text| Filter::compile(schema, text, &Params::new())).transpose();
         let entitlement = entitlement.map_err(|error| {
             Refusal::new(
@@ -82,7 +66,7 @@ impl Source {
             let term = Term { bounds: FilterBox::clone(bounds), residual: entitlement.map(Arc::new) };
             return Ok(Some(NormalForm { terms: vec![term] }));
         }
-        let filter = Filter::compile_within(schema, text, &params, max_nesting).map_err(bad)?;
+        let filter = Filter::compile_within(schema, &text, &params, max_nesting).map_err(bad)?;
         Ok(Some(
             entitlement
                 .map_or_else(|| filter.normalize(), |entitlement| filter.and(&entitlement).normalize()),

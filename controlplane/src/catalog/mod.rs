@@ -5,6 +5,7 @@
 
 mod interest;
 mod upstream;
+mod wording;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque, btree_map};
 use std::ops::Bound;
@@ -20,6 +21,7 @@ use tamis_wire::{Growth, Schema};
 
 pub(crate) use self::interest::{Interest, Source};
 pub(crate) use self::upstream::Upstream;
+use self::wording::Shapes;
 use crate::tuning::Tuning;
 
 /// A type, or a name that subscriptions wait for.
@@ -85,6 +87,7 @@ pub(crate) struct Catalog {
     /// By interface.
     holdings: Vec<Holdings>,
     interests: usize,
+    pub shapes: Shapes,
     filters: Writer,
     audiences: Writer,
     /// The last snapshot of `audiences`, unless they have changed since.
@@ -105,6 +108,7 @@ impl Catalog {
             declared: 0,
             holdings: vec![],
             interests: 0,
+            shapes: Shapes::default(),
             filters: Writer::with_seed(seed),
             audiences: Writer::with_seed(seed),
             published_audiences: None,

@@ -42,7 +42,7 @@ impl Control {
                 (request, self.subscribe(from, id, &type_name, &filter, &params))
             }
             Request::Update { request, id, filter, params } => {
-                let in_force = self.update(from, id, filter.as_deref(), params);
+                let in_force = self.update(from, id, filter, params);
                 (request, in_force.map(|in_force| if in_force { Granted::Everywhere } else { Granted::Here }))
             }
             Request::Unsubscribe { request, id } => {
@@ -50,7 +50,9 @@ impl Control {
                 (request, if removed { Ok(Granted::Here) } else { Err(no_subscription(id)) })
             }
             Request::SetOnSlow { request, policy } => (request, self.choose_on_slow(from, policy)),
-            Request::OpenLane { request, wish } => (request, self.offer_lane(from, wish).map(|()| Granted::Here)),
+            Request::OpenLane { request, wish } => {
+                (request, self.offer_lane(from, wish).map(|()| Granted::Here))
+            }
             Request::Sync { request } => (request, Ok(Granted::Here)),
         };
         let (reply, scope) = match granted {
@@ -142,7 +144,7 @@ impl Control {
                 format!("this connection already has a subscription {id}"),
             ));
         }
-        let source = Source::filter(filter, params, state.tuning.filter_bytes)?;
+        let source = Source::Filter(state.catalog.shapes.word(filter, params, state.tuning.filter_bytes)?);
         let type_id = state.catalog.name(type_name, &state.tuning)?;
         let in_force = state.catalog.put(from, id.0, type_id, source, &state.tuning)?;
         self.describe(from, type_id);
@@ -154,7 +156,7 @@ impl Control {
         &mut self,
         from: InterfaceId,
         id: SubscriptionId,
-        filter: Option<&str>,
+        filter: Option<String>,
         params: Params,
     ) -> Result<bool, Refusal> {
         let state = &mut self.state;
@@ -168,7 +170,8 @@ impl Control {
                 .map(|(filter, old)| (filter, old.overlaid(params)))
                 .unwrap_or_default(),
         };
-        let source = Source::filter(filter, &params, state.tuning.filter_bytes)?;
+        let source =
+            Source::Filter(state.catalog.shapes.word(&filter, &params, state.tuning.filter_bytes)?);
         let in_force = state.catalog.put(from, id.0, type_id, source, &state.tuning)?;
         if was_waiting && in_force {
             self.report_activation(Activation { interface: from, key: id.0, outcome: Ok(type_id) });

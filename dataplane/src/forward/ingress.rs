@@ -1,8 +1,9 @@
 //! From an interface's frames to the interfaces that want them.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use arrayvec::ArrayVec;
+use foldhash::HashMap;
 use tamis_index::{BURST, InterfaceId, Matcher, Table};
 use tamis_wire::Event;
 use tamis_wire::frame::{Frame, Header, Kind, TypeId};
@@ -26,7 +27,7 @@ pub struct Input {
     pub role: Role,
     pub ended: bool,
     /// The types that it may publish, by the id under which it sends them.
-    admitted: BTreeMap<TypeId, TypeId>,
+    admitted: HashMap<TypeId, TypeId>,
     lost_events: u64,
     control: Vec<u8>,
     control_backlog_bytes: usize,
@@ -41,7 +42,7 @@ impl Input {
             id,
             role: Role::Stranger,
             ended: false,
-            admitted: BTreeMap::new(),
+            admitted: HashMap::default(),
             lost_events: 0,
             control: vec![],
             control_backlog_bytes: 0,
@@ -57,8 +58,10 @@ impl Input {
         };
     }
 
-    pub fn admitted_types(&self) -> impl Iterator<Item = TypeId> {
-        self.admitted.values().copied()
+    pub fn admitted_types(&self) -> Vec<TypeId> {
+        let mut types: Vec<TypeId> = self.admitted.values().copied().collect();
+        types.sort_unstable();
+        types
     }
 
     pub fn consumed(&mut self, bytes: usize) {
@@ -141,15 +144,15 @@ impl Ingress<'_> {
     fn events(&mut self, first: Header, type_id: TypeId, table: &Table, bytes: &mut &[u8]) {
         let schema = &**table.schema();
         let (max_bytes, max_events) = (self.limits().event_bytes, self.egress.commons.settings.burst_events);
-        let (mut burst, mut events) = (Burst::at(bytes), [Event::trusted(schema, &[]); BURST]);
+        let (mut burst, mut events) = (Burst::at(bytes), ArrayVec::<_, BURST>::new());
         let mut misfit = None;
-        for place in events.iter_mut().take(max_events) {
+        while events.len() < max_events.min(BURST) {
             let mut rest = *bytes;
             let belongs = |frame: &Frame<'_>| frame.header.continues(first) && frame.body.len() <= max_bytes;
             let Some(frame) = Frame::split_off(&mut rest).filter(belongs) else { break };
             *bytes = rest;
             match Event::parse(schema, frame.body) {
-                Ok(event) => *place = event,
+                Ok(event) => events.push(event),
                 Err(error) => {
                     misfit = Some(error);
                     break;
@@ -159,7 +162,7 @@ impl Ingress<'_> {
         }
         if burst.len() > 0 {
             let (from, echo) = (self.input.id, !self.input.is_link());
-            let deliveries = self.matcher.route(table, &events[..burst.len()]);
+            let deliveries = self.matcher.route(table, &events);
             let retagged;
             let burst = if type_id == first.type_id() || deliveries.is_empty() {
                 &burst
@@ -221,7 +224,7 @@ impl Ingress<'_> {
         self.input.lost_events = self.input.lost_events.wrapping_add(events);
         self.input.traffic.drops.datagram.add(events);
         self.egress.commons.counters.drops.datagram.add(events);
-        for type_id in self.input.admitted_types().collect::<Vec<_>>() {
+        for type_id in self.input.admitted_types() {
             self.announce(type_id, Loss { reason: GapReason::Datagram, count: None });
         }
     }

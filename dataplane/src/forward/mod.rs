@@ -207,7 +207,7 @@ impl Forwarder {
         if input.ended || (std::mem::replace(&mut input.role, role) == FORWARDING) == (role == FORWARDING) {
             return;
         }
-        let types: Vec<TypeId> = input.admitted_types().collect();
+        let types = input.admitted_types();
         types.into_iter().for_each(|type_id| self.interrupt(routes, id, type_id));
     }
 

@@ -97,7 +97,7 @@ impl Control {
         params: Params,
     ) -> Result<(), Refusal> {
         let client = self.client(connection)?;
-        self.update(client, id, Some(&filter), params.clone())?;
+        self.update(client, id, Some(filter.clone()), params.clone())?;
         self.answer(client, Reply::Changed { id, filter, params }, Scope::Here);
         Ok(())
     }

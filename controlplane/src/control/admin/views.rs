@@ -175,7 +175,7 @@ impl Control {
                         connection,
                         id: SubscriptionId(interest.key),
                         type_name: self.state.catalog[type_id].name.clone(),
-                        filter: filter.to_owned(),
+                        filter,
                         params,
                         waiting: interest.is_waiting(),
                     })

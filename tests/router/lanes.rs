@@ -1,0 +1,149 @@
+//! Lanes in the hands of a client that loses datagrams, borrows a key, or scribbles on its rings.
+
+use std::fs::File;
+use std::io::Write;
+use std::net::UdpSocket;
+use std::os::unix::fs::FileExt;
+
+use tamis_client::{Client, Code, GapReason, Options, Params, Transport};
+use tamis_lane::shm::{self, Rings};
+use tamis_lane::{Batch, Datagram, Splitter, Terms};
+use tamis_wire::frame::{Kind, PREAMBLE};
+use tamis_wire::message::lane::{LaneKey, LaneOffer, LaneWish};
+use tamis_wire::message::{Reply, Request, RequestId};
+
+use crate::raw::{Raw, tick};
+use crate::support::{Router, eventually};
+use crate::ticks::{Got, Rig, Setup, expect, expect_no_more, next, schema};
+
+const REQUEST: RequestId = RequestId(0);
+
+fn rig() -> (Rig, Client) {
+    let rig = Setup { args: &[], cores: 2, transport: Transport::Shm }.start(&[]);
+    let mut subscriber = rig.router.client();
+    subscriber.declare(schema()).unwrap();
+    subscriber.subscribe("tick", "", Params::new()).unwrap();
+    (rig, subscriber)
+}
+
+fn ask(router: &Router, wish: LaneWish) -> (Raw, LaneKey, LaneOffer) {
+    let (mut raw, mut bytes) = (Raw::connect(router), PREAMBLE.to_vec());
+    Request::Hello { features: 0, name: String::new(), token: None }.put_frame(&mut bytes);
+    Request::OpenLane { request: REQUEST, wish }.put_frame(&mut bytes);
+    raw.socket.write_all(&bytes).unwrap();
+    raw.read_until(|raw| raw.replies().len() == 3);
+    let Reply::Lane { key, offer } = raw.replies().swap_remove(1) else { panic!("{:?}", raw.replies()) };
+    (raw, key, offer)
+}
+
+/// Waits for the lane to open, and advertises over it.
+fn advertise(raw: &mut Raw, terms: Terms) -> Splitter {
+    raw.read_until(|raw| raw.frames().any(|frame| frame.header.kind() == Kind::LANE));
+    let (mut splitter, mut request) = (Splitter::new(terms), vec![]);
+    Request::Advertise { request: REQUEST, schema: schema().into() }.put_frame(&mut request);
+    assert!(split(&mut splitter, raw, &request).is_empty());
+    raw.read_until(|raw| raw.replies().len() == 5);
+    splitter
+}
+
+/// Sends what belongs on the connection, and returns the datagram.
+fn split(splitter: &mut Splitter, raw: &mut Raw, frames: &[u8]) -> Vec<u8> {
+    let (mut stream, mut datagram) = (vec![], vec![]);
+    let mut take = |batch: Batch<'_>| batch.unpadded().map(|bytes| datagram.extend(bytes)).count();
+    splitter.write(frames, &mut stream, &mut take);
+    splitter.flush(&mut stream, &mut take);
+    raw.socket.write_all(&stream).unwrap();
+    datagram
+}
+
+fn udp_publisher(router: &Router) -> (Raw, UdpSocket, Splitter) {
+    let (mut raw, key, offer) = ask(router, LaneWish::Udp { datagram_bytes: 1_000, window: 100 });
+    let LaneOffer::Udp { address, datagram_bytes, window } = offer else { panic!("{offer:?}") };
+    // The right key from another host opens nothing, so the lane is the second socket's.
+    let [stranger, socket] = ["127.0.0.2:0", "127.0.0.1:0"].map(|local| UdpSocket::bind(local).unwrap());
+    for socket in [&stranger, &socket] {
+        socket.connect(&address).unwrap();
+        socket.send(&Datagram::proof(key)).unwrap();
+    }
+    let splitter = advertise(&mut raw, Terms { key, datagram_bytes, window: Some(window) });
+    (raw, socket, splitter)
+}
+
+fn expect_lost_datagram(subscriber: &mut Client) {
+    let got = next(subscriber);
+    assert!(matches!(&got, Got::Gap(gap) if gap.reason == GapReason::Datagram), "{got:?}");
+}
+
+#[test]
+fn lost_late_and_repeated_datagrams_never_break_order_and_a_lost_last_one_shows() {
+    let (rig, mut subscriber) = rig();
+    let (mut raw, socket, mut splitter) = udp_publisher(&rig.router);
+    let datagrams: Vec<_> = (0..5).map(|n| split(&mut splitter, &mut raw, &tick(n))).collect();
+    let send = |order: &[usize]| order.iter().for_each(|&nth| assert!(socket.send(&datagrams[nth]).is_ok()));
+    send(&[0, 0, 2]);
+    expect(&mut subscriber, [0]);
+    expect_lost_datagram(&mut subscriber);
+    send(&[1, 2, 3]);
+    expect(&mut subscriber, [2, 3]);
+    let mut mark = vec![];
+    splitter.mark(&mut mark);
+    raw.socket.write_all(&mark).unwrap();
+    expect_lost_datagram(&mut subscriber);
+    expect_no_more(&mut subscriber);
+    let lost = |reply| match reply {
+        Reply::Rejected { nth, refusal } if refusal.code == Code::Lost => Some(nth),
+        _ => None,
+    };
+    assert_eq!(raw.finish(&[]).into_iter().filter_map(lost).collect::<Vec<_>>(), [2, 5]);
+    assert_eq!(rig.router.get("/v1/stats")["events_dropped"], 2);
+}
+
+#[test]
+fn events_count_only_with_the_key_and_from_the_proved_address() {
+    let (rig, mut subscriber) = rig();
+    let (mut raw, socket, mut splitter) = udp_publisher(&rig.router);
+    let genuine = split(&mut splitter, &mut raw, &tick(0));
+    let forged = [&genuine[..tamis_lane::HEADER_BYTES], &tick(666)].concat();
+    UdpSocket::bind("127.0.0.1:0").unwrap().send_to(&forged, socket.peer_addr().unwrap()).unwrap();
+    let mut wrong_secret = forged.clone();
+    wrong_secret[8] ^= 1;
+    for datagram in [&wrong_secret[..], b"noise", &genuine[..40], &genuine] {
+        socket.send(datagram).unwrap();
+    }
+    expect(&mut subscriber, [0]);
+    expect_no_more(&mut subscriber);
+}
+
+#[test]
+fn a_client_that_scribbles_on_its_ring_ends_only_its_own_session() {
+    let (rig, mut subscriber) = rig();
+    let (mut raw, key, LaneOffer::Shm { path }) = ask(&rig.router, LaneWish::Shm) else { panic!() };
+    let (mut rings, memory) = Rings::create().unwrap();
+    shm::present(path.as_ref(), key, &memory).unwrap();
+    let mut splitter = advertise(&mut raw, shm::terms(key));
+    assert!(rings.producer.push(&split(&mut splitter, &mut raw, &tick(0))));
+    let mut wake = vec![];
+    tamis_lane::put_signal(tamis_wire::message::lane::Signal::Wake, &mut wake);
+    raw.socket.write_all(&wake).unwrap();
+    expect(&mut subscriber, [0]);
+    File::from(memory).write_all_at(&[0xa5; 8192], 0).unwrap();
+    raw.socket.write_all(&wake).unwrap();
+    assert_eq!(std::io::copy(&mut raw.socket, &mut std::io::sink()).map(drop).ok(), Some(()));
+    drop(raw);
+    rig.publisher(0).publish(2);
+    expect(&mut subscriber, [0, 1]);
+    eventually("only the subscriber is left", || {
+        (rig.router.get("/v1/stats")["connections"] == 1).then_some(())
+    });
+}
+
+#[test]
+fn a_transport_that_the_router_lacks_is_refused_with_its_flag() {
+    let router = Router::start(&[]);
+    for (transport, flag) in [(Transport::Udp, "--udp"), (Transport::Shm, "--shm")] {
+        let mut options = Options::default();
+        options.transport = transport;
+        let error = Client::connect_with(&router.address, &options).err().unwrap();
+        assert!(error.to_string().contains(flag), "{error}");
+    }
+}
