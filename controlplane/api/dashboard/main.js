@@ -57,11 +57,11 @@ function showTotals(stats) {
   const tile = (label, value, format, kind = "") =>
     html("div", {}, html("dt", {}, label), html("dd", { class: kind }, (value ?? null) === null ? "–" : format(value)));
   byId("totals").replaceChildren(
-    tile("Events in per second", last.in, count),
-    tile("Events out per second", last.out, count),
-    tile("Dropped per second", last.dropped, count, last.dropped > 0 ? "bad" : ""),
+    tile("Events in /s", last.in, count),
+    tile("Events out /s", last.out, count),
+    tile("Dropped /s", last.dropped, count, last.dropped > 0 ? "bad" : ""),
     tile("Inside, p99", last.p99, nanos),
-    tile("Update delay, p99", samples.findLast((sample) => sample.update !== null)?.update, nanos),
+    tile("Updates, p99", samples.findLast((sample) => sample.update !== null)?.update, nanos),
     tile("Subscriptions", stats.subscriptions, count),
     tile("Connections", stats.connections, count),
     tile("Queue memory", stats.queue_bytes, bytes),

@@ -14,13 +14,25 @@ const COLUMNS = [
   ["Dropped", (link) => count(link.events_dropped), "number", (link) => link.events_dropped > 0],
 ];
 
+// Depth first along the links, so that neighbours sit side by side and few lines cross.
+function ringOrder(routers, here) {
+  const [byRouterId, order] = [new Map(routers.map((router) => [router.id, router])), new Set()];
+  const visit = (router) => {
+    if (!router || order.has(router)) return;
+    order.add(router);
+    router.links.forEach(([far]) => visit(byRouterId.get(far)));
+  };
+  [here, ...routers].forEach(visit);
+  return order;
+}
+
 export function showNetwork(routers, links) {
   showTable(byId("links"), COLUMNS, links, "This router has no links.");
   const here = routers.find((router) => router.here);
   const unreached = links
     .filter((link) => link.state === "down")
     .map((link) => ({ id: link.peer, name: link.peer, kind: "down", links: [[here?.id, "down"]] }));
-  const nodes = [...routers.toSorted((a, b) => b.here - a.here || a.name.localeCompare(b.name)), ...unreached];
+  const nodes = [...ringOrder(routers, here), ...unreached];
 
   const { width, height } = byId("map").getBoundingClientRect();
   const spread = nodes.length > 1 ? 1 : 0;

@@ -9,7 +9,7 @@ function addField({ key, help, range }) {
     ? html("select", { name: key }, ...range.words.map((word) => html("option", {}, word)))
     : html("input", { name: key, inputmode: "numeric", title: `${range.min} to ${range.max}` });
   field.addEventListener("input", () => field.classList.add("edited"));
-  byId("keys").append(html("label", {}, html("span", {}, html("code", {}, key), html("small", {}, help)), field));
+  byId("keys").append(html("label", {}, html("span", {}, html("code", {}, key), html("small", {}, help.replaceAll("`", ""))), field));
   return fields.set(key, field).get(key);
 }
 

@@ -1,0 +1,16 @@
+//! A router process as its operator meets it: the API, `tamis ctl`, the settings, tokens, TLS, state and signals.
+//! `fuzz.py` and `dashboard.py`, beside these, drive it with schemathesis and with Chromium.
+
+mod ctl;
+mod defences;
+mod events;
+mod lifecycle;
+mod observing;
+mod rig;
+mod rights;
+mod routes;
+mod settings;
+mod tls;
+
+#[path = "../support/mod.rs"]
+mod support;
