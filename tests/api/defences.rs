@@ -57,8 +57,9 @@ fn the_dashboard_may_load_only_its_own_files_and_cannot_be_framed() {
     let page = rig.with_header("sec-fetch-site", "cross-site").get("/");
     assert_has(&page.text, "dashboard/main.js");
     let policy = page.headers["content-security-policy"].to_str().unwrap();
-    ["default-src 'none'", "script-src 'self';", "frame-ancestors 'none'"]
-        .map(|rule| assert_has(policy, rule));
+    for rule in ["default-src 'none'", "script-src 'self';", "frame-ancestors 'none'"] {
+        assert_has(policy, rule);
+    }
     assert_has(rig.get("/dashboard/main.js").headers["content-type"].to_str().unwrap(), "text/javascript");
 }
 

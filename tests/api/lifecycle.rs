@@ -20,7 +20,9 @@ fn changes_survive_kill_9() {
     let rig = Home::new().start(&args);
     rig.delete(&format!("/v1/links/{}", configured.router.address)).is(204);
     eventually("the link is gone", || (rig.get("/v1/stats").ok()["links"] == 0).then_some(()));
-    ["kept", "gone"].map(|name| rig.send("POST", "/v1/types", definition(name)).is(201));
+    for name in ["kept", "gone"] {
+        rig.send("POST", "/v1/types", definition(name)).is(201);
+    }
     rig.delete("/v1/types/gone").is(204);
     rig.send("PATCH", "/v1/tuning", json!({ "summary.budget": 16, "log.level": "warn" })).ok();
     let tuning = rig.send("PATCH", "/v1/tuning", json!({ "queue.bytes": 1 << 20 })).ok();
@@ -123,7 +125,8 @@ fn the_service_manager_hears_of_each_stage() {
     let rig = home.start_as(command, &[]);
     hear("READY=1");
     rig.router.signal(Signal::HUP);
-    ["RELOADING=1\nMONOTONIC_USEC=", "READY=1"].map(hear);
+    hear("RELOADING=1\nMONOTONIC_USEC=");
+    hear("READY=1");
     rig.router.signal(Signal::TERM);
     hear("STOPPING=1");
 }

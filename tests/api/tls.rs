@@ -29,7 +29,8 @@ fn certify(home: &Home, authority_file: &str) {
 /// A router whose certificate is from `ca.pem`, and not from `other.pem`.
 fn secure(args: &[&str]) -> Rig {
     let home = Home::new();
-    ["other.pem", "ca.pem"].map(|name| certify(&home, name));
+    certify(&home, "other.pem");
+    certify(&home, "ca.pem");
     home.start(&[SECURE, args].concat())
 }
 

@@ -18,7 +18,7 @@ pub fn routes() -> OpenApiRouter<Context> {
 }
 
 /// Every link, and every peer that is being dialled
-#[utoipa::path(get, path = "/v1/links", tag = "links", responses((status = OK, description = "By peer", body = [Object])))]
+#[utoipa::path(get, path = "/v1/links", tag = "links", responses((status = OK, description = "By peer", body = [LinkView])))]
 async fn list_links(State(context): State<Context>) -> Result<Json<Vec<LinkView>>, Problem> {
     Ok(Json(context.ask(|control| control.links()).await?))
 }
@@ -32,8 +32,8 @@ struct NewLink {
 
 /// Start dialling a peer
 #[utoipa::path(post, path = "/v1/links", tag = "links", request_body = NewLink, responses(
-    (status = CREATED, description = "It is being dialled", body = Object),
-    (status = OK, description = "It was a peer already", body = Object),
+    (status = CREATED, description = "It is being dialled", body = LinkView),
+    (status = OK, description = "It was a peer already", body = LinkView),
 ))]
 async fn add_link(
     State(context): State<Context>,
@@ -73,7 +73,7 @@ async fn remove_link(
 }
 
 /// Every router that this one reaches, with its links
-#[utoipa::path(get, path = "/v1/network", tag = "links", responses((status = OK, description = "The map", body = [Object])))]
+#[utoipa::path(get, path = "/v1/network", tag = "links", responses((status = OK, description = "The map", body = [RouterView])))]
 async fn network(State(context): State<Context>) -> Result<Json<Vec<RouterView>>, Problem> {
     Ok(Json(context.ask(|control| control.map()).await?))
 }

@@ -101,8 +101,8 @@ impl Page {
             ("events_unwanted_total", "Events received that nobody wanted", |link| link.events_unwanted),
             ("events_out_total", "Events sent", |link| link.events_out),
             ("events_dropped_total", "Events dropped", |link| link.events_dropped),
-            ("summary_boxes_in", "The boxes in the summaries received", |link| link.summary_boxes_in as u64),
-            ("summary_boxes_out", "The boxes in the summaries sent", |link| link.summary_boxes_out as u64),
+            ("boxes_in", "The boxes in the summaries received", |link| link.summary_boxes_in as u64),
+            ("boxes_out", "The boxes in the summaries sent", |link| link.summary_boxes_out as u64),
         ];
         for (name, help, value) in metrics {
             self.metric(&format!("link_{name}"), &format!("{help}, by `peer`."));
