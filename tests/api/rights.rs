@@ -275,7 +275,7 @@ fn revoking_a_token_ends_its_connections_and_no_others() {
 #[test]
 fn secrets_come_from_files_and_the_environment() {
     let file = "[[token]]\nname = 'a'\nsecret_file = 'a.token'\nread = true\n\
-                [[token]]\nname = 'b'\nsecret_env = 'B_TOKEN'\npeer = true";
+                [[token]]\nname = 'b'\nsecret_env = 'B_TOKEN'\npeer = true\npublish = ['*']";
     let home = Home::new().with("etc/tokens.toml", file).with("etc/a.token", &(secret("a") + "\r\n"));
     let mut command = home.command();
     command.envs([

@@ -75,6 +75,7 @@ fn a_bad_tokens_file_is_refused_without_quoting_a_secret() {
         ("[[token]]\nname = 'a'\nsecret = '7777777'", "at least 16"),
         ("[[token]]\nname = 'a'\nsecret_env = '7777777777777777'", "no variable"),
         ("[[token]]\nname = 'a'", "exactly one of"),
+        (&format!("{good}peer = true"), "would carry nothing"),
         (&format!("{good}admin = true"), "`administer`"),
         (&format!("{good}publish = ['*.trade']"), "cannot name a type"),
         (&format!("{good}filter = 'price >'"), "its filter"),

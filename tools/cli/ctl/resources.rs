@@ -74,7 +74,7 @@ impl Connections {
         let route = |id| format!("/v1/connections/{id}");
         match self {
             Self::List { lagging } => show.list(
-                "id name address token on_slow subscriptions events_in events_out events_dropped queued_bytes",
+                "id name address transport token on_slow subscriptions events_in events_out events_dropped queued_bytes",
                 api.pages(&format!("/v1/connections?lagging={lagging}&")),
             ),
             Self::Show { id } => show.object(&api.get(&route(id))?),

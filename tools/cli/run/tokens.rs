@@ -89,6 +89,10 @@ impl Entry {
     fn grant(self) -> anyhow::Result<Grant> {
         let Self { name, publish, subscribe, filter, declare, block, peer, read, administer, .. } = self;
         ensure!(!name.is_empty(), "give it a `name`");
+        ensure!(
+            !(peer && publish.is_empty() && subscribe.is_empty()),
+            "its link would carry nothing: beside `peer`, give it types to `publish` or `subscribe` to"
+        );
         for pattern in publish.iter().chain(&subscribe).filter(|&pattern| pattern != "*") {
             Schema::check_name(pattern.strip_suffix('*').unwrap_or(pattern))?;
         }

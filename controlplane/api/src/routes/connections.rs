@@ -30,6 +30,8 @@ struct Connection {
     /// What it calls itself.
     name: String,
     address: String,
+    /// What carries its events: `tcp`, `udp` or `shm`.
+    transport: &'static str,
     /// The name of its token.
     token: String,
     core: usize,
@@ -63,6 +65,7 @@ impl From<ConnectionView> for Connection {
             phase: view.phase,
             name: view.name,
             address: view.address,
+            transport: view.transport,
             token: view.token,
             core: view.core,
             age_seconds: view.age.as_secs_f64(),

@@ -57,6 +57,12 @@ struct Stats {
     listen: String,
     /// `uring` or `epoll`: the mode really in use.
     io: String,
+    /// Where it takes events by UDP.
+    udp: Option<String>,
+    /// The XDP mode really in use.
+    xdp: Option<String>,
+    /// Where it takes shared memory.
+    shm: Option<String>,
     cores: usize,
     uptime_seconds: f64,
     types: usize,
@@ -116,7 +122,7 @@ impl Durations {
 async fn stats(State(context): State<Context>) -> Result<Json<Stats>, Problem> {
     let (overview, update_delay) =
         context.ask(|control| (control.overview(), Durations::of([control.update_delay()]))).await?;
-    let Handle { address, io, cores, queue_memory, .. } = &context.router;
+    let Handle { address, io, cores, queue_memory, lanes, .. } = &context.router;
     let total =
         |readings: fn(&CoreCounters) -> Vec<Reading>| counts(cores.iter().flat_map(|core| readings(core)));
     let drops = total(|core| core.drops.readings());
@@ -125,6 +131,9 @@ async fn stats(State(context): State<Context>) -> Result<Json<Stats>, Problem> {
         version: env!("CARGO_PKG_VERSION"),
         listen: address.to_string(),
         io: io.to_string(),
+        udp: lanes.udp.map(|address| address.to_string()),
+        xdp: lanes.xdp.clone(),
+        shm: lanes.shm.clone(),
         cores: cores.len(),
         uptime_seconds: overview.uptime.as_secs_f64(),
         types: overview.types,

@@ -52,6 +52,7 @@ pub struct ConnectionView {
     pub phase: &'static str,
     pub name: String,
     pub address: String,
+    pub transport: &'static str,
     /// The name of its token.
     pub token: String,
     pub core: usize,
@@ -130,6 +131,7 @@ impl Control {
                 },
                 name: interface.name.clone(),
                 address: interface.origin.address().to_owned(),
+                transport: interface.transport,
                 token: interface.grant.name.clone(),
                 core: self.interfaces.core(id),
                 age: self.state.now - interface.opened,
