@@ -3,6 +3,7 @@
 
 mod router;
 
+use std::path::PathBuf;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::thread;
@@ -31,6 +32,9 @@ struct Args {
     /// How many pairs of turns, one with the disturbance and one without
     #[arg(long, default_value_t = 21)]
     pairs: usize,
+    /// The build of Tamis to measure
+    #[arg(long, default_value = env!("CARGO_BIN_EXE_tamis"))]
+    tamis: PathBuf,
     /// Cargo passes this
     #[arg(long, hide = true)]
     bench: bool,
@@ -52,7 +56,7 @@ fn main() -> anyhow::Result<()> {
         match row {
             Row::Stalled => stalled(&args, &mut card),
             Row::Scraped => scraped(&args, &mut card),
-            Row::Listed => listed(),
+            Row::Listed => listed(&args),
         }?;
     }
     print!("\n{card}");
@@ -85,7 +89,7 @@ fn compare(
 
 /// Each disturbed turn has a new stalled subscriber, so it pays for filling the queue too.
 fn stalled(args: &Args, card: &mut Scorecard) -> anyhow::Result<()> {
-    let (plan, router) = (Plan::new(Workload::new(Kind::Plain, 1)), Router::start()?);
+    let (plan, router) = (Plan::new(Workload::new(Kind::Plain, 1)), Router::start(&args.tamis)?);
     let (mut load, mut queue_bytes) = (router.load(&plan)?, 0);
     let (idle_bytes, mut resident_bytes) = (router.server.memory_bytes()?, 0);
     let kept = compare(args, "Events per second, beside a stalled subscriber", |disturbed| {
@@ -126,7 +130,7 @@ fn account(stalled: &mut Client, sent: u64) -> anyhow::Result<()> {
 }
 
 fn scraped(args: &Args, card: &mut Scorecard) -> anyhow::Result<()> {
-    let (plan, router) = (Plan::new(Workload::new(Kind::Keyed, 100_000)), Router::start()?);
+    let (plan, router) = (Plan::new(Workload::new(Kind::Keyed, 100_000)), Router::start(&args.tamis)?);
     let (mut load, mut from) = (router.load(&plan)?, None);
     let beside_cores = || anyhow::Ok(router.server.cpu_time("api")? + router.server.cpu_time("control")?);
     let (mut scrapes, cpu_before) = (0, beside_cores()?);
@@ -153,8 +157,8 @@ fn scraped(args: &Args, card: &mut Scorecard) -> anyhow::Result<()> {
     Ok(())
 }
 
-fn listed() -> anyhow::Result<()> {
-    let (workload, router) = (Workload::new(Kind::Keyed, 1), Router::start()?);
+fn listed(args: &Args) -> anyhow::Result<()> {
+    let (workload, router) = (Workload::new(Kind::Keyed, 1), Router::start(&args.tamis)?);
     let (mut holder, name) = (Client::connect(&router.server.address)?, workload.schema().name());
     let filter = format!("{} = :key", workload.schema().fields()[Workload::ID.index()].name);
     holder.declare(workload.schema().clone())?;

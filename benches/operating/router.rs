@@ -1,6 +1,7 @@
 //! A router on a CPU of its own, which its API shares with its core.
 
 use std::cell::OnceCell;
+use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
 
@@ -22,8 +23,8 @@ pub struct Turn {
 }
 
 impl Router {
-    pub fn start() -> anyhow::Result<Self> {
-        let (mut command, api) = (Command::new(env!("CARGO_BIN_EXE_tamis")), OnceCell::new());
+    pub fn start(program: &Path) -> anyhow::Result<Self> {
+        let (mut command, api) = (Command::new(program), OnceCell::new());
         command.args([
             "run",
             "--json",

@@ -41,9 +41,16 @@ pub(super) struct Answers {
     partings: Vec<(InterfaceId, Option<Refusal>)>,
     /// The time from a change's arrival to its acknowledgement.
     pub delay: Histogram,
+    /// When each change arrived whose answer is in the last commit.
+    released: Vec<Instant>,
 }
 
 impl Answers {
+    /// A delay ends when its commit has been applied, which is known only at the next telling of the time.
+    pub fn record_delays(&mut self, now: Instant) {
+        self.released.drain(..).for_each(|arrived| self.delay.record(now - arrived, 1));
+    }
+
     pub fn is_overdue(&self, now: Instant, tuning: &Tuning) -> bool {
         self.held.front().is_some_and(|batch| now - batch.since >= ms(tuning.ack_ms))
     }
@@ -118,7 +125,7 @@ impl Control {
             (reply, _) => reply,
         };
         if let Scope::Everywhere { arrived } = scope {
-            self.answers.delay.record(self.state.now - arrived, 1);
+            self.answers.released.push(arrived);
         }
         self.state.outbox.after.reply(to, &reply);
     }

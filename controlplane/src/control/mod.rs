@@ -110,6 +110,7 @@ impl Control {
     /// Tells the time, which holds for the calls that follow.
     pub fn set_time(&mut self, now: Instant) {
         self.state.now = now;
+        self.answers.record_delays(now);
     }
 
     /// Takes news from a core. It is acted on in the next [`step`](Self::step).

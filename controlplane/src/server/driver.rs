@@ -87,6 +87,7 @@ impl Driver {
             let commit = self.control.step();
             let published = commit.routes.is_some();
             self.apply(commit);
+            self.control.set_time(Instant::now());
             let interval = Duration::from_micros(self.control.tuning().snapshot_interval_us);
             if published && !interval.is_zero() {
                 std::thread::sleep(interval.saturating_sub(now.elapsed()));

@@ -130,7 +130,7 @@ struct Wish {
 /// if the type is not declared yet. Each event is an unnamed message. A message named `gap` stands where events
 /// were lost, with `reason` and `count`; one named `end` is the last, and says why.
 #[utoipa::path(get, path = "/v1/events/{type}", tag = "events", params(("type" = String, Path), Wish),
-    responses((status = OK, description = "Server-sent events", content_type = "text/event-stream", body = String)))]
+    responses((status = OK, description = "Server-sent events", content(("text/event-stream")))))]
 async fn subscribe(
     State(context): State<Context>,
     Extension(caller): Extension<Caller>,

@@ -96,6 +96,7 @@ impl Control {
         for id in self.interfaces.ids() {
             let origin = &self.interfaces[id].origin;
             if origin.address() == address
+                && !self.interfaces[id].is_closing()
                 && (matches!(origin, Origin::Dialled(_)) || self.network.links.contains_key(&id.0))
             {
                 self.close(id, Ending::Refused(Refusal::new(Code::Removed, "an operator removed the link")));
