@@ -10,7 +10,7 @@ use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::sync::MutexExt;
 use pyo3::types::PyDict;
-use tamis_client::{Code, Error, OnSlow, Options, polled};
+use tamis_client::{Code, Error, OnSlow, Options, Transport, polled};
 
 use crate::columns::{Batch, Columns};
 use crate::error::{ClosedError, exception, snake_case};
@@ -65,6 +65,7 @@ struct Settings {
     name: String,
     token: Option<String>,
     tls_ca: Option<PathBuf>,
+    transport: String,
     timeout: f64,
     reconnect: f64,
 }
@@ -77,6 +78,7 @@ impl Connection {
         (options.name, options.token, options.tls_ca) = (settings.name, settings.token, settings.tls_ca);
         options.timeout = duration("timeout", settings.timeout)?;
         options.reconnect = duration("reconnect", settings.reconnect)?;
+        options.transport = transport(&settings.transport)?;
         options.on_slow = policy(on_slow)?;
         let opened = py.detach(|| polled::Connection::open(address, &options));
         let link = Link::new(opened.map_err(|error| exception(&error))?);
@@ -244,6 +246,15 @@ fn duration(name: &str, seconds: f64) -> PyResult<Duration> {
         Ok(Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX))
     } else {
         Err(PyValueError::new_err(format!("`{name}` is a number of seconds, and cannot be {seconds}")))
+    }
+}
+
+fn transport(text: &str) -> PyResult<Transport> {
+    match text {
+        "tcp" => Ok(Transport::Tcp),
+        "udp" => Ok(Transport::Udp),
+        "shm" => Ok(Transport::Shm),
+        _ => Err(PyValueError::new_err(format!("`transport` is \"tcp\", \"udp\" or \"shm\", not {text:?}"))),
     }
 }
 

@@ -35,12 +35,13 @@ pub struct Link {
     /// What ended the last batch, and so comes next.
     pub held: Option<Stop>,
     bell: Bell,
-    heard: (u64, u64),
+    /// The socket's generation, the bytes read and the bytes to write, when the last turn ended.
+    progress: (u64, u64, usize),
 }
 
 impl Link {
     pub fn new(connection: Connection) -> Self {
-        let (bell, heard) = Default::default();
+        let (bell, progress) = Default::default();
         Self {
             connection,
             subscription: None,
@@ -49,7 +50,7 @@ impl Link {
             rejected: None,
             held: None,
             bell,
-            heard,
+            progress,
         }
     }
 
@@ -58,18 +59,19 @@ impl Link {
         held.is_some_and(|subscription| subscription.waiting)
     }
 
-    /// Ends a turn. What was read in it may be what another caller sleeps for.
+    /// Ends a turn. What was read or written in it may be what another caller sleeps for.
     #[inline]
     pub fn wake_others(&mut self) {
-        let inbox = &self.connection.session.inbox;
-        let heard = (self.connection.generation, inbox.position() + inbox.unread_bytes() as u64);
-        if std::mem::replace(&mut self.heard, heard) != heard {
+        let session = &self.connection.session;
+        let read = session.inbox.position() + session.inbox.unread_bytes() as u64;
+        let progress = (self.connection.generation, read, session.output.len());
+        if std::mem::replace(&mut self.progress, progress) != progress {
             self.bell.ring();
         }
     }
 
     pub fn wait(&mut self, ready: PollFlags, deadline: Option<Instant>) -> std::io::Result<Wait> {
-        self.bell.wait(self.connection.as_fd(), ready, deadline)
+        self.bell.wait(self.connection.as_fd(), self.connection.readiness(ready), deadline)
     }
 
     pub fn run<T>(&mut self, operation: Operation<T>) -> Result<T, Stop> {

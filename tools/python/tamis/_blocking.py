@@ -17,6 +17,7 @@ def connect(address: str | None = None, **options: Unpack[Options]) -> "Client":
     name: what operators see the connections as.
     token: by default from $TAMIS_TOKEN_FILE or $TAMIS_TOKEN.
     tls_ca: turns TLS on, trusting the authorities in this PEM file; by default $TAMIS_TLS_CA.
+    transport: what carries events: "tcp", or "udp" or "shm" if the router offers it.
     timeout: seconds to wait for a connection, or for an answer from a silent router (15).
     reconnect: seconds to keep trying after a connection breaks (60); 0 for never, math.inf for ever.
     """

@@ -6,7 +6,7 @@ import threading
 import weakref
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import Any, Generic, NamedTuple, TypeAlias, TypedDict, TypeVar
+from typing import Any, Generic, Literal, NamedTuple, TypeAlias, TypedDict, TypeVar
 
 from . import _fields
 from ._errors import ClosedError, Error, EventError
@@ -28,6 +28,7 @@ class Options(TypedDict, total=False):
     name: str
     token: str | None
     tls_ca: str | os.PathLike[str] | None
+    transport: Literal["tcp", "udp", "shm"]
     timeout: float
     reconnect: float
 
@@ -50,6 +51,7 @@ class Route(NamedTuple):
             name=given.get("name", "python"),
             token=token,
             tls_ca=given.get("tls_ca") or os.environ.get("TAMIS_TLS_CA"),
+            transport=given.get("transport", "tcp"),
             timeout=given.get("timeout", 15.0),
             reconnect=given.get("reconnect", 60.0),
         )

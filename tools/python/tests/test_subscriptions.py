@@ -28,6 +28,17 @@ def test_each_subscription_gets_its_matches_in_order(ticks):
     assert high.get(timeout=0.01) is None
 
 
+@pytest.mark.parametrize("transport", ["udp", "shm"])
+def test_events_take_another_transport(start_router, tmp_path, transport):
+    router = start_router(f"--{transport}", tmp_path / "shm" if transport == "shm" else "127.0.0.1:0")
+    with tamis.connect(router.address, transport=transport) as client:
+        client.declare("tick", {"n": "i64"})
+        events = client.subscribe("tick", "n % 2 = 0")
+        for n in range(0, 100, 2):
+            client.publish_many("tick", numbered([n, n + 1]))
+            assert take(events, 1) == [n]
+
+
 def test_parameters_are_values_and_never_syntax(client):
     client.declare("t", {"n": "i64", "name": "string", "price": "decimal(2)", "at": "timestamp"})
     odd, noon = "x' OR 1 = 1 OR name = '", datetime(2024, 5, 17, 12, tzinfo=UTC)
