@@ -3,14 +3,20 @@
 //! Where no one field tells such rules apart, each is filed under its anchor: the key of its rarest
 //! condition. An event looks up every key that it has, and signatures weed out what it finds.
 
+use std::num::NonZeroU32;
+
 use tamis_wire::FieldId;
 use tamis_wire::filter::boxes::Values;
 
+use crate::heap::Heap;
 use crate::piece::{Part, Piece};
-use crate::probe::{GOLDEN, Source, front, pair};
+use crate::probe::{GOLDEN, Hasher, Source, back, front, pair};
 use crate::rule::{Rule, Test};
+use crate::slab::Slab;
 
-const GRAM_COUNTERS: usize = 1 << 12;
+/// Counters for the runs of bytes that rules are anchored on, and for the members of sets.
+const RUN_BITS: u8 = 18;
+const MEMBER_BITS: u8 = 12;
 
 /// Which of a rule's conditions is its anchor, and for a substring where its rarest run starts.
 #[derive(Clone, Copy, Default)]
@@ -19,19 +25,49 @@ pub struct Anchor {
     offset: u8,
 }
 
-/// How often a table's rules use each field and run of bytes. What few filters name, few events are
-/// taken to have.
+/// How many rules are anchored on each run of bytes, by its hash. Most runs of an event's string are
+/// nobody's, and this spares them the walk.
+#[derive(Default)]
+pub struct Runs(pub Slab<NonZeroU32>);
+
+impl Runs {
+    #[inline]
+    pub fn uses(&self, hasher: &Hasher, run: u64) -> u32 {
+        self.0.get(hasher.cell(run, 0, RUN_BITS) as u32).map_or(0, |uses| uses.get())
+    }
+
+    /// Counts a rule in with 1, or out with −1.
+    pub fn count(&mut self, heap: &mut Heap, hasher: &Hasher, rule: &Rule, change: i32) {
+        let anchor = rule.head().anchor;
+        let Some(text) = rule.items().get(usize::from(anchor.part)).and_then(substring) else { return };
+        let run = front(anchor.run(text));
+        let (id, uses) =
+            (hasher.cell(run, 0, RUN_BITS) as u32, self.uses(hasher, run).saturating_add_signed(change));
+        match NonZeroU32::new(uses) {
+            None => _ = self.0.take(heap, id),
+            uses => *self.0.open(heap, id) = uses,
+        }
+    }
+}
+
+/// How often a table's rules name things. What few filters name, few events are taken to have.
 #[derive(Default)]
 pub struct Rarity {
     fields: Vec<u32>,
-    /// By hash. A rule counts only for the run that it is anchored on.
-    grams: Vec<u32>,
+    /// By hash: the first members of each set, in rules that have several.
+    members: Vec<u32>,
 }
 
 impl Rarity {
+    /// Grows by one each time that other rules' use of a set's members grows fourfold.
+    pub fn crowding(&self, set: &Test) -> u32 {
+        let uses = first_members(set).filter_map(|counter| self.members.get(counter)).min();
+        uses.and_then(|uses| uses.checked_ilog(4)).unwrap_or(0)
+    }
+
     /// The best anchor for a rule: a substring's run, or else an equality, or else a field that must
     /// be present.
-    pub fn choose(&self, tests: &[Test]) -> Anchor {
+    pub fn choose(&self, tests: &[Test], run_uses: impl Fn(u64) -> u32) -> Anchor {
         let uses = |field: &FieldId| self.fields.get(field.index()).copied().unwrap_or(0);
         let rank = |test: &Test| match test {
             _ if let Some(text) = substring(test) => (0, u32::MAX - text.len().min(8) as u32),
@@ -49,7 +85,7 @@ impl Rarity {
         };
         let rarest_run = |text: &[u8]| {
             let runs = (0..=u8::MAX).zip(text.windows(gram_len(text)));
-            runs.min_by_key(|(_, run)| self.grams.get(counter(run))).map(|(offset, _)| offset)
+            runs.min_by_key(|(_, run)| run_uses(front(run))).map(|(offset, _)| offset)
         };
         Anchor { part, offset: substring(test).and_then(rarest_run).unwrap_or(0) }
     }
@@ -63,9 +99,10 @@ impl Rarity {
         for field in rule.items().iter().filter_map(Test::field) {
             bump(&mut self.fields, field.index(), field.index() + 1);
         }
-        let anchor = rule.head().anchor;
-        if let Some(text) = rule.items().get(usize::from(anchor.part)).and_then(substring) {
-            bump(&mut self.grams, counter(anchor.run(text)), GRAM_COUNTERS);
+        if rule.items().iter().filter(|test| test.is_set()).count() > 1 {
+            for counter in rule.items().iter().flat_map(first_members) {
+                bump(&mut self.members, counter, 1 << MEMBER_BITS);
+            }
         }
     }
 }
@@ -91,8 +128,18 @@ fn gram_len(text: &[u8]) -> usize {
     }
 }
 
-fn counter(run: &[u8]) -> usize {
-    (front(run).swap_bytes().wrapping_mul(GOLDEN) >> (64 - GRAM_COUNTERS.ilog2())) as usize
+/// The counters of a set's first few members.
+fn first_members(test: &Test) -> impl Iterator<Item = usize> {
+    let (spans, texts) = match test {
+        Test::Spans { spans, .. } => (&spans[..], &[][..]),
+        Test::Strings { condition, .. } if let Values::Texts(texts) = &condition.values => {
+            (&[][..], &texts[..])
+        }
+        _ => Default::default(),
+    };
+    let keys = spans.iter().map(|span| span.low).chain(texts.iter().map(|text| front(text) ^ back(text)));
+    let field = test.field().unwrap_or(FieldId(0));
+    keys.take(4).map(move |key| (pair(field, key).wrapping_mul(GOLDEN) >> (64 - MEMBER_BITS)) as usize)
 }
 
 impl Piece<'_> {

@@ -85,7 +85,7 @@ impl<'a, 'e> Keys<'a, 'e> {
         self.store.signatures[self.nth()]
     }
 
-    /// The event's distinct keys from one source.
+    /// The event's distinct keys from one source, less some that are nobody's anchor.
     pub fn anchors(&self, source: Source, keys: &mut Vec<u64>) {
         let event = &self.events[self.nth];
         keys.clear();
@@ -96,7 +96,8 @@ impl<'a, 'e> Keys<'a, 'e> {
             Source::Fields => keys.extend(event.present().map(|field| u64::from(field.0))),
             Source::Grams { field, len } => {
                 let text = event.text(FieldId(u16::from_le_bytes(field))).unwrap_or_default();
-                keys.extend(text.windows(len.into()).map(front));
+                let Table { runs, hasher, .. } = self.table;
+                keys.extend(text.windows(len.into()).map(front).filter(|&run| runs.uses(hasher, run) > 0));
                 keys.sort_unstable();
                 keys.dedup();
             }

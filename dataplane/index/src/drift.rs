@@ -9,7 +9,7 @@ use crate::found::ones;
 use crate::leaf::Leaf;
 use crate::node::{Branch, Node};
 use crate::piece::PieceId;
-use crate::plan::{Place, Plan, Planner, SAMPLE};
+use crate::plan::{Fork, Place, Plan, Planner, SAMPLE};
 use crate::probe::Hasher;
 use crate::split::{MAIN, REST, Split};
 use crate::tree::Editor;
@@ -57,7 +57,7 @@ impl Editor<'_> {
         let planner = Planner::new(&sample, len, place);
         let now = planner.judge(*split, &head.guide);
         match planner.plan() {
-            Plan::Fork(fork) if fork.score() >= GAIN * now.score() => head.copies = now.copies,
+            Plan::Fork(fork) if !is_worth_a_rebuild(&now, &fork) => head.copies = now.copies,
             Plan::Fork(fork) if len > AT_ONCE => self.begin_move(node, &fork),
             _ => self.rebuild(node, None, place),
         }
@@ -72,10 +72,10 @@ impl Editor<'_> {
         {
             return self.tend_child(branch, place);
         }
-        let (mut ids, mut moved) = (vec![], 0);
+        let (mut ids, mut moved, mut dice) = (vec![], 0, Dice::new(self.pieces.hasher, old));
         while moved < MOVES && !old.is_empty() {
             ids.clear();
-            first_leaf(old).collect(&mut ids);
+            some_leaf(old, &mut dice).collect(&mut ids);
             for piece in self.pieces.get_all(&ids[..ids.len().min(MOVES)]) {
                 self.remove(old, piece);
                 self.insert(new, piece, place);
@@ -95,8 +95,7 @@ impl Editor<'_> {
         if node.len() <= SAMPLE {
             node.collect(&mut ids);
         } else {
-            let mut dice = Dice { hasher: self.pieces.hasher, rolls: (node.len() as u64) << 32 };
-            draw(node, SAMPLE, &mut dice, &mut ids);
+            draw(node, SAMPLE, &mut Dice::new(self.pieces.hasher, node), &mut ids);
         }
         ids.sort_unstable();
         ids.dedup();
@@ -104,9 +103,23 @@ impl Editor<'_> {
     }
 }
 
-/// The first leaf of a subtree that is not empty.
-fn first_leaf(node: &Node) -> &Node {
-    node.children().iter().find(|child| child.len() > 0).map_or(node, first_leaf)
+fn is_worth_a_rebuild(now: &Fork, new: &Fork) -> bool {
+    new.score() < GAIN * now.score()
+        || match (now.split, new.split) {
+            (Split::Spread { .. }, Split::Spread { .. }) => false,
+            (Split::Spread { .. }, _) => true,
+            // Ever-rising thresholds all go to the last band, and would grow a chain below it.
+            (Split::Bands { .. }, Split::Bands { .. }) => {
+                now.heaviest > 0.5 && new.heaviest < GAIN * now.heaviest
+            }
+            _ => false,
+        }
+}
+
+/// Any leaf of a subtree that is not empty. Taking them in order would fill bands from one end.
+fn some_leaf<'n>(node: &'n Node, dice: &mut Dice<'_>) -> &'n Node {
+    let (before, after) = node.children().split_at(dice.below(node.children().len() + 1));
+    after.iter().chain(before).find(|child| !child.is_empty()).map_or(node, |child| some_leaf(child, dice))
 }
 
 struct Dice<'a> {
@@ -114,7 +127,11 @@ struct Dice<'a> {
     rolls: u64,
 }
 
-impl Dice<'_> {
+impl<'a> Dice<'a> {
+    fn new(hasher: &'a Hasher, node: &Node) -> Self {
+        Self { hasher, rolls: (node.len() as u64) << 32 }
+    }
+
     fn below(&mut self, bound: usize) -> usize {
         self.rolls += 1;
         self.hasher.cell(self.rolls, 0, 48) % bound

@@ -60,20 +60,21 @@ impl Ledger {
     ) -> u32 {
         let id = self.free.pop().unwrap_or(self.ids);
         self.ids = self.ids.max(id + 1);
-        let tests = Test::compile(table.schema(), term.bounds.conditions, term.residual);
+        let tests = Test::compile(table.schema(), term, |set| self.rarity.crowding(set));
         let head = RuleHead {
             interface,
             next: next.unwrap_or(id),
-            anchor: self.rarity.choose(&tests),
+            anchor: self.rarity.choose(&tests, |run| table.runs.uses(&table.hasher, run)),
             gradual: pieces(&tests) > 2 * STRIDE,
             dead: false,
         };
         table.put_rule(heap, id, head, tests);
+        self.count(heap, table, id, 1);
         table.interfaces = table.interfaces.max(interface.0 as usize + 1);
 
         let (mut editor, root) = table.open(heap);
         let whole = editor.pieces.get(PieceId { rule: id, member: PieceId::WHOLE });
-        self.rarity.count(whole.rule, 1);
+
         if whole.rule.is_gradual() {
             editor.insert(root, whole, Place::ROOT);
             self.under_way.insert(id, 0);
@@ -86,9 +87,10 @@ impl Ledger {
     /// Removes one term, and gives the next of its filter.
     pub fn remove(&mut self, heap: &mut Heap, table: &mut Table, id: u32) -> Option<u32> {
         let head = *table.rules.get(id).map(Rule::head).filter(|head| !head.dead)?;
+        self.count(heap, table, id, -1);
         let (mut editor, root) = table.open(heap);
         let whole = editor.pieces.get(PieceId { rule: id, member: PieceId::WHOLE });
-        self.rarity.count(whole.rule, -1);
+
         if whole.rule.is_gradual() {
             editor.remove(root, whole);
             self.under_way.entry(id).or_insert(whole.rule.pieces());
@@ -129,6 +131,13 @@ impl Ledger {
             } else {
                 self.under_way.insert(id, done);
             }
+        }
+    }
+
+    fn count(&mut self, heap: &mut Heap, table: &mut Table, id: u32, change: i32) {
+        if let Some(rule) = table.rules.get(id) {
+            self.rarity.count(rule, change);
+            table.runs.count(heap, &table.hasher, rule, change);
         }
     }
 

@@ -27,6 +27,17 @@ struct Visit<'t> {
     nth: usize,
 }
 
+impl Visit<'_> {
+    #[inline(always)]
+    fn load_leaf(&self) {
+        match self.node {
+            Node::Leaf(leaf) => leaf.prefetch(),
+            Node::Bitmap(bitmap) => bitmap.prefetch(),
+            _ => {}
+        }
+    }
+}
+
 /// The visits that wait for each stage. They are empty between bursts, and kept for their capacity.
 #[derive(Default)]
 struct Queues<'t> {
@@ -41,7 +52,8 @@ impl Queues<'_> {
     /// The same memory for another table. Collecting a vector's own iterator reuses its allocation.
     #[inline]
     fn recycled<'u>(self) -> Queues<'u> {
-        let recycle = |queue: Vec<Visit<'_>>| queue.into_iter().filter_map(|_| None).collect();
+        let recycle =
+            |queue: Vec<Visit<'_>>| queue.into_iter().map(|_| unreachable!("it is empty")).collect();
         let Self { level, next, bands, leaves, owners } = self;
         Queues {
             level: recycle(level),
@@ -156,7 +168,12 @@ impl<'a> Walk<'a, '_> {
     fn step(&mut self, visit: Visit<'a>) {
         let Branch { split, has_rest, block } = match visit.node {
             Node::Empty => return,
-            Node::Leaf(_) | Node::Bitmap(_) => return self.queues.leaves.push(visit),
+            Node::Leaf(_) | Node::Bitmap(_) => {
+                if self.queues.leaves.len() < LEAVES_AHEAD {
+                    visit.load_leaf();
+                }
+                return self.queues.leaves.push(visit);
+            }
             Node::Branch(branch) => branch,
         };
         let children = block.items();
@@ -217,16 +234,10 @@ impl<'a> Walk<'a, '_> {
 
     #[inline(always)]
     fn scan_leaves(&mut self, kernel: impl Kernel) {
-        let load = |visit: &Visit<'_>| match visit.node {
-            Node::Leaf(leaf) => leaf.prefetch(),
-            Node::Bitmap(bitmap) => bitmap.prefetch(),
-            _ => {}
-        };
         let leaves = &mut self.queues.leaves;
-        leaves.iter().take(LEAVES_AHEAD).for_each(load);
         for (at, visit) in leaves.iter().enumerate() {
             if let Some(ahead) = leaves.get(at + LEAVES_AHEAD) {
-                load(ahead);
+                ahead.load_leaf();
             }
             self.keys.select(visit.nth, visit.anchor);
             match visit.node {
@@ -260,4 +271,10 @@ impl<'a> Walk<'a, '_> {
             self.queues.next.clear();
         }
     }
+}
+
+#[test]
+fn recycled_queues_keep_their_memory() {
+    let queues = Queues { leaves: Vec::with_capacity(100), ..Queues::default() };
+    assert_eq!(queues.recycled().leaves.capacity(), 100);
 }

@@ -55,6 +55,11 @@ impl Node {
         matches!(self, Self::Empty)
     }
 
+    /// Whether its last piece has just gone, so that it should give way to [`Self::Empty`].
+    pub fn is_drained(&self) -> bool {
+        matches!(self.len(), 0)
+    }
+
     pub fn len(&self) -> usize {
         match self {
             Self::Empty => 0,

@@ -83,12 +83,14 @@ pub struct Fork {
     pub guide: Guide,
     pub copies: f32,
     pub cost: f32,
+    /// For bands, the share of the pieces in the fullest.
+    pub heaviest: f32,
 }
 
 impl Fork {
     /// A split that is not chosen for ruling pieces out.
     pub fn unjudged(split: Split) -> Self {
-        Self { split, guide: Guide::NONE, copies: 1.0, cost: 1.0 }
+        Self { split, guide: Guide::NONE, copies: 1.0, cost: 1.0, heaviest: 1.0 }
     }
 
     /// Lower is better. A copy costs memory and slows every update, so it must buy a lot. A sharp hash
@@ -270,7 +272,7 @@ impl<'a> Planner<'a> {
         let met = (self.share(met - placed) / placed.max(1) as f32).max(self.share(copies) / fan as f32);
         let rest = self.sample.len() - placed;
         let cost = met + self.rest_cost(rest) + VISIT / self.len as f32;
-        Fork { split, guide: Guide::NONE, copies: self.share(copies + rest), cost }
+        Fork { copies: self.share(copies + rest), cost, ..Fork::unjudged(split) }
     }
 
     fn bands(&self, axis: &Axis, guide: Guide) -> Fork {
@@ -283,7 +285,8 @@ impl<'a> Planner<'a> {
         let (bounded, visit) = (pieces.iter().sum::<usize>(), VISIT / self.len as f32);
         let met: f32 = (0..BANDS).map(|band| events[band] as f32 * (self.share(pieces[band]) + visit)).sum();
         let cost = met / bounded.max(1) as f32 + self.rest_cost(self.sample.len() - bounded) + visit;
-        Fork { split: Split::Bands { probe: axis.probe }, guide, copies: 1.0, cost }
+        let heaviest = self.share(pieces.into_iter().fold(0, usize::max));
+        Fork { split: Split::Bands { probe: axis.probe }, guide, copies: 1.0, cost, heaviest }
     }
 
     /// An anchor node for the commonest source, where the pieces name many fields or substrings.
@@ -347,13 +350,20 @@ impl<'a> Planner<'a> {
             .then_some(probes)
     }
 
-    /// Bands that do nothing for the events which the pieces wait for, but turn all others away, and
-    /// set apart the few pieces that differ. Each field serves once on a path.
+    /// Bands that do nothing for the events which the pieces wait for, but turn others away. They
+    /// serve better than a spread while the pieces differ at all, and once more to bound each field.
     fn guard(&self) -> Option<Fork> {
-        let is_new = |axis: &&Axis| self.place.banded & 1 << (axis.probe.field().0 % 32) == 0;
-        let axis =
-            self.axes.iter().filter(is_new).find(|axis| axis.bounded().any(|span| span != Span::ALL))?;
-        Some(self.bands(axis, quartiles(axis)))
+        let divides = |axis: &Axis, guide: &Guide| {
+            let band = |span: &Option<Span>| span.map(|span| guide.band(span));
+            axis.spans.iter().any(|span| band(span) != band(&axis.spans[0]))
+        };
+        let is_new = |axis: &Axis| self.place.banded & 1 << (axis.probe.field().0 % 32) == 0;
+        let bounding = self.axes.iter().filter(|axis| axis.bounded().any(|span| span != Span::ALL));
+        let useful = bounding
+            .map(|axis| (axis, quartiles(axis)))
+            .filter(|(axis, guide)| is_new(axis) || divides(axis, guide));
+        let (axis, guide) = useful.min_by_key(|(axis, _)| !is_new(axis))?;
+        Some(self.bands(axis, guide))
     }
 }
 

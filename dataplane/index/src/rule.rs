@@ -1,10 +1,11 @@
 //! Rules: the index's own compact copy of each box, which settles what a leaf cannot.
 
+use std::cmp::Reverse;
 use std::ptr;
 use std::sync::Arc;
 
-use tamis_wire::filter::Filter;
 use tamis_wire::filter::boxes::{Condition, Text, Values};
+use tamis_wire::filter::{Filter, Term};
 use tamis_wire::{Event, FieldId, FieldType, Schema, key};
 
 use crate::InterfaceId;
@@ -13,9 +14,6 @@ use crate::heap::Block;
 use crate::probe::{Span, word};
 use crate::simd::{prefetch, prefetch_all};
 use crate::slab::Slab;
-
-/// `x NOT IN (…)` is cut into the gaps between its values if they are this few.
-const MOST_GAPS: usize = 4;
 
 /// One thing that a rule asks. If `split` is set, each piece of the rule stands for one member of
 /// the set, or for the absent value.
@@ -32,15 +30,16 @@ pub enum Test {
 }
 
 impl Test {
-    /// The tests of one term, with as many sets split as its size pays for.
-    pub fn compile(schema: &Schema, conditions: Vec<Condition>, residual: Option<Arc<Filter>>) -> Vec<Self> {
+    /// The tests of one term, with as many sets split as its size pays for. Those that `crowding`
+    /// rates lowest come first, and then the longest.
+    pub fn compile(schema: &Schema, term: Term, crowding: impl Fn(&Self) -> u32) -> Vec<Self> {
         let test = |condition: Condition| Self::of(schema.fields()[condition.field.index()].kind, condition);
-        let mut tests: Vec<_> =
-            conditions.into_iter().map(test).chain(residual.map(Self::Residual)).collect();
-        // The pieces multiply, so they are held to twice the members' sum, largest set first.
+        let residual = term.residual.map(Self::Residual);
+        let mut tests: Vec<_> = term.bounds.conditions.into_iter().map(test).chain(residual).collect();
+        // The pieces multiply, so they are held to twice the members' sum.
         let most = (2 * tests.iter().map(Self::members).sum::<usize>()).max(8);
-        let mut sets: Vec<_> = tests.iter_mut().filter(|test| test.is_worth_splitting()).collect();
-        sets.sort_by_key(|test| std::cmp::Reverse(test.members()));
+        let mut sets: Vec<_> = tests.iter_mut().filter(|test| test.is_set()).collect();
+        sets.sort_by_key(|test| (crowding(test), Reverse(test.members())));
         let mut pieces = 1;
         for test in sets {
             let product = pieces * test.members();
@@ -108,12 +107,8 @@ impl Test {
         matches!(self, Self::Spans { split: true, .. } | Self::Strings { split: true, .. })
     }
 
-    fn is_worth_splitting(&self) -> bool {
-        match self {
-            Self::Spans { spans, .. } => spans.len() <= MOST_GAPS || spans.iter().all(|span| span.is_point()),
-            Self::Strings { .. } => true,
-            Self::Span { .. } | Self::Residual(_) => false,
-        }
+    pub fn is_set(&self) -> bool {
+        matches!(self, Self::Spans { .. } | Self::Strings { .. })
     }
 
     #[inline]

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use tamis_wire::Schema;
 use tamis_wire::frame::TypeId;
 
+use crate::anchor::Runs;
 use crate::heap::{Block, Frozen};
 use crate::node::Node;
 use crate::probe::Hasher;
@@ -27,6 +28,7 @@ impl Snapshot {
 pub struct Table {
     pub(crate) root: Node,
     pub(crate) rules: Slab<Rule>,
+    pub(crate) runs: Runs,
     pub(crate) hasher: Hasher,
     /// More than any interface's id.
     pub(crate) interfaces: usize,

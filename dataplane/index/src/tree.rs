@@ -64,7 +64,7 @@ impl<'a> Editor<'a> {
                 was_there
             }
         };
-        if node.len() == 0 {
+        if node.is_drained() {
             mem::take(node).retire(self.heap);
         }
         was_there

@@ -9,6 +9,7 @@ use tamis_wire::filter::NormalForm;
 use tamis_wire::frame::TypeId;
 
 use crate::InterfaceId;
+use crate::anchor::Runs;
 use crate::census::Census;
 use crate::heap::Heap;
 use crate::ledger::Ledger;
@@ -78,8 +79,14 @@ impl Writer {
             Some(table) => self.heap.retire(mem::replace(&mut table.schema, schema)),
             vacant => {
                 let hasher = self.hasher.clone();
-                *vacant =
-                    Some(Table { root: Node::Empty, rules: Slab::default(), hasher, interfaces: 0, schema });
+                *vacant = Some(Table {
+                    root: Node::Empty,
+                    rules: Slab::default(),
+                    runs: Runs::default(),
+                    hasher,
+                    interfaces: 0,
+                    schema,
+                });
             }
         }
     }
@@ -189,9 +196,10 @@ impl Writer {
 impl Drop for Writer {
     fn drop(&mut self) {
         let heap = &mut self.heap;
-        mem::take(&mut self.tables).retire(heap, |heap, Table { root, rules, schema, .. }| {
+        mem::take(&mut self.tables).retire(heap, |heap, Table { root, rules, runs, schema, .. }| {
             root.retire(heap);
             rules.retire(heap, Heap::retire);
+            runs.0.retire(heap, |_, _| {});
             heap.retire(schema);
         });
     }

@@ -3,6 +3,7 @@
 
 #![cfg(not(loom))]
 
+mod language;
 mod model;
 mod shapes;
 mod upkeep;

@@ -97,6 +97,13 @@ fn replication_is_capped() {
 }
 
 #[test]
+fn filters_that_arrive_in_order_grow_no_chain() {
+    let mut model = Model::of_shapes(1);
+    (0..3_000).for_each(|nth| model.insert_text(nth, &format!("x <> {nth}")));
+    assert!(model.settle().depth <= 12, "{:?}", model.writer.census());
+}
+
+#[test]
 fn memory_stays_flat_under_churn_and_is_given_back() {
     let mut model = Model::of_shapes(1);
     (0..1_000).for_each(|_| model.insert_shape(shapes::boxes, MANY));
