@@ -5,6 +5,7 @@ mod peers;
 mod relay;
 mod rows;
 mod servers;
+mod transports;
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -76,6 +77,8 @@ enum Row {
     Chain,
     /// Open-loop latency at 10%, 50% and 80% of full load
     Loaded,
+    /// TCP, UDP and shared memory, through the client library
+    Transports,
 }
 
 fn main() -> anyhow::Result<()> {
@@ -102,6 +105,7 @@ fn main() -> anyhow::Result<()> {
             Row::Large => [1, 64].into_iter().try_for_each(|kibibytes| results.large_events(kibibytes)),
             Row::Connections => [1_000, 10_000].into_iter().try_for_each(|count| results.connections(count)),
             Row::Chain => results.chain(),
+            Row::Transports => results.transports(),
             Row::Loaded => results.loaded(),
         }
         .with_context(|| format!("{row:?} failed"))

@@ -10,9 +10,9 @@ use tamis_load::latency::nanos;
 use tamis_load::score::{Scorecard, TURNS, Target, amount, figures, median, noted, table};
 use tamis_load::{Kind, Workload};
 
-use crate::Args;
 use crate::servers::Product::{self, Nats, Relay, Tamis, Valkey};
 use crate::servers::{Contender, Waiting};
+use crate::{Args, transports};
 
 /// A figure for each of [`Product::ALL`] that took part.
 #[derive(Clone, Copy)]
@@ -71,12 +71,13 @@ impl<'a> Field<'a> {
 pub struct Results<'a> {
     args: &'a Args,
     rows: Vec<String>,
+    transports: Vec<String>,
     card: Scorecard,
 }
 
 impl<'a> Results<'a> {
     pub fn new(args: &'a Args) -> Self {
-        Self { args, rows: vec![], card: Scorecard::default() }
+        Self { args, rows: vec![], transports: vec![], card: Scorecard::default() }
     }
 
     pub fn plain(&mut self, subscribers: usize, against_nats: f64, against_relay: f64) -> anyhow::Result<()> {
@@ -149,6 +150,11 @@ impl<'a> Results<'a> {
                 Pace::PerSecond(rate),
             )?;
         }
+        Ok(())
+    }
+
+    pub fn transports(&mut self) -> anyhow::Result<()> {
+        self.transports = transports::measure(self.args, &mut self.card)?;
         Ok(())
     }
 
@@ -259,6 +265,7 @@ impl<'a> Results<'a> {
 impl Display for Results<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         table(&[&["Work"][..], &Product::ALL.map(Product::name)].concat(), &self.rows).fmt(f)?;
+        table(&transports::HEADS, &self.transports).fmt(f)?;
         self.card.fmt(f)
     }
 }

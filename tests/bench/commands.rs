@@ -53,6 +53,15 @@ fn latency_has_ascending_quantiles_with_and_without_a_rate() {
 }
 
 #[test]
+fn every_transport_delivers_through_the_client_library() {
+    for transport in ["tcp", "udp", "shm"] {
+        let report = report(&format!("latency --library --transport {transport}"));
+        assert!(count(&report, "delivered") > 0, "{report}");
+        assert_eq!(report["delivered"], report["published"]);
+    }
+}
+
+#[test]
 fn the_load_uses_a_router_that_it_is_given() {
     let router = tamis_controlplane::Router::start(tamis_controlplane::Config::ephemeral()).unwrap();
     let report = report(&format!("throughput --router {}", router.address()));

@@ -2,6 +2,7 @@
 
 mod demo;
 mod latency;
+mod library;
 mod target;
 mod throughput;
 

@@ -30,9 +30,20 @@ pub static CORES: LazyLock<Option<Cores>> = LazyLock::new(|| {
 
 /// Keeps this thread, and what it starts, on one of the [`CORES`].
 pub fn pin(choose: fn(Cores) -> usize) -> io::Result<()> {
-    let Some(cores) = *CORES else { return Ok(()) };
+    allow(CORES.map(choose))
+}
+
+/// Lets this thread, and what it starts, use both of the [`CORES`].
+pub fn unpin() -> io::Result<()> {
+    allow(CORES.iter().flat_map(|cores| [cores.load, cores.server]))
+}
+
+fn allow(cores: impl IntoIterator<Item = usize>) -> io::Result<()> {
     let mut set = CpuSet::new();
-    set.set(choose(cores));
+    cores.into_iter().for_each(|core| set.set(core));
+    if set.count() == 0 {
+        return Ok(());
+    }
     Ok(sched_setaffinity(None, &set)?)
 }
 

@@ -8,6 +8,7 @@ mod dialect;
 mod plan;
 mod sockets;
 
+use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use anyhow::ensure;
@@ -43,12 +44,28 @@ pub enum Pace {
 
 impl Pace {
     /// How many should have been started, `elapsed` into a run, if `arrived` are complete.
-    fn due(self, elapsed: Duration, arrived: u64) -> u64 {
+    pub fn due(self, elapsed: Duration, arrived: u64) -> u64 {
         match self {
             Self::Off => 0,
             Self::OneInFlight => arrived + 1,
             Self::PerSecond(rate) => (elapsed.as_secs_f64() * rate) as u64 + 1,
             Self::Max => u64::MAX,
+        }
+    }
+
+    /// Records the latency of the `events` of a run that have just come. Of very many, evenly spaced
+    /// ones stand for the rest. `last_begun` is how far into the run the latest was published.
+    pub fn record(self, events: Range<u64>, began: Instant, last_begun: Duration, into: &mut Histogram<u64>) {
+        if events.is_empty() {
+            return;
+        }
+        let (now, step) = (began.elapsed(), (events.end - events.start).div_ceil(32));
+        for nth in events.clone().step_by(step as usize) {
+            let due = match self {
+                Self::PerSecond(rate) => Duration::from_secs_f64(nth as f64 / rate),
+                _ => last_begun,
+            };
+            into.saturating_record_n(now.saturating_sub(due).as_nanos() as u64, step.min(events.end - nth));
         }
     }
 }
@@ -70,6 +87,13 @@ pub struct Outcome {
     pub elapsed: Duration,
     /// Of paced `plain` events to the first subscriber, from the moment that each was due.
     pub latency_ns: Histogram<u64>,
+}
+
+impl Default for Outcome {
+    fn default() -> Self {
+        let (elapsed, latency_ns) = (Duration::ZERO, latency::histogram());
+        Self { published: 0, expected: 0, delivered: 0, lost: 0, updates: 0, elapsed, latency_ns }
+    }
 }
 
 /// Replacements for one subscriber, ending in a fence.
@@ -192,12 +216,8 @@ impl<'a> Load<'a> {
             }
             self.write_events()?;
             self.sockets.poll()?;
-            if is_timed && self.arrived(first) > arrived {
-                let due_at = |nth| match events {
-                    Pace::PerSecond(rate) => Duration::from_secs_f64(nth as f64 / rate),
-                    _ => last_begun,
-                };
-                record(arrived..self.arrived(first), began.elapsed(), due_at, &mut latency_ns);
+            if is_timed {
+                events.record(arrived..self.arrived(first), began, last_begun, &mut latency_ns);
             }
         }
         self.sockets.settle(PUBLISHER..PUBLISHER + 1)?;
@@ -276,21 +296,5 @@ impl<'a> Load<'a> {
             ensure!(came == due, "subscriber {nth} got {came} events, where {due} were due");
         }
         Ok(())
-    }
-}
-
-/// Records the events that one read brought. Of very many, evenly spaced ones stand for the rest.
-fn record(
-    events: std::ops::Range<u64>,
-    now: Duration,
-    due_at: impl Fn(u64) -> Duration,
-    into: &mut Histogram<u64>,
-) {
-    let step = (events.end - events.start).div_ceil(32);
-    for nth in events.clone().step_by(step as usize) {
-        into.saturating_record_n(
-            now.saturating_sub(due_at(nth)).as_nanos() as u64,
-            step.min(events.end - nth),
-        );
     }
 }

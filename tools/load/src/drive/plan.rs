@@ -17,7 +17,6 @@ const PLAIN_LAP_BYTES: usize = 256 << 10;
 pub struct Plan {
     pub(super) workload: Workload,
     events: Events,
-    /// For each subscriber, the events that it must get, ascending.
     pub(super) wanted: Vec<Vec<u32>>,
     /// The deliveries due for the events before each one, and then for the whole lap.
     deliveries_before: Vec<u64>,
@@ -60,17 +59,26 @@ impl Plan {
         &self.workload
     }
 
-    pub(super) fn lap(&self) -> u64 {
+    /// For each subscriber, the events of the lap that it must get, ascending.
+    pub fn wanted(&self) -> &[Vec<u32>] {
+        &self.wanted
+    }
+
+    /// How many events the lap has.
+    #[inline]
+    pub fn lap(&self) -> u64 {
         self.events.len() as u64
     }
 
-    pub(super) fn event(&self, nth: u32) -> Event<'_> {
+    /// One event of the lap.
+    #[inline]
+    pub fn event(&self, nth: u32) -> Event<'_> {
         Event::trusted(self.workload.schema(), self.events.get(nth as usize))
     }
 
     /// How many deliveries are due in all once so many events are published.
     #[inline]
-    pub(super) fn deliveries(&self, published: u64) -> u64 {
+    pub fn deliveries(&self, published: u64) -> u64 {
         let per_lap = self.deliveries_before[self.events.len()];
         published / self.lap() * per_lap + self.deliveries_before[(published % self.lap()) as usize]
     }
