@@ -33,7 +33,10 @@ def dashboard(browser: Browser, router: Router) -> Iterator[Page]:
     faults: list[object] = []
     page.on("pageerror", lambda error: faults.append(error))
     page.on("console", lambda line: faults.append(line.text) if "Content Security" in line.text else None)
-    page.on("request", lambda request: None if request.url.startswith(router.url + "/") else faults.append(request))
+    page.on(
+        "request",
+        lambda request: None if request.url.startswith(router.url + "/") else faults.append(request),
+    )
     page.goto(router.url)
     yield page
     page.close()
@@ -41,34 +44,37 @@ def dashboard(browser: Browser, router: Router) -> Iterator[Page]:
 
 
 def shows_the_network_and_the_live_stream_as_text(browser: Browser, tamis: str) -> None:
-    with running(tamis, "--name", "near") as near, running(tamis, "--name", MARKUP, "--peer", near.address) as far:
-        with dashboard(browser, near) as page:
-            expect(page.locator("#name")).to_have_text("near")
-            expect(page.locator("#map circle")).to_have_count(2)
-            expect(page.locator("#links")).to_contain_text(MARKUP + "forwarding")
-            expect(page.locator("#connections")).to_contain_text(MARKUP)
-            expect(page.locator("#fields")).to_contain_text("price decimal(2)")
+    with (
+        running(tamis, "--name", "near") as near,
+        running(tamis, "--name", MARKUP, "--peer", near.address) as far,
+        dashboard(browser, near) as page,
+    ):
+        expect(page.locator("#name")).to_have_text("near")
+        expect(page.locator("#map circle")).to_have_count(2)
+        expect(page.locator("#links")).to_contain_text(MARKUP + "forwarding")
+        expect(page.locator("#connections")).to_contain_text(MARKUP)
+        expect(page.locator("#fields")).to_contain_text("price decimal(2)")
 
-            page.fill("#filter", "prize > 10")
-            page.click("text=Subscribe")
-            expect(page.locator("#stream-problem")).to_contain_text("^^^^^")
-            page.fill("#filter", "price > 10")
-            page.press("#filter", "Enter")
-            expect(page.locator("#stream-status")).to_contain_text("Subscribed")
-            events = [{"symbol": "cheap", "price": 1}, {"symbol": MARKUP, "price": 11, "size": 2**64 - 1}]
-            far.call("POST", "/v1/events/quote", events)
-            expect(page.locator("#events td")).to_have_text([MARKUP, "11.00", str(2**64 - 1)])
-            expect(page.locator("#latency path.a")).not_to_have_attribute("d", "")
-            expect(page.locator("main img, main b")).to_have_count(0)
+        page.fill("#filter", "prize > 10")
+        page.click("text=Subscribe")
+        expect(page.locator("#stream-problem")).to_contain_text("^^^^^")
+        page.fill("#filter", "price > 10")
+        page.press("#filter", "Enter")
+        expect(page.locator("#stream-status")).to_contain_text("Subscribed")
+        events = [{"symbol": "cheap", "price": 1}, {"symbol": MARKUP, "price": 11, "size": 2**64 - 1}]
+        far.call("POST", "/v1/events/quote", events)
+        expect(page.locator("#events td")).to_have_text([MARKUP, "11.00", str(2**64 - 1)])
+        expect(page.locator("#latency path.a")).not_to_have_attribute("d", "")
+        expect(page.locator("main img, main b")).to_have_count(0)
 
-            subscriptions = page.locator("#totals div", has_text="Subscriptions").locator("dd")
-            expect(subscriptions).to_have_text("1")
-            page.click("#stop")
-            expect(subscriptions).to_have_text("0")
-            far.process.kill()
-            expect(page.locator("#map circle")).to_have_count(1)
-            near.process.kill()
-            expect(page.locator("#status")).to_have_text("the router does not answer")
+        subscriptions = page.locator("#totals div", has_text="Subscriptions").locator("dd")
+        expect(subscriptions).to_have_text("1")
+        page.click("#stop")
+        expect(subscriptions).to_have_text("0")
+        far.process.kill()
+        expect(page.locator("#map circle")).to_have_count(1)
+        near.process.kill()
+        expect(page.locator("#status")).to_have_text("the router does not answer")
 
 
 def asks_for_a_token_and_tunes(browser: Browser, tamis: str) -> None:
@@ -78,7 +84,11 @@ def asks_for_a_token_and_tunes(browser: Browser, tamis: str) -> None:
         expect(page.locator("#login-problem")).to_contain_text("does not know")
         page.fill("#token", TOKEN)
         page.click("text=Sign in")
-        for value, answer, in_force in [("0", "from 1 to", 4096), ("64", "Applied", 64), ("", "Applied", 4096)]:
+        for value, answer, in_force in [
+            ("0", "from 1 to", 4096),
+            ("64", "Applied", 64),
+            ("", "Applied", 4096),
+        ]:
             page.fill("[name='summary.budget']", value)
             page.click("button:text('Apply')")
             expect(page.locator("#tuning-status")).to_contain_text(answer)

@@ -1,7 +1,7 @@
 """Runs schemathesis over every operation of a router's API: python3 tests/api/fuzz.py target/debug/tamis
 
-It fails on a 5xx, and on a response that the OpenAPI description does not allow. Schemathesis imports this file
-too, for its hooks.
+It fails on a 5xx, and on a response that the OpenAPI description does not allow. Schemathesis imports
+this file too, for its hooks.
 """
 
 import json
@@ -24,13 +24,13 @@ CHECKS = "not_a_server_error,status_code_conformance,content_type_conformance,re
 
 @schemathesis.hook
 def before_call(context: object, case: Any, kwargs: dict[str, Any]) -> None:
-    """Keeps the router from dialling a generated address: whatever could be one becomes the test's own peer."""
+    """Whatever could be an address becomes the test's own peer, so that the router dials no other."""
     if case.path == "/v1/links" and re.search(r":\+?\d", json.dumps(case.body, default=repr)):
         case.body = {"peer": os.environ["FUZZ_PEER"]}
 
 
 def tend(router: Router, done: threading.Event) -> None:
-    """Ends streams, which would never finish, and undoes tuning that would slow or starve the other cases."""
+    """Ends streams, which would never finish, and undoes tuning that would starve the other cases."""
     configured = dict.fromkeys(router.call("GET", "/v1/tuning"))
     while not done.wait(0.05):
         router.call("PATCH", "/v1/tuning", configured)
@@ -46,10 +46,20 @@ def main(tamis: str, *options: str) -> int:
         tender = threading.Thread(target=tend, args=(router, done))
         tender.start()
         hooks = {"SCHEMATHESIS_HOOKS": "fuzz", "PYTHONPATH": str(Path(__file__).resolve().parent)}
-        command = [sys.executable, "-m", "schemathesis.cli", "run", f"{router.url}/openapi.json", "--checks", CHECKS]
+        command = [
+            sys.executable,
+            "-m",
+            "schemathesis.cli",
+            "run",
+            f"{router.url}/openapi.json",
+            "--checks",
+            CHECKS,
+        ]
         command += ["--phases", "examples,coverage,fuzzing", "--max-examples", "30", "--seed", "1", *options]
         try:
-            status = subprocess.call(command, cwd=scratch, env=os.environ | hooks | {"FUZZ_PEER": peer.address})
+            status = subprocess.call(
+                command, cwd=scratch, env=os.environ | hooks | {"FUZZ_PEER": peer.address}
+            )
         finally:
             done.set()
             tender.join()

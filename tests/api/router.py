@@ -30,7 +30,9 @@ class Router:
         headers = {"Content-Type": "application/json", "Authorization": f"Bearer {self.token}"}
         data = None if body is None else json.dumps(body).encode()
         request = urllib.request.Request(self.url + route, data, headers, method=method)
-        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request, timeout=60) as response:
+        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(
+            request, timeout=60
+        ) as response:
             return json.loads(response.read() or "null")
 
 
@@ -40,7 +42,16 @@ def running(tamis: str, *args: str, token: str | None = None) -> Iterator[Router
     environment = {name: value for name, value in os.environ.items() if not name.startswith("TAMIS_")}
     if token:
         environment["TAMIS_ADMIN_TOKEN"] = token
-    command = [tamis, "run", "--json", "--exit-with-parent", "--listen", "127.0.0.1:0", "--api", "127.0.0.1:0"]
+    command = [
+        tamis,
+        "run",
+        "--json",
+        "--exit-with-parent",
+        "--listen",
+        "127.0.0.1:0",
+        "--api",
+        "127.0.0.1:0",
+    ]
     command += ["--set", "log.level=error", *args]
     with subprocess.Popen(command, stdout=subprocess.PIPE, env=environment) as process:
         try:
