@@ -1,6 +1,7 @@
 //! `tamis demo`: routers inside this process, on ports that the system picks, and ordinary clients.
 
 mod exchange;
+mod network;
 mod one_router;
 mod watcher;
 
@@ -17,9 +18,17 @@ const KEPT_QUOTES: usize = 10_000;
 
 #[derive(clap::Args)]
 pub struct Demo {
+    /// What to show, in place of a single router
+    topic: Option<Topic>,
     /// Keep some of the generated quotes in this directory, as input for `tamis pub`
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Topic {
+    /// Three routers: the traffic that summaries save, and a failover
+    Network,
 }
 
 impl Demo {
@@ -30,7 +39,10 @@ impl Demo {
             keep_quotes(directory, &file).with_context(|| format!("cannot write {}", file.display()))?;
             eprintln!("Wrote {KEPT_QUOTES} quotes to {}.", file.display());
         }
-        one_router::run(&mut io::stdout())?;
+        match self.topic {
+            None => one_router::run(&mut io::stdout())?,
+            Some(Topic::Network) => network::run(&mut io::stdout())?,
+        }
         Ok(Outcome::Success)
     }
 }
