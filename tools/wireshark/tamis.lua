@@ -14,14 +14,14 @@ local MAX_BODY_BYTES = 16 * 1024 * 1024
 local SPARSE_FLAG = 0x8000
 
 local EVENT, GAP, REQUEST, REPLY = 1, 2, 3, 4
-local KINDS = { "Event", "Gap", "Request", "Reply", "Link" }
+local KINDS = { "Event", "Gap", "Request", "Reply", "Link", "Lane" }
 local FIELD_TYPES = { "bool", "i32", "i64", "u32", "u64", "f64", "decimal", "timestamp", "string", "bytes" }
 local SLOT_BYTES = { bool = 1, i32 = 4, u32 = 4 } -- and 8 for the rest
 local GAP_REASONS = { "Queue full", "Conflated", "Route", "Reconnect", "Source", "Datagram" }
 local POLICIES = { [0] = "Drop", "Conflate", "Disconnect", "Block" }
 local CODES = {
     "Protocol", "Denied", "Not found", "Conflict", "Bad filter", "Bad event", "Limit", "Timeout", "Slow",
-    "Shutdown", "Removed",
+    "Shutdown", "Removed", "Lost",
 }
 
 -- By tag: the message's name, and then its parts in order. A part that ends in `?` is optional.
@@ -36,6 +36,7 @@ local MESSAGES = {
         { "Unsubscribe", "request", "subscription" },
         { "SetOnSlow", "request", "policy" },
         { "Sync", "request" },
+        { "OpenLane", "request" },
     },
     [REPLY] = {
         { "Welcome", "features", "name", "connection", "max_event_bytes", "max_filter_bytes" },
@@ -48,6 +49,7 @@ local MESSAGES = {
         { "Changed", "subscription", "filter", "params" },
         { "Rejected", "nth", "code", "cause" },
         { "Bye", "code", "cause" },
+        { "Lane" },
     },
 }
 

@@ -18,6 +18,7 @@ mod capture;
 mod decoder;
 mod feeds;
 mod file;
+mod fingerprint;
 mod live;
 mod net;
 pub mod replay;
@@ -26,13 +27,13 @@ mod tally;
 mod traffic;
 pub mod units;
 
-use std::hash::{BuildHasher, Hasher};
 use std::io;
 use std::net::SocketAddr;
 use std::time::Duration;
 
 pub use batch::{Batch, Item, Kind};
 pub use capture::{Capture, Ending, feed_names};
+use fingerprint::fingerprint;
 pub use live::{Live, live_feed_names};
 pub use tally::{Skip, Tally};
 pub use traffic::recording::Recorder;
@@ -68,12 +69,4 @@ pub enum Error {
     NotReport { name: String, cause: String },
     #[error(transparent)]
     Client(#[from] tamis_client::Error),
-}
-
-/// Stands in for some bytes where keeping them would cost too much.
-#[inline]
-fn fingerprint(bytes: &[u8]) -> u64 {
-    let mut hasher = foldhash::fast::FixedState::default().build_hasher();
-    hasher.write(bytes);
-    hasher.finish()
 }

@@ -163,9 +163,12 @@ impl Frames {
                 batch.commit(time, Kind(kind), frame.body.len());
             }
             frame::Kind::GAP => {
-                let Kind(kind) = self.admit(frame.header.type_id(), catalog, batch)?;
+                let kinds = match frame.header.type_id() {
+                    TypeId::ANY => 0..batch.types().len(),
+                    id => self.admit(id, catalog, batch).map(|Kind(kind)| kind..kind + 1)?,
+                };
                 let Loss { count, .. } = frame.decode().or(Err(Skip::Malformed))?;
-                batch.gap(kind..kind + 1, count);
+                batch.gap(kinds, count);
             }
             _ => {}
         }
