@@ -1,0 +1,155 @@
+//! A router with `--xdp` on a veth pair, and ordinary UDP clients at the far end.
+
+mod hosts;
+#[path = "../support/mod.rs"]
+mod support;
+
+use std::io::{Read, Write};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
+
+use hosts::{DEVICE, Host, ROUTER_V4, ROUTER_V6, is_skipped};
+use rustix::process::Signal;
+use support::{PATIENCE, Router, eventually};
+use tamis_client::{
+    Client, EventBuilder, Field, FieldType, GapReason, Message, Options, Params, Schema, Transport, Value,
+};
+
+const EVENTS: u64 = 5000;
+
+fn start(host: &Host, ip: &str, more: &[&str]) -> Router {
+    let address = format!("{ip}:7420");
+    let args = [&["--insecure", "--listen", &address, "--udp", &address, "--xdp", DEVICE], more].concat();
+    host.enter(|| Router::start(&args))
+}
+
+fn connect(host: &Host, router: &Router, transport: Transport) -> Client {
+    let mut options = Options::default();
+    (options.transport, options.timeout) = (transport, PATIENCE);
+    host.enter(|| Client::connect_with(&router.address, &options)).unwrap()
+}
+
+/// Publishes numbered events, and gives how many were lost. The rest must arrive in order, with a notice
+/// at each gap. `transports` are the publisher's and the subscriber's.
+fn lost_on_the_way(far: &Host, router: &Router, transports: [Transport; 2]) -> u64 {
+    let fields = vec![Field::required("n", FieldType::U64), Field::required("text", FieldType::String)];
+    let mut builder = EventBuilder::new(Schema::new("tick", fields).unwrap());
+    let [mut publisher, mut subscriber] = transports.map(|transport| connect(far, router, transport));
+    let ticks = publisher.advertise(builder.schema().clone()).unwrap();
+    subscriber.subscribe("tick", "", Params::new()).unwrap();
+    for n in 0..EVENTS {
+        let text = "x".repeat(n as usize % 200);
+        publisher
+            .publish(&ticks, builder.put("n", n).unwrap().put("text", &*text).unwrap().finish().unwrap())
+            .unwrap();
+    }
+    // Nobody knows who wanted what a publisher lost, so those notices have no count, and no sum marks the end.
+    let publisher_lost_some = publisher.sync().is_err();
+    let patience =
+        if publisher_lost_some { subscriber.sync().map(|()| Duration::ZERO).unwrap() } else { PATIENCE };
+    let (mut due, mut delivered, mut counted, mut was_told) = (0, 0, 0, false);
+    while delivered + counted < EVENTS {
+        match subscriber.recv_timeout(patience).unwrap() {
+            Some(Message::Event(delivery)) => {
+                let Some(Value::UInt(n)) = delivery.event().field("n") else { panic!("{delivery:?}") };
+                assert!(n == due || (n > due && was_told), "{n} came in place of {due}");
+                assert_eq!(delivery.event().field("text"), Some(Value::Str(&"x".repeat(n as usize % 200))));
+                (due, delivered, was_told) = (n + 1, delivered + 1, false);
+            }
+            Some(Message::Gap(gap)) => {
+                assert_eq!(gap.reason, GapReason::Datagram);
+                (counted, was_told) = (counted + gap.count.unwrap_or(0), true);
+            }
+            Some(_) => {}
+            None => break,
+        }
+    }
+    assert!(due == EVENTS || was_told, "the last events vanished without a notice");
+    assert!(publisher_lost_some || delivered + counted == EVENTS, "{delivered} delivered, {counted} lost");
+    EVENTS - delivered
+}
+
+/// The UDP datagrams that a host's kernel has taken and sent, of both versions of IP.
+fn kernel_datagrams(host: &Host) -> u64 {
+    let counters = host.run("nstat -asz UdpInDatagrams UdpOutDatagrams Udp6InDatagrams Udp6OutDatagrams");
+    counters.lines().skip(1).map(|line| line.split_whitespace().nth(1).unwrap().parse::<u64>().unwrap()).sum()
+}
+
+#[test]
+#[ignore = "needs root, iproute2 and ethtool"]
+fn events_cross_in_order_and_the_routers_kernel_sees_no_datagram() {
+    let cases = [(ROUTER_V4, "uring"), (ROUTER_V6, "uring"), (ROUTER_V4, "epoll")];
+    for (ip, io) in cases.into_iter().filter(|_| !is_skipped()) {
+        let [near, far] = Host::pair(1);
+        let router = start(&near, ip, &["--io", io]);
+        assert_eq!(lost_on_the_way(&far, &router, [Transport::Udp; 2]), 0, "{ip} {io}");
+        assert!(kernel_datagrams(&near) == 0 && kernel_datagrams(&far) > 0, "{ip} {io}");
+    }
+}
+
+#[test]
+#[ignore = "needs root, iproute2 and ethtool"]
+fn a_datagram_finds_its_core_whichever_queue_it_comes_on() {
+    for queues in [1, 4].into_iter().filter(|_| !is_skipped()) {
+        let [near, far] = Host::pair(queues);
+        let router = start(&near, ROUTER_V4, &["--cores", "0,0"]);
+        for _ in 0..4 {
+            assert_eq!(lost_on_the_way(&far, &router, [Transport::Udp; 2]), 0, "{queues} queues");
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs root, iproute2 and ethtool"]
+fn a_cable_that_drops_and_damages_datagrams_causes_gap_notices() {
+    if is_skipped() {
+        return;
+    }
+    let [near, cable, far] = [(); 3].map(|()| Host::new());
+    for (host, end, number) in [(&near, "near", 1), (&far, "far", 2)] {
+        host.connect(&cable, end, 1);
+        host.configure(number);
+        // So that frames are as they would be on a wire: whole checksums, and no batches.
+        host.run("ethtool -K wire tx off");
+    }
+    let ends = ["near", "far"].map(|end| cable.tap(end, Duration::from_millis(50)));
+    let unplugged = AtomicBool::new(false);
+    let carry = |mut from: &std::fs::File, mut to: &std::fs::File| {
+        let (mut frame, mut datagrams, began) = ([0; 2048], 0, std::time::Instant::now());
+        while !unplugged.load(Relaxed) && began.elapsed() < PATIENCE {
+            let Ok(length) = from.read(&mut frame) else { continue };
+            let has_events = frame[12..14] == [0x08, 0x00] && frame[23] == 17 && length > 200;
+            datagrams += u32::from(has_events);
+            frame[100] ^= u8::from(has_events && datagrams % 11 == 0);
+            if !has_events || datagrams % 7 != 0 {
+                to.write_all(&frame[..length]).ok();
+            }
+        }
+    };
+    let router = start(&near, ROUTER_V4, &[]);
+    let lost = std::thread::scope(|scope| {
+        scope.spawn(|| carry(&ends[0], &ends[1]));
+        scope.spawn(|| carry(&ends[1], &ends[0]));
+        let directions = [[Transport::Udp, Transport::Tcp], [Transport::Tcp, Transport::Udp]];
+        let lost = directions.map(|transports| lost_on_the_way(&far, &router, transports));
+        unplugged.store(true, Relaxed);
+        lost
+    });
+    assert!(lost.iter().all(|lost| (EVENTS / 10..EVENTS / 2).contains(lost)), "{lost:?}");
+}
+
+#[test]
+#[ignore = "needs root, iproute2 and ethtool"]
+fn tcp_on_the_same_port_still_works_and_a_killed_router_leaves_no_program() {
+    if is_skipped() {
+        return;
+    }
+    let [near, far] = Host::pair(1);
+    let mut router = start(&near, ROUTER_V4, &[]);
+    assert!(near.has_program());
+    assert_eq!(lost_on_the_way(&far, &router, [Transport::Tcp; 2]), 0);
+    router.signal(Signal::KILL);
+    router.wait();
+    eventually("the program is detached", || (!near.has_program()).then_some(()));
+    assert_eq!(lost_on_the_way(&far, &start(&near, ROUTER_V4, &[]), [Transport::Udp; 2]), 0);
+}
