@@ -8,6 +8,7 @@ mod connect;
 mod ctl;
 mod events;
 mod manual;
+mod paid;
 mod run;
 
 use std::io;
@@ -32,6 +33,7 @@ enum Command {
     Bench(bench::Command),
     #[command(flatten)]
     Ctl(ctl::Command),
+    Audit(paid::AuditArgs),
     #[command(flatten)]
     Manual(manual::Command),
 }
@@ -51,6 +53,7 @@ fn main() -> ExitCode {
         Command::Capture(command) => command.run(),
         Command::Bench(command) => command.run(),
         Command::Ctl(command) => command.run(),
+        Command::Audit(args) => args.run(),
         Command::Manual(command) => command.run(),
     };
     match outcome {

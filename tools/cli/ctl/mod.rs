@@ -79,6 +79,8 @@ pub enum Action {
     },
     #[command(flatten)]
     Events(events::Action),
+    #[command(flatten)]
+    Paid(crate::paid::ctl::Action),
     /// The Prometheus metrics
     Metrics,
     /// The API's OpenAPI description
@@ -105,6 +107,7 @@ impl Command {
             Action::Network => resources::network(api, show),
             Action::Tuning { action } => action.unwrap_or(Tuning::List).run(api, show),
             Action::Events(action) => return action.run(api, show),
+            Action::Paid(action) => action.run(api, show),
             Action::Metrics => show.value("metrics", &api.text("/metrics")?.trim_end().into()),
             Action::Openapi => Ok(writeln!(io::stdout(), "{}", api.text("/openapi.json")?)?),
             Action::Token => show.value("token", &new_secret()?.into()),

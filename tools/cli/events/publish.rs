@@ -9,11 +9,13 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, anyhow};
 use tamis_client::{Client, Error};
 use tamis_files::{Events, FileError, Options, Source, Target, Watcher};
+use tamis_paid::{Sales, Seller};
 use tamis_wire::Schema;
 
 use super::counted;
 use crate::Outcome;
 use crate::connect::Connect;
+use crate::paid::flags::Sell;
 
 /// Publish the rows of a CSV, TSV or JSON file as events
 ///
@@ -43,6 +45,8 @@ pub struct Publish {
     options: Options,
     #[command(flatten)]
     connect: Connect,
+    #[command(flatten)]
+    sell: Sell,
 }
 
 /// The connection, which the file's reader flushes before it waits on a pipe.
@@ -87,11 +91,15 @@ impl Publish {
             say!("reading events from the terminal: type JSON objects or CSV, and end with Ctrl-D");
         }
         let outlet = Outlet { client: client.into(), failure: None.into(), published: 0.into() };
-        let ended = self.publish(source, target, &outlet);
+        let mut seller = None;
+        let ended = self.publish(source, target, &outlet, &mut seller);
         let published = outlet.published.get();
         let taken = outlet.failure.take().map_or_else(|| outlet.client.borrow_mut().sync(), Err);
+        // Even after a bad row, the events before it are out, and their keys are being asked for.
+        let seller = seller.filter(|_| taken.is_ok() && (ended.is_ok() || published > 0));
+        let sales = seller.map(|seller| seller.finish(self.sell.linger)).transpose();
         match (ended, taken) {
-            (Ok(()), Ok(())) => self.report(published),
+            (Ok(()), Ok(())) => self.report(published, sales?),
             (Err(error), Ok(())) => Err(anyhow!("{error:#}\n{} published before this", were(published))),
             (Err(error), Err(_)) if error.is::<Error>() => {
                 Err(anyhow!("{error}\n{}", unconfirmed(published)))
@@ -109,13 +117,20 @@ impl Publish {
             .ok_or_else(|| anyhow!("{} defines `{names}`, but no type `{}`", path.display(), self.type_name))
     }
 
-    fn publish(&self, source: Source, target: Target, outlet: &Outlet) -> anyhow::Result<()> {
+    fn publish(
+        &self,
+        source: Source,
+        target: Target,
+        outlet: &Outlet,
+        seller: &mut Option<Seller>,
+    ) -> anyhow::Result<()> {
         let file = source.name().to_owned();
         let known = match &target {
             Target::Fixed(schema) | Target::Growing(schema) => schema.fields().len(),
             Target::Inferred(_) => 0,
         };
         let mut events = Events::open(source, &self.options, target, outlet)?;
+        *seller = self.sell.start(&self.connect, events.schema())?;
         let mut publication = outlet.client.borrow_mut().advertise(events.schema().clone())?;
         announce(events.schema(), known);
         let mut pace = self.rate.map(Pace::new);
@@ -130,13 +145,18 @@ impl Publish {
                 client.flush()?;
                 std::thread::sleep(wait);
             }
-            client.publish(&publication, event).with_context(|| format!("{file}, line {line}"))?;
+            let place = || format!("{file}, line {line}");
+            let event = seller.as_mut().map_or(Ok(event), |seller| seller.seal(event)).with_context(place)?;
+            client.publish(&publication, event).with_context(place)?;
             outlet.published.update(|count| count + 1);
         }
         Ok(())
     }
 
-    fn report(&self, published: u64) -> anyhow::Result<Outcome> {
+    fn report(&self, published: u64, sales: Option<Sales>) -> anyhow::Result<Outcome> {
+        if let Some(Sales { keys, requests, .. }) = sales {
+            say!("sealed under {}; the audit log has {}", counted(keys, "key"), counted(requests, "request"));
+        }
         if self.json {
             writeln!(
                 io::stdout(),

@@ -6,13 +6,15 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::{anyhow, bail};
-use tamis_client::{Client, Delivery, Error, GapReason, Message, OnSlow, SubscriptionId};
+use tamis_client::{Client, Error, Event, GapReason, Message, OnSlow, SubscriptionId};
 use tamis_files::{Printer, Style};
+use tamis_paid::{Buyer, Denial, Received, Unopened};
 
 use super::counted;
 use super::params::{self, Assignment};
 use crate::Outcome;
 use crate::connect::Connect;
+use crate::paid::flags::Buy;
 
 /// Print the events that match a filter
 ///
@@ -48,6 +50,8 @@ pub struct Subscribe {
     format: Style,
     #[command(flatten)]
     connect: Connect,
+    #[command(flatten)]
+    buy: Buy,
 }
 
 fn on_slow(text: &str) -> Result<OnSlow, &'static str> {
@@ -67,6 +71,7 @@ impl Subscribe {
         options.on_slow = self.on_slow.clone();
         options.reconnect = Duration::from_secs_f64(self.reconnect.unwrap_or(0.0));
         let mut client = Client::connect_with(self.connect.address(), &options)?;
+        let buyer = self.buy.start(self.connect.address(), &options, self.count)?;
         let mut stream = Stream {
             command: &self,
             printer: Printer::new(io::stdout().lock(), self.format),
@@ -78,7 +83,10 @@ impl Subscribe {
             has_outgrown_header: false,
         };
         stream.subscribe(&mut client, &filters)?;
-        let received = stream.receive(&mut client);
+        let received = match buyer {
+            Some(mut buyer) => stream.buy(&mut client, &mut buyer),
+            None => stream.receive(&mut client),
+        };
         let flushed = stream.printer.flush();
         received?;
         flushed?;
@@ -176,9 +184,43 @@ impl<W: Write> Stream<'_, W> {
         Ok(())
     }
 
+    /// The same for a paid stream, which is not idle while a key is on its way.
+    fn buy(&mut self, client: &mut Client, buyer: &mut Buyer) -> anyhow::Result<()> {
+        let (mut idle, mut wait) = (Duration::MAX, Duration::ZERO);
+        while self.command.count.is_none_or(|count| self.printed < count) {
+            let Some(received) = buyer.recv_timeout(client, wait)? else {
+                if !wait.is_zero() && !buyer.is_busy() {
+                    break;
+                }
+                self.printer.flush()?;
+                wait = idle;
+                continue;
+            };
+            wait = Duration::ZERO;
+            if !matches!(received, Received::Notice(_)) {
+                idle = self.command.idle.map_or(idle, Duration::from_secs_f64);
+            }
+            match received {
+                Received::Opened { event, matched } => self.print(event, matched)?,
+                Received::Notice(message) => self.take(message)?,
+                Received::Unopened(Unopened::Denied(denial)) if denial != Denial::NoKey => bail!(denial),
+                Received::Unopened(cause) => {
+                    self.printer.flush()?;
+                    self.has_lost = true;
+                    say!("gap: an event was not opened: {cause}");
+                }
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
     fn take(&mut self, message: Message<'_>) -> anyhow::Result<()> {
         match message {
-            Message::Event(delivery) => self.print(delivery)?,
+            Message::Event(mut delivery) => {
+                let event = delivery.event();
+                self.print(event, if self.command.filters.is_some() { delivery.matched() } else { &[] })?;
+            }
             Message::Gap(gap) => {
                 self.printer.flush()?;
                 // Conflation is what the subscriber asked for.
@@ -196,11 +238,10 @@ impl<W: Write> Stream<'_, W> {
         Ok(())
     }
 
-    fn print(&mut self, mut delivery: Delivery<'_>) -> io::Result<()> {
-        let event = delivery.event();
+    fn print(&mut self, event: Event<'_>, matched: &[SubscriptionId]) -> io::Result<()> {
         if self.command.filters.is_some() {
             self.matched.clear();
-            self.matched.extend(delivery.matched().iter().filter_map(|id| self.lines.get(id)));
+            self.matched.extend(matched.iter().filter_map(|id| self.lines.get(id)));
         }
         self.printer.print(event, self.command.filters.as_ref().map(|_| &self.matched[..]))?;
         self.printed += 1;

@@ -21,6 +21,7 @@ use tamis_controlplane::{Config, Handle, Router};
 
 use self::settings::Settings;
 use crate::Outcome;
+use crate::paid::billing;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -100,13 +101,15 @@ fn serve(settings: &Settings, mut config: Config, json: bool) -> anyhow::Result<
         None => State::transient(&config),
     };
     log::tune(&config.tuning);
+    let ledger = settings.state.as_deref().filter(|_| settings.billing).map(billing::open).transpose()?;
     let options = tamis_api::Options {
         tls: config.tls.server.clone(),
         hosts: settings.api_hosts.clone(),
-        routes: tamis_api::Routes::default(),
+        routes: billing::routes(ledger.clone()),
     };
     let router = Router::start(config)?;
     let handle = router.handle().clone();
+    let _billing = ledger.map(|ledger| billing::serve(ledger, &handle)).transpose()?;
     let listener = TcpListener::bind(settings.api())
         .with_context(|| format!("cannot listen on {}, which `--api` changes", settings.api()))?;
     let (listen, api_address, io) = (handle.address, listener.local_addr()?, handle.io);

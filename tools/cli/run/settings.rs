@@ -58,6 +58,9 @@ pub struct Settings {
     /// Keep the types, links and tuning that are set through the API here
     #[arg(long, value_name = "DIR")]
     pub state: Option<PathBuf>,
+    /// Keep the accounts of paid streams under --state, and sell their keys; one router does this for all
+    #[arg(long)]
+    pub billing: bool,
     /// A tuning key's value; `tamis ctl tuning` lists the keys
     #[arg(long = "set", value_name = "KEY=VALUE", value_parser = crate::ctl::assignment)]
     #[serde(deserialize_with = "tuning")]
@@ -139,6 +142,7 @@ impl Settings {
             xdp: self.xdp.or(file.xdp),
             shm: self.shm.or(file.shm),
             state: self.state.or(file.state),
+            billing: self.billing || file.billing,
             tuning: [file.tuning, self.tuning].concat(),
             log_format: self.log_format.or(file.log_format),
             tokens: self.tokens.or(file.tokens),
@@ -158,6 +162,7 @@ impl Settings {
             name.len() <= 128 && !name.contains(char::is_control),
             "a name is at most 128 bytes of plain text"
         );
+        ensure!(!self.billing || self.state.is_some(), "--billing needs --state DIR, to keep its ledger in");
         let schemas = self.schemas.iter().map(|path| tamis_files::read_schemas(path));
         let (access, peer_token) = tokens::load(self)?;
         Ok(Config {

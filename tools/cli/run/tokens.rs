@@ -59,7 +59,11 @@ pub fn load(settings: &Settings) -> anyhow::Result<(Access, Option<Secret>)> {
         Some(path) => Some(from_file(path)?),
         None => from_variable(PEER_VARIABLE)?,
     };
-    Ok((tokens.map(Access::tokens).unwrap_or_default(), peer_token))
+    let mut access = tokens.map(Access::tokens).unwrap_or_default();
+    if settings.billing {
+        crate::paid::billing::admit(&mut access);
+    }
+    Ok((access, peer_token))
 }
 
 fn read(path: &Path) -> anyhow::Result<Vec<(Secret, Grant)>> {

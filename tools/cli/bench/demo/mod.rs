@@ -29,12 +29,16 @@ pub struct Demo {
 enum Topic {
     /// Three routers: the traffic that summaries save, and a failover
     Network,
+    /// A paid stream, and its audit; --out keeps audit.log and statement.csv
+    Paid,
 }
 
 impl Demo {
     pub fn run(self) -> anyhow::Result<Outcome> {
         super::warn_if_unoptimized();
-        if let Some(directory) = &self.out {
+        if let Some(directory) = &self.out
+            && !matches!(self.topic, Some(Topic::Paid))
+        {
             let file = directory.join("quotes.jsonl");
             keep_quotes(directory, &file).with_context(|| format!("cannot write {}", file.display()))?;
             eprintln!("Wrote {KEPT_QUOTES} quotes to {}.", file.display());
@@ -42,6 +46,7 @@ impl Demo {
         match self.topic {
             None => one_router::run(&mut io::stdout())?,
             Some(Topic::Network) => network::run(&mut io::stdout())?,
+            Some(Topic::Paid) => crate::paid::demo::run(self.out.as_deref())?,
         }
         Ok(Outcome::Success)
     }

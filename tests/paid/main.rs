@@ -1,0 +1,22 @@
+//! Paid streams: the protocol without sockets, its statistics, the library on real routers, and the commands.
+
+mod commands;
+mod protocol;
+mod statistics;
+mod streams;
+#[path = "../support/mod.rs"]
+mod support;
+
+use tamis_billing::Ledger;
+use tamis_seal::{Secret, Wallet};
+
+const TYPE: &str = "report";
+const PRICE: u64 = 5;
+
+/// Opens an account, whose secret comes from `rng`.
+fn account(ledger: &Ledger, name: &str, credit: i64, rng: &mut rand::rngs::StdRng) -> Wallet {
+    let wallet = Wallet::new(Secret::random(rng), ledger.network_key());
+    ledger.open_account(name, wallet.public_key()).unwrap();
+    ledger.credit(name, credit, None).unwrap();
+    wallet
+}

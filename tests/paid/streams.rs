@@ -1,0 +1,225 @@
+//! The library, on router processes. Clients are on one router, and the ledger is on its peer.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use rand::rngs::StdRng;
+use rand::{RngExt, SeedableRng};
+use tamis_billing::Ledger;
+use tamis_client::{Client, Event, EventBuilder, Field, FieldType, Message, Options, Params, Schema, Value};
+use tamis_paid::{Buyer, Offer, Received, Seller, Terms, Unopened, Wallet};
+use tamis_seal::call::{CALLS, REPLIES};
+use tempfile::TempDir;
+
+use crate::support::{PATIENCE, Router, eventually};
+use crate::{PRICE, TYPE, account};
+
+const CREDIT: u64 = 10_000;
+const SECRET: &[u8] = b"for paying readers";
+
+struct Site {
+    edge: Router,
+    state: TempDir,
+    publisher: Wallet,
+    reader: Wallet,
+    schema: Arc<Schema>,
+}
+
+fn patient() -> Options {
+    let mut options = Options::default();
+    options.timeout = PATIENCE;
+    options
+}
+
+impl Site {
+    fn new() -> Self {
+        let (state, rng) = (tempfile::tempdir().unwrap(), &mut StdRng::seed_from_u64(2));
+        let ledger = Ledger::open(state.path()).unwrap();
+        let publisher = account(&ledger, "newsroom", 0, rng);
+        let reader = account(&ledger, "the-reader", CREDIT as i64, rng);
+        ledger.set_price("newsroom", TYPE, Some(PRICE)).unwrap();
+        let fields =
+            vec![Field::required("number", FieldType::U64), Field::required("body", FieldType::Bytes)];
+        let schema = Arc::new(Schema::new(TYPE, fields).unwrap());
+        drop(ledger);
+        Self { edge: Router::start(&[]), state, publisher, reader, schema }
+    }
+
+    fn billing(&self) -> Router {
+        Router::start(&[
+            "--billing",
+            "--state",
+            self.state.path().to_str().unwrap(),
+            "--peer",
+            &self.edge.address,
+        ])
+    }
+
+    fn seller(&self, epoch_events: u64) -> Seller {
+        let (mut offer, log) = (Offer::default(), self.state.path().join("audit.log"));
+        (offer.slots, offer.network_slots, offer.epoch_events) = (2, 1, epoch_events);
+        Seller::connect(
+            &self.edge.address,
+            &patient(),
+            self.publisher.clone(),
+            self.schema.clone(),
+            &log,
+            offer,
+        )
+        .unwrap()
+    }
+
+    fn event(&self, number: u64, body: &[u8]) -> Vec<u8> {
+        let mut builder = EventBuilder::new(self.schema.clone());
+        builder
+            .put("number", number)
+            .unwrap()
+            .put("body", body)
+            .unwrap()
+            .finish()
+            .unwrap()
+            .as_bytes()
+            .to_vec()
+    }
+
+    fn view<'a>(&'a self, event: &'a [u8]) -> Event<'a> {
+        Event::parse(&self.schema, event).unwrap()
+    }
+
+    fn sealed(&self, seller: &mut Seller, count: u64) -> Vec<Vec<u8>> {
+        let seal = |number| seller.seal(self.view(&self.event(number, SECRET))).unwrap().as_bytes().to_vec();
+        (0..count).map(seal).collect()
+    }
+
+    fn publish(&self, events: &[Vec<u8>]) {
+        let mut client = self.edge.client();
+        let reports = client.advertise(self.schema.clone()).unwrap();
+        events.iter().for_each(|event| client.publish(&reports, self.view(event)).unwrap());
+        client.sync().unwrap();
+    }
+
+    fn reader(&self, pinned: &Wallet) -> Reader {
+        let mut client = self.edge.client();
+        client.declare(self.schema.clone()).unwrap();
+        client.subscribe(TYPE, "", Params::new()).unwrap();
+        let terms = Terms::new(pinned.public_key());
+        Reader(Buyer::connect(&self.edge.address, &patient(), self.reader.clone(), terms).unwrap(), client)
+    }
+}
+
+struct Reader(Buyer, Client);
+
+impl Reader {
+    /// The next event's number.
+    fn next(&mut self) -> Result<u64, Unopened> {
+        loop {
+            match self.0.recv_timeout(&mut self.1, PATIENCE).unwrap().expect("an event is due") {
+                Received::Opened { event, .. } => {
+                    assert_eq!(event.field("body"), Some(Value::Bytes(SECRET)));
+                    let Some(Value::UInt(number)) = event.field("number") else { panic!() };
+                    return Ok(number);
+                }
+                Received::Unopened(cause) => return Err(cause),
+                _ => {}
+            }
+        }
+    }
+}
+
+#[test]
+fn forged_tampered_and_repeated_events_are_refused_in_their_places() {
+    let site = Site::new();
+    let billing = site.billing();
+    let mut seller = site.seller(100);
+    let sealed = site.sealed(&mut seller, 3);
+    let Some(Value::Bytes(body)) = site.view(&sealed[1]).field("body") else { panic!() };
+    let mut flipped = body.to_vec();
+    flipped[30] ^= 1;
+
+    let mut misled = site.reader(&site.reader);
+    site.publish(&sealed[..1]);
+    assert_eq!(misled.next(), Err(Unopened::ForgedHeader));
+    assert_eq!(billing.get("/v1/ledger")["keys"], 0);
+
+    let mut reader = site.reader(&site.publisher);
+    let (events, outcomes): (Vec<_>, Vec<_>) = [
+        (sealed[0].clone(), Ok(0)),
+        (site.event(1, &flipped), Err(Unopened::Tampered)),
+        (site.event(7, body), Err(Unopened::Tampered)),
+        (site.event(1, SECRET), Err(Unopened::NotSealed)),
+        (sealed[1].clone(), Ok(1)),
+        (sealed[1].clone(), Err(Unopened::Replayed)),
+        (sealed[2].clone(), Ok(2)),
+    ]
+    .into_iter()
+    .unzip();
+    site.publish(&events);
+    assert_eq!(events.iter().map(|_| reader.next()).collect::<Vec<_>>(), outcomes);
+    assert_eq!(billing.get("/v1/ledger")["keys"], 1, "an epoch is paid for once");
+}
+
+#[test]
+fn no_byte_that_a_publisher_can_receive_names_the_subscriber() {
+    let site = Site::new();
+    let _billing = site.billing();
+    let mut seller = site.seller(1);
+    let mut listener = site.edge.client();
+    listener.declare(site.schema.clone()).unwrap();
+    for type_name in [CALLS, REPLIES, TYPE] {
+        listener.subscribe(type_name, "", Params::new()).unwrap();
+    }
+    let mut reader = site.reader(&site.publisher);
+    site.publish(&site.sealed(&mut seller, 40));
+    (0..40).for_each(|number| assert_eq!(reader.next(), Ok(number)));
+    assert!(seller.finish(Duration::ZERO).unwrap().requests > 0);
+
+    listener.sync().unwrap();
+    let mut seen = std::fs::read(site.state.path().join("audit.log")).unwrap();
+    let mut events = 0;
+    while let Some(Message::Event(delivery)) = listener.recv_timeout(Duration::ZERO).unwrap() {
+        seen.extend(delivery.event().as_bytes());
+        events += 1;
+    }
+    assert!(events > 5 * 40, "it heard {events} events");
+    let key = site.reader.public_key();
+    for name in [b"the-reader", &key.0[..8], &key.to_string().as_bytes()[..16], SECRET] {
+        assert!(!seen.windows(name.len()).any(|run| run == name));
+    }
+}
+
+#[test]
+fn the_ledger_balances_after_kills_at_random_moments() {
+    const KILLS: u64 = 5;
+    const BATCH: u64 = 40;
+    let (site, mut rng) = (Site::new(), StdRng::seed_from_u64(3));
+    let mut billing = site.billing();
+    let mut seller = site.seller(1);
+    let (sealed, mut reader) = (site.sealed(&mut seller, KILLS * BATCH), site.reader(&site.publisher));
+    let opened = &AtomicU64::new(0);
+    let reach = |count| {
+        eventually("the reader catches up", || (opened.load(Ordering::SeqCst) >= count).then_some(()))
+    };
+    let billing = std::thread::scope(|scope| {
+        scope.spawn(move || {
+            (0..KILLS * BATCH)
+                .for_each(|_| assert_eq!(reader.next(), Ok(opened.fetch_add(1, Ordering::SeqCst))))
+        });
+        for (round, batch) in (1..).zip(sealed.chunks(BATCH as usize)) {
+            site.publish(batch);
+            std::thread::sleep(Duration::from_millis(rng.random_range(0..120)));
+            drop(billing);
+            // A copy shows what the crash left, before any retry can mend it.
+            let (released, copy) = (opened.load(Ordering::SeqCst), tempfile::tempdir().unwrap());
+            std::fs::copy(site.state.path().join("ledger.redb"), copy.path().join("ledger.redb")).unwrap();
+            let charged = Ledger::open(copy.path()).unwrap().check().unwrap().keys;
+            assert!((released..=round * BATCH).contains(&charged), "{released} opened, {charged} charged");
+            billing = site.billing();
+            reach(round * BATCH);
+        }
+        billing
+    });
+    assert_eq!(billing.get("/v1/ledger")["keys"], KILLS * BATCH);
+    assert_eq!(billing.get("/v1/accounts/the-reader")["balance"], CREDIT - KILLS * BATCH * PRICE);
+    assert_eq!(billing.get("/v1/accounts/newsroom")["balance"], KILLS * BATCH * PRICE);
+}

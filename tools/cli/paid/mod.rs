@@ -1,0 +1,45 @@
+//! Paid streams.
+//!
+//! - `flags`: what `tamis pub` and `tamis sub` gain.
+//! - `billing`: what `tamis run --billing` starts, with its HTTP routes. `ctl`: the commands for those.
+//! - `demo`: `tamis demo paid`. `tamis audit` is here.
+
+pub mod billing;
+pub mod ctl;
+pub mod demo;
+pub mod flags;
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+
+use anyhow::ensure;
+use tamis_paid::{Audit, Verdict};
+
+use crate::Outcome;
+
+/// Check the network's statement against a publisher's audit log
+///
+/// The exit status is 1 if the statement reports fewer keys than chance can explain, at α = 0.001.
+/// Export the statement after the log's last request, or later sales will seem to be missing from it.
+#[derive(clap::Args)]
+pub struct AuditArgs {
+    /// The log that `tamis pub --audit-log` kept
+    log: PathBuf,
+    /// The CSV file from `tamis ctl statement`
+    statement: PathBuf,
+    /// Print one JSON object
+    #[arg(long)]
+    json: bool,
+}
+
+impl AuditArgs {
+    pub fn run(self) -> anyhow::Result<Outcome> {
+        let audit = Audit::of_files(&self.log, &self.statement)?;
+        let report = if self.json { serde_json::to_string(&audit)? } else { audit.to_string() };
+        let printed = writeln!(io::stdout(), "{report}");
+        // The verdict comes first, since a closed pipe would end the command with success.
+        ensure!(audit.verdict != Verdict::UnderReported, "the statement under-reports the keys sold");
+        printed?;
+        Ok(Outcome::Success)
+    }
+}
