@@ -73,7 +73,7 @@ impl Workload {
             (_, 0) => vec![],
             (Self::Traffic, CORES..) => vec![(router - CORES) / 3],
             (Self::Traffic, _) => {
-                let west = (router % GRID[0] > 0).then(|| router - 1);
+                let west = (!router.is_multiple_of(GRID[0])).then(|| router - 1);
                 west.into_iter().chain(router.checked_sub(GRID[0])).collect()
             }
             (Self::Trading, ..=CLEARING_HOUSES) => vec![0],

@@ -24,7 +24,7 @@ pub fn is_skipped() -> bool {
         | CapabilitySet::IPC_LOCK;
     let is_skipped = !rustix::thread::capabilities(None).unwrap().effective.contains(needed);
     if is_skipped {
-        // Not `eprintln!`, which the test harness hides.
+        #[expect(clippy::explicit_write, reason = "the test harness hides what `eprintln!` writes")]
         writeln!(std::io::stderr(), "skipped: AF_XDP on a veth pair needs root").unwrap();
     }
     is_skipped

@@ -228,7 +228,8 @@ impl<W: Write> Stream<'_, W> {
                 say!("gap: {gap}");
             }
             Message::Active(id) => {
-                if self.waiting.remove(&id) && self.waiting.is_empty() {
+                let was_waiting = self.waiting.remove(&id);
+                if was_waiting && self.waiting.is_empty() {
                     self.announce();
                 }
             }
