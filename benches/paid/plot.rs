@@ -21,7 +21,7 @@ pub fn draw(file: &Path) -> anyhow::Result<()> {
         .margin(24)
         .x_label_area_size(44)
         .y_label_area_size(64)
-        .build_cartesian_2d(900..3400_usize, 0.0..26.0)?;
+        .build_cartesian_2d(900.0..3400.0, 0.0..26.0)?;
     chart
         .configure_mesh()
         .max_light_lines(0)
@@ -29,11 +29,12 @@ pub fn draw(file: &Path) -> anyhow::Result<()> {
         .x_desc(format!(
             "header, bytes: {NETWORK_SLOTS} slots of the network's, and 1 to 49 of the publisher's"
         ))
+        .x_label_formatter(&|bytes| format!("{bytes:.0}"))
         .y_desc("95% interval")
         .y_label_formatter(&|percent| format!("±{percent:.0}%"))
         .draw()?;
     for (sold, colour) in CURVES {
-        let points = OWN_SLOTS.into_iter().map(|own| Ok((header_bytes(own)?, precision(sold, own)?)));
+        let points = OWN_SLOTS.into_iter().map(|own| Ok((header_bytes(own)? as f64, precision(sold, own)?)));
         let (points, stroke) = (points.collect::<anyhow::Result<Vec<_>>>()?, colour.stroke_width(2));
         println!("{sold} keys: {points:.1?}");
         chart
