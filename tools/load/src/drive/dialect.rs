@@ -133,10 +133,8 @@ impl Dialect for Tamis {
         let Some(frame) = Frame::split_off(bytes) else { return Ok(None) };
         Ok(Some(match frame.header.kind() {
             Kind::EVENT => Notice::Delivery,
-            Kind::GAP => match frame.decode()? {
-                Loss { count: Some(count), .. } => Notice::Lost(count),
-                Loss { reason, .. } => bail!("an unknown number of events were lost: {reason}"),
-            },
+            // A gap with no count also marks a link coming up. If events are missing, the next one shows it.
+            Kind::GAP => Notice::Lost(frame.decode::<Loss>()?.count.unwrap_or(0)),
             _ => self.reply(frame.decode()?)?,
         }))
     }
