@@ -89,8 +89,11 @@ impl Home {
     pub fn start_as(self, mut command: Command, args: &[&str]) -> Rig {
         command.stderr(File::create(self.path("log")).unwrap());
         let router = Router::start_as(command, args);
-        let config =
-            Agent::config_builder().proxy(None).http_status_as_error(false).timeout_global(Some(PATIENCE));
+        let config = Agent::config_builder()
+            .max_idle_connections(0)
+            .proxy(None)
+            .http_status_as_error(false)
+            .timeout_global(Some(PATIENCE));
         let http =
             Http { agent: config.build().into(), base: format!("http://{}", router.api), headers: vec![] };
         Rig { router, http, home: self }

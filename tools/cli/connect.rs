@@ -42,7 +42,8 @@ pub struct Credentials {
 impl Credentials {
     pub fn token(&self) -> anyhow::Result<Option<String>> {
         let Some(path) = &self.token_file else { return Ok(std::env::var("TAMIS_TOKEN").ok()) };
-        let token = std::fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?;
+        let token =
+            std::fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?;
         Ok(Some(token.trim().to_owned()))
     }
 }

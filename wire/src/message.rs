@@ -186,7 +186,10 @@ pub enum Request {
         policy: OnSlow,
     },
     /// Asks for a `Lane`, before any advertisement or subscription.
-    OpenLane { request: RequestId, wish: LaneWish },
+    OpenLane {
+        request: RequestId,
+        wish: LaneWish,
+    },
     /// Answered once the router has taken everything sent before it.
     Sync {
         request: RequestId,
@@ -241,7 +244,10 @@ pub enum Reply {
         refusal: Refusal,
     },
     /// The lane opens when the key is shown. The client sends nothing more until a signal says so.
-    Lane { key: LaneKey, offer: LaneOffer },
+    Lane {
+        key: LaneKey,
+        offer: LaneOffer,
+    },
     /// The last frame.
     Bye {
         refusal: Refusal,

@@ -41,7 +41,7 @@ pub enum Format {
 pub fn start(format: Format) -> WorkerGuard {
     let builder = NonBlockingBuilder::default().buffered_lines_limit(BACKLOG_LINES).thread_name("log");
     let (writer, guard) = builder.finish(std::io::stderr());
-    let lines = tracing_subscriber::fmt::layer().with_writer(writer).with_target(false);
+    let lines = tracing_subscriber::fmt::layer().with_ansi(false).with_writer(writer).with_target(false);
     let lines = match format {
         Format::Text => lines.fmt_fields(debug_fn(write_field).delimited(" ")).boxed(),
         Format::Json => lines.json().flatten_event(true).boxed(),

@@ -54,7 +54,9 @@ impl Source {
     ) -> Result<Option<NormalForm>, Refusal> {
         let bad = |error| Refusal::new(Code::BadFilter, error);
         let (text, params) = self.wording().unwrap_or_default();
-        let Some(schema) = schema else { return check_syntax(&text, max_nesting).map(|()| None).map_err(bad) };
+        let Some(schema) = schema else {
+            return check_syntax(&text, max_nesting).map(|()| None).map_err(bad);
+        };
         let entitlement = entitlement.map(|text| Filter::compile(schema, text, &Params::new())).transpose();
         let entitlement = entitlement.map_err(|error| {
             Refusal::new(

@@ -15,7 +15,8 @@ pub(crate) fn fingerprint(bytes: &[u8]) -> u64 {
     if !(WORD_BYTES..=WORDS * WORD_BYTES).contains(&bytes.len()) {
         return FixedState::default().hash_one(bytes);
     }
-    let mut hasher = FixedState::with_seed(bytes.len() as u64).build_hasher();
+    let mut hasher = FixedState::default().build_hasher();
+    hasher.write_u128(bytes.len() as u128);
     for nth in 0..WORDS {
         let word = bytes[(nth * WORD_BYTES).min(bytes.len() - WORD_BYTES)..].first_chunk();
         hasher.write_u128(word.map_or(0, |&word| u128::from_le_bytes(word)));
