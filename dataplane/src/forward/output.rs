@@ -72,13 +72,18 @@ impl Output {
         count: u32,
         commons: &mut Commons,
     ) {
-        if Header::peek(frames).is_some_and(|header| header.kind() == Kind::EVENT)
-            && self.queue.try_push(frames)
-        {
-            self.uncounted += u64::from(count);
-        } else {
-            self.push_singly(routes, from, frames, commons);
+        match Header::peek(frames).filter(|header| header.kind() == Kind::EVENT) {
+            Some(_) if self.queue.try_push(frames) => self.uncounted += u64::from(count),
+            // A stalled subscriber must cost the others little, so it loses a run at a time.
+            Some(header) if self.is_dropping(frames.len(), commons) => {
+                self.drop_events(header.type_id(), GapReason::QueueFull, count.into(), commons);
+            }
+            _ => self.push_singly(routes, from, frames, commons),
         }
+    }
+
+    fn is_dropping(&self, more_bytes: usize, commons: &Commons) -> bool {
+        !self.lag.losses.is_empty() && self.lag.policy == OnSlow::Drop && self.is_full(more_bytes, commons)
     }
 
     #[inline(never)]
@@ -115,7 +120,7 @@ impl Output {
                 self.count_drops(|drops| &drops.closing, 1, commons);
                 return self.evict("its queue is full, and it asked to be disconnected then", commons);
             }
-            _ if full => return self.drop_event(frame.header.type_id(), GapReason::QueueFull, commons),
+            _ if full => return self.drop_events(frame.header.type_id(), GapReason::QueueFull, 1, commons),
             _ => {}
         }
         self.catch_up(commons);
@@ -251,14 +256,18 @@ impl Output {
         let key = schema.and_then(|schema| Some((schema, schema.find(field)?)));
         self.queue.set_fast_path(false);
         if let Some(reason) = conflation.push(frame, key, full, &commons.pool.memory) {
-            self.drop_event(type_id, reason, commons);
+            self.drop_events(type_id, reason, 1, commons);
         }
     }
 
-    fn drop_event(&mut self, type_id: TypeId, reason: GapReason, commons: &Commons) {
+    fn drop_events(&mut self, type_id: TypeId, reason: GapReason, count: u64, commons: &Commons) {
         let conflated = reason == GapReason::Conflated;
-        self.count_drops(|drops| if conflated { &drops.conflated } else { &drops.queue_full }, 1, commons);
-        self.note_loss(type_id, Loss { reason, count: Some(1) });
+        self.count_drops(
+            |drops| if conflated { &drops.conflated } else { &drops.queue_full },
+            count,
+            commons,
+        );
+        self.note_loss(type_id, Loss { reason, count: Some(count) });
     }
 
     pub fn count_drops(&self, counter: impl Fn(&Drops) -> &Counter, events: u64, commons: &Commons) {
