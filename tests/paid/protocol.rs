@@ -251,7 +251,7 @@ fn the_log_and_the_statement_of_many_sales_agree_and_a_torn_line_is_dropped() {
     let headers = [2; 10].map(|m| market.on_sale(m));
     for nth in 0..12 {
         let reader = account(&market.ledger, &format!("reader{nth}"), 50, &mut market.rng);
-        headers.iter().for_each(|header| drop(market.buy(&reader, header).unwrap()));
+        headers.iter().for_each(|header| _ = market.buy(&reader, header).unwrap());
     }
     let [log, statement] = ["audit.log", "statement.csv"].map(|name| market.directory.path().join(name));
     std::fs::write(&statement, market.ledger.statement("newsroom").unwrap()).unwrap();
