@@ -61,7 +61,7 @@ impl Record {
         }
         while !until.is_reached(recording.events) {
             let received = self.receive(&mut client, &mut recording, until.count);
-            recording.recorder.write(UNIX_EPOCH.elapsed()?).with_context(|| self.cannot_write())?;
+            self.write(&mut recording)?;
             received?;
         }
         eprintln!("recorded {} to {}", counted(recording.events, "event"), self.out.display());
@@ -71,6 +71,7 @@ impl Record {
     /// Notes the type, so that even a recording with no event says what it is of.
     fn begin(&self, client: &mut Client, recording: &mut Recording) -> anyhow::Result<()> {
         client.describe(&self.type_name)?.iter().for_each(|schema| recording.recorder.describe(schema));
+        self.write(recording)?;
         eprintln!("subscribed to `{}`", self.type_name);
         Ok(())
     }
@@ -97,6 +98,10 @@ impl Record {
             next = if recording.events < count { client.recv_buffered()? } else { None };
         }
         Ok(())
+    }
+
+    fn write(&self, recording: &mut Recording) -> anyhow::Result<()> {
+        recording.recorder.write(UNIX_EPOCH.elapsed()?).with_context(|| self.cannot_write())
     }
 
     fn cannot_write(&self) -> String {
