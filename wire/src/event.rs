@@ -1,31 +1,17 @@
 //! The checked, zero-copy view of one event.
 
+mod check;
 mod keys;
 
 use std::fmt;
 
-use crate::layout::{HEAD_BYTES, SPARSE_FLAG, SPARSE_ID_BYTES, SPARSE_SLOT_BYTES, Slot, Span, read};
+use crate::layout::{HEAD_BYTES, SPARSE_FLAG, SPARSE_ID_BYTES, SPARSE_SLOT_BYTES, Span, read};
 use crate::{Decimal, FieldId, FieldType, Schema, Value, key};
 
 /// Why some bytes are not an event of a type.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("the event does not fit type `{type_name}`: {cause}")]
-pub struct EventError {
-    type_name: String,
-    cause: String,
-}
-
-/// What a check found, small enough to cost the good events nothing.
-#[derive(Clone, Copy)]
-enum Fault {
-    CutShort,
-    SlotsEnd,
-    FieldOrder,
-    Missing,
-    Flag(u16),
-    OutsideHeap(u16),
-    NotUtf8(u16),
-}
+#[error("{0}")]
+pub struct EventError(Box<str>);
 
 /// One event, read in place.
 #[derive(Clone, Copy)]
@@ -37,13 +23,12 @@ pub struct Event<'a> {
 
 impl<'a> Event<'a> {
     /// Checks that `bytes` are an event of `schema`, or of an earlier stage of it.
-    #[inline]
+    #[inline(always)]
     pub fn parse(schema: &'a Schema, bytes: &'a [u8]) -> Result<Self, EventError> {
-        let event = Self::trusted(schema, bytes);
-        match event.check() {
-            Ok(()) => Ok(event),
-            Err(fault) => Err(event.explain(fault)),
+        if !check::is_plainly_good(schema, bytes) {
+            check::check(schema, bytes)?;
         }
+        Ok(Self::trusted(schema, bytes))
     }
 
     /// A view of bytes that were checked before. Bad ones read as absent; they never panic.
@@ -170,100 +155,6 @@ impl<'a> Event<'a> {
     fn search(&self, field: FieldId) -> Option<usize> {
         let nth = self.sparse_ids().binary_search_by_key(&field.0, |&id| u16::from_le_bytes(id));
         nth.ok().map(|nth| self.sparse_slot(nth))
-    }
-
-    #[inline]
-    fn check(&self) -> Result<(), Fault> {
-        let heap = self.bytes.get(self.heap_start().max(HEAD_BYTES)..).ok_or(Fault::CutShort)?;
-        if self.is_sparse() { self.check_sparse(heap) } else { self.check_fixed(heap) }
-    }
-
-    #[inline]
-    fn check_fixed(&self, heap: &[u8]) -> Result<(), Fault> {
-        let layout = &self.schema.layout;
-        let end = usize::from(self.head);
-        let is_earlier_stage = || {
-            end == layout.shortest
-                || (end > layout.shortest && layout.slots.binary_search_by_key(&end, |s| s.end()).is_ok())
-        };
-        if end != layout.fixed_bytes && !is_earlier_stage() {
-            return Err(Fault::SlotsEnd);
-        }
-        let mut unclaimed = heap.len();
-        for &id in &layout.checked {
-            let slot = layout.slots[usize::from(id)];
-            let at = usize::from(slot.at);
-            if slot.optional {
-                match self.bytes[..end].get(at - 1) {
-                    None => break,
-                    Some(0) => continue,
-                    Some(1) => {}
-                    Some(_) => return Err(Fault::Flag(id)),
-                }
-            }
-            self.check_value(id, slot, at, heap, &mut unclaimed)?;
-        }
-        Ok(())
-    }
-
-    fn check_sparse(&self, heap: &[u8]) -> Result<(), Fault> {
-        let layout = &self.schema.layout;
-        let (mut lowest, mut required, mut unclaimed) = (0, 0, heap.len());
-        for (nth, FieldId(id)) in self.present().enumerate() {
-            let slot =
-                *layout.slots.get(usize::from(id)).filter(|_| id >= lowest).ok_or(Fault::FieldOrder)?;
-            lowest = id + 1;
-            required += usize::from(!slot.optional);
-            self.check_value(id, slot, self.sparse_slot(nth), heap, &mut unclaimed)?;
-        }
-        if required == layout.required { Ok(()) } else { Err(Fault::Missing) }
-    }
-
-    /// Spans may together claim no more than the heap holds, which keeps checking linear.
-    #[inline]
-    fn check_value(
-        &self,
-        id: u16,
-        slot: Slot,
-        at: usize,
-        heap: &[u8],
-        unclaimed: &mut usize,
-    ) -> Result<(), Fault> {
-        if slot.kind.is_variable() {
-            let text = read::<Span>(self.bytes, at).and_then(|span| span.within(heap));
-            let text = text.ok_or(Fault::OutsideHeap(id))?;
-            *unclaimed = unclaimed.checked_sub(text.len()).ok_or(Fault::OutsideHeap(id))?;
-            if slot.kind == FieldType::String && !text.is_ascii() && str::from_utf8(text).is_err() {
-                return Err(Fault::NotUtf8(id));
-            }
-        } else if slot.kind == FieldType::Bool && self.bytes.get(at).is_none_or(|&byte| byte > 1) {
-            return Err(Fault::Flag(id));
-        }
-        Ok(())
-    }
-
-    #[cold]
-    fn explain(&self, fault: Fault) -> EventError {
-        let name = |id: u16| &self.schema.fields()[usize::from(id)].name;
-        let cause = match fault {
-            Fault::CutShort => format!("its {} bytes end inside its slots", self.bytes.len()),
-            Fault::SlotsEnd => {
-                format!(
-                    "its slots end at byte {}, the type's at {}",
-                    self.head, self.schema.layout.fixed_bytes
-                )
-            }
-            Fault::FieldOrder => "its sparse field numbers are unknown or do not ascend".to_owned(),
-            Fault::Missing => {
-                let lacking =
-                    self.schema.iter().find(|&(id, field)| !field.optional && self.search(id).is_none());
-                format!("it lacks the required field `{}`", lacking.map_or("", |(_, field)| &field.name))
-            }
-            Fault::Flag(id) => format!("field `{}` has a flag byte that is neither 0 nor 1", name(id)),
-            Fault::OutsideHeap(id) => format!("field `{}` points outside the event's own bytes", name(id)),
-            Fault::NotUtf8(id) => format!("field `{}` is not UTF-8", name(id)),
-        };
-        EventError { type_name: self.schema.name().to_owned(), cause }
     }
 }
 

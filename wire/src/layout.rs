@@ -63,6 +63,9 @@ pub(crate) struct Layout {
     pub slots: Vec<Slot>,
     /// The fields in which some bit patterns are invalid; the others need no check.
     pub checked: Vec<u16>,
+    /// The same as places: the slots of strings and bytes, and the bytes that must be 0 or 1.
+    pub spans: Vec<Slot>,
+    pub flags: Vec<u16>,
     pub required: usize,
     /// Where the last required slot ends: no stage of the type is shorter.
     pub shortest: usize,
@@ -75,6 +78,8 @@ impl Layout {
         let mut layout = Self {
             slots: vec![],
             checked: vec![],
+            spans: vec![],
+            flags: vec![],
             required: 0,
             shortest: HEAD_BYTES,
             fixed_bytes: HEAD_BYTES,
@@ -90,6 +95,9 @@ impl Layout {
             if optional || kind.is_variable() || kind == FieldType::Bool {
                 layout.checked.push(id);
             }
+            layout.spans.extend(kind.is_variable().then_some(slot));
+            layout.flags.extend(optional.then_some(slot.at - 1));
+            layout.flags.extend((kind == FieldType::Bool).then_some(slot.at));
         }
         layout
     }

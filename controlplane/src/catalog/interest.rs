@@ -68,11 +68,12 @@ impl Source {
             let term = Term { bounds: FilterBox::clone(bounds), residual: entitlement.map(Arc::new) };
             return Ok(Some(NormalForm { terms: vec![term] }));
         }
-        let filter = Filter::compile_within(schema, &text, &params, max_nesting).map_err(bad)?;
-        Ok(Some(
-            entitlement
-                .map_or_else(|| filter.normalize(), |entitlement| filter.and(&entitlement).normalize()),
-        ))
+        let form = match entitlement {
+            None => NormalForm::compile(schema, &text, &params, max_nesting),
+            Some(entitlement) => Filter::compile_within(schema, &text, &params, max_nesting)
+                .map(|filter| filter.and(&entitlement).normalize()),
+        };
+        form.map(Some).map_err(bad)
     }
 
     /// The boxes that cover `form`, which was compiled from this.

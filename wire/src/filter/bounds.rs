@@ -83,7 +83,7 @@ fn require_fields(operand: &Operand, out: &mut Vec<Condition>) -> Fit {
     Fit::Loose
 }
 
-fn compared(kind: FieldType, relation: Relation, constant: &Operand) -> Values {
+pub(super) fn compared(kind: FieldType, relation: Relation, constant: &Operand) -> Values {
     match constant {
         Operand::Number(number) => compared_keys(kind, relation, *number),
         Operand::Text(text) => compared_texts(relation, text),
@@ -117,7 +117,7 @@ fn compared_texts(relation: Relation, text: &Text) -> Values {
     }
 }
 
-fn listed(kind: FieldType, list: &List, wanted: bool) -> Values {
+pub(super) fn listed(kind: FieldType, list: &List, wanted: bool) -> Values {
     // With a NULL in the list, IN is true or unknown.
     if !wanted && !list.others.is_empty() {
         return Values::Nothing;

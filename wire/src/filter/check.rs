@@ -1,6 +1,5 @@
 //! The type check: finds fields, fills in parameters, and reads each literal as the kind that it meets.
 
-use std::cmp::Ordering;
 use std::fmt::Display;
 use std::ops::Range;
 use std::sync::LazyLock;
@@ -163,9 +162,7 @@ impl<'a> Checker<'a> {
                 add(self, item)?;
             }
         }
-        let order = |a: &Operand, b: &Operand| a.constant()?.compare(b.constant()?);
-        list.sorted.sort_unstable_by(|a, b| order(a, b).unwrap_or(Ordering::Equal));
-        list.sorted.dedup_by(|a, b| order(a, b) == Some(Ordering::Equal));
+        list.sort();
         list.sorted.shrink_to_fit();
         Ok(Predicate::In(subject.operand, list))
     }
@@ -386,11 +383,20 @@ impl<'a> Checker<'a> {
 
 /// A parameter's value, as if it were written in the place of `node`.
 fn literal(param: &Param, node: &Node) -> Typed {
+    let (operand, kind) = constant_and_kind(param);
+    Typed { operand, kind, span: node.span.clone() }
+}
+
+pub(super) fn constant(param: &Param) -> Operand {
+    constant_and_kind(param).0
+}
+
+fn constant_and_kind(param: &Param) -> (Operand, Kind) {
     let number = |number, kind| (Operand::Number(number), kind);
     let written = |digits: String| {
         Number::parse(&digits).map_or((Operand::Null, Kind::Null), |n| number(n, Kind::Exact))
     };
-    let (operand, kind) = match param {
+    match param {
         Param::Null => (Operand::Null, Kind::Null),
         Param::Bool(value) => number(Number::Signed((*value).into()), Kind::Bool),
         Param::Int(value) => match i64::try_from(*value) {
@@ -407,8 +413,7 @@ fn literal(param: &Param, node: &Node) -> Typed {
         Param::Timestamp(nanos) => number(Number::Signed(*nanos), Kind::Timestamp),
         Param::Text(text) => (Operand::Text(text.as_bytes().into()), Kind::Quoted),
         Param::Untyped(text) => (Operand::Text(text.as_bytes().into()), Kind::Untyped),
-    };
-    Typed { operand, kind, span: node.span.clone() }
+    }
 }
 
 /// Settles a test that reads no field, as the first half of `:side IS NULL OR side = :side`.

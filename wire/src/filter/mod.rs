@@ -2,7 +2,7 @@
 //!
 //! A filter's text is cut into tokens (`lexer`), parsed (`parser`) and checked against a type
 //! (`check`). The result is a `predicate`, which a client evaluates as it stands and a router
-//! turns into boxes (`normal`, `bounds`).
+//! turns into boxes (`normal`, `bounds`). An everyday filter gets there by a `shortcut`.
 
 mod bounds;
 #[doc(hidden)]
@@ -17,6 +17,7 @@ pub(crate) mod number;
 mod params;
 mod parser;
 mod predicate;
+mod shortcut;
 mod values;
 
 use std::sync::Arc;

@@ -5,11 +5,11 @@
 
 use std::sync::Arc;
 
-use super::Filter;
 use super::bounds::{Fit, constrain};
 use super::boxes::{Condition, FilterBox};
 use super::predicate::Predicate;
-use crate::Event;
+use super::{Filter, FilterError, Params, shortcut};
+use crate::{Event, Schema};
 
 const ALLOWANCE_PER_WORD: usize = 16;
 const BASE_ALLOWANCE: usize = 1024;
@@ -31,6 +31,19 @@ pub struct Term {
 }
 
 impl NormalForm {
+    /// What [`Filter::compile_within`] and [`Filter::normalize`] give together, and mostly sooner.
+    pub fn compile(
+        schema: &Schema,
+        text: &str,
+        params: &Params,
+        max_nesting: usize,
+    ) -> Result<Self, FilterError> {
+        match shortcut::one_box(schema, text, params) {
+            Some(bounds) => Ok(Self { terms: vec![Term { bounds, residual: None }] }),
+            None => Ok(Filter::compile_within(schema, text, params, max_nesting)?.normalize()),
+        }
+    }
+
     /// Whether any term matches.
     pub fn matches(&self, event: &Event<'_>) -> bool {
         self.terms.iter().any(|term| term.matches(event))
@@ -155,7 +168,7 @@ fn product(left: &[FilterBox], right: &[FilterBox], exact: &mut bool) -> Vec<Fil
 }
 
 /// The box of some conditions, unless they contradict each other. It clears `exact` if it only covers them.
-fn meet(mut conditions: Vec<Condition>, exact: &mut bool) -> Option<FilterBox> {
+pub(super) fn meet(mut conditions: Vec<Condition>, exact: &mut bool) -> Option<FilterBox> {
     combine_by_field(&mut conditions, &mut |a, b| {
         let (values, is_exact) = a.values.intersect(&b.values);
         *exact &= is_exact;

@@ -50,7 +50,28 @@ pub(crate) struct Ratio {
 
 impl Number {
     /// Reads `[sign] digits [. digits] [e [sign] digits]`, of any length.
+    #[inline]
     pub fn parse(text: &str) -> Option<Self> {
+        Self::parse_short(text.as_bytes()).or_else(|| Self::parse_any(text))
+    }
+
+    /// Only `digits [. digits]`, where 64 bits hold them.
+    #[inline]
+    fn parse_short(text: &[u8]) -> Option<Self> {
+        let (mut digits, mut point) = (0_i64, None);
+        for (at, &byte) in text.iter().enumerate() {
+            match byte {
+                b'0'..=b'9' if at < 18 => digits = digits * 10 + i64::from(byte - b'0'),
+                b'.' if at > 0 && point.is_none() => point = Some(at),
+                _ => return None,
+            }
+        }
+        let Some(point) = point else { return (!text.is_empty()).then_some(Self::Signed(digits)) };
+        let scale = Some(text.len() - point - 1).filter(|&scale| scale <= 9)?;
+        Some(Self::Ratio(Ratio { numerator: digits.into(), denominator: 10_i64.pow(scale as u32).into() }))
+    }
+
+    fn parse_any(text: &str) -> Option<Self> {
         if let Ok(integer) = text.parse::<i64>() {
             return Some(Self::Signed(integer));
         }
@@ -135,7 +156,11 @@ impl Number {
     #[inline]
     pub fn units(self, scale: u8) -> Option<(i128, bool)> {
         let Ratio { numerator, denominator } = self.exact()?;
-        let scaled = numerator.checked_mul(10_u64.checked_pow(scale.into())?.into())?;
+        let unit = 10_u64.checked_pow(scale.into())?.into();
+        if denominator == unit {
+            return Some((numerator, true));
+        }
+        let scaled = numerator.checked_mul(unit)?;
         if denominator == 1 {
             return Some((scaled, true));
         }
@@ -308,4 +333,15 @@ fn parse_exponent(text: &str) -> Option<i64> {
     let append = |sum: i64, digit: char| Some((sum * 10 + i64::from(digit.to_digit(10)?)).min(1 << 48));
     let magnitude = digits.chars().try_fold(0, append).filter(|_| !digits.is_empty())?;
     Some(if negative { -magnitude } else { magnitude })
+}
+
+#[test]
+fn short_numbers_read_as_long_ones_do() {
+    for text in ["0", "7", "007", "1.", "1.50", "0.000000001", "123456789012345678", "12345678.123456789"] {
+        let [short, any] = [Number::parse_short(text.as_bytes()), Number::parse_any(text)];
+        assert_eq!(format!("{short:?}"), format!("{any:?}"));
+    }
+    for text in ["", ".", ".5", "1.2.3", "1e3", "-1", "1234567890123456789", "0.0000000010"] {
+        assert!(Number::parse_short(text.as_bytes()).is_none(), "{text}");
+    }
 }

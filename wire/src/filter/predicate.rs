@@ -162,6 +162,13 @@ impl Operand {
 }
 
 impl List {
+    /// Puts `sorted` in order, with no member twice.
+    pub fn sort(&mut self) {
+        let order = |a: &Operand, b: &Operand| a.constant()?.compare(b.constant()?);
+        self.sorted.sort_unstable_by(|a, b| order(a, b).unwrap_or(Ordering::Equal));
+        self.sorted.dedup_by(|a, b| order(a, b) == Some(Ordering::Equal));
+    }
+
     /// Nothing is in an empty list, not even the unknown.
     fn holds(&self, subject: Option<Scalar<'_>>, event: &Event<'_>) -> Option<bool> {
         if self.sorted.is_empty() && self.others.is_empty() {
