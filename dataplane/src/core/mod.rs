@@ -27,7 +27,7 @@ use self::connections::Connections;
 use self::spin::Spin;
 use crate::counters::CoreCounters;
 use crate::dataplane::{Order, Reporter};
-use crate::io::{Completion, Io};
+use crate::io::{Completion, Io, outlet};
 use crate::mesh::Mesh;
 use crate::{Command, Forwarder, Placement, Report, Routes, Socket, rcu};
 
@@ -208,6 +208,8 @@ impl<I: Io> Core<I> {
             match order {
                 Order::Command(id, command) => self.command(id, command, turn),
                 Order::Attach(id, Socket { fd, tls }) => {
+                    let fd = Arc::new(fd);
+                    turn.forwarder.set_outlet(id, tls.is_none().then(|| outlet(fd.clone())));
                     // Records may have come in with the handshake.
                     self.connections
                         .insert(id, Connection::new(id, self.io.attach(id, fd), tls))
@@ -232,7 +234,10 @@ impl<I: Io> Core<I> {
             (Command::Abort, _) => {
                 self.connections.remove(id).into_iter().for_each(|gone| self.io.detach(gone.key))
             }
-            (Command::OfferLane(terms), Some(connection)) => connection.offered = Some(*terms),
+            (Command::OfferLane(terms), Some(connection)) => {
+                connection.offered = Some(*terms);
+                turn.forwarder.set_outlet(id, None);
+            }
             (Command::OnSlow(policy), Some(connection)) => {
                 let bytes =
                     if matches!(policy, OnSlow::Block | OnSlow::Conflate(_)) { UNSENT_BYTES } else { 0 };

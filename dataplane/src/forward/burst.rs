@@ -1,7 +1,9 @@
 //! Frames that lie side by side, and are matched and copied together.
 
+use arrayvec::ArrayVec;
 use tamis_index::BURST;
 use tamis_wire::frame::{Frame, HEADER_BYTES, Header, TypeId};
+use tamis_wire::{Event, EventError, Schema};
 
 /// Up to [`BURST`] events of one type, or one gap.
 pub struct Burst<'a> {
@@ -28,9 +30,41 @@ impl<'a> Burst<'a> {
         burst
     }
 
+    /// Takes off `bytes`, where it starts, the events that continue `first`, and checks them into
+    /// `events`. It ends after one that does not fit its type, and gives the reason.
+    #[inline]
+    pub fn gather(
+        &mut self,
+        schema: &'a Schema,
+        first: Header,
+        max_bytes: usize,
+        max_events: usize,
+        events: &mut ArrayVec<Event<'a>, BURST>,
+        bytes: &mut &'a [u8],
+    ) -> Option<EventError> {
+        let (mut rest, mut len, mut misfit) = (*bytes, 0, None);
+        events.clear();
+        for end in self.starts[1..].iter_mut().take(max_events) {
+            let mut after = rest;
+            let belongs = |frame: &Frame<'_>| frame.header.continues(first) && frame.body.len() <= max_bytes;
+            let Some(frame) = Frame::split_off(&mut after).filter(belongs) else { break };
+            rest = after;
+            match Event::parse(schema, frame.body) {
+                Ok(event) => events.push(event),
+                Err(error) => {
+                    misfit = Some(error);
+                    break;
+                }
+            }
+            (*end, len) = ((self.bytes.len() - rest.len()) as u32, len + 1);
+        }
+        (*bytes, self.len) = (rest, len);
+        misfit
+    }
+
     /// Takes in the next frame.
     #[inline]
-    pub fn grow(&mut self, header: Header) {
+    fn grow(&mut self, header: Header) {
         self.starts[self.len + 1] = self.starts[self.len] + header.frame_bytes() as u32;
         self.len += 1;
     }
@@ -38,6 +72,12 @@ impl<'a> Burst<'a> {
     #[inline]
     pub fn len(&self) -> usize {
         self.len
+    }
+
+    /// A bit for each frame.
+    #[inline]
+    pub fn all(&self) -> u32 {
+        u32::MAX.unbounded_shr((BURST - self.len) as u32)
     }
 
     #[inline]

@@ -1,6 +1,7 @@
 //! Takes frames to the interfaces that want them, on this core or another.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 use std::sync::Arc;
 
 use tamis_index::{Delivery, InterfaceId};
@@ -30,7 +31,18 @@ pub struct Egress {
     placement: Placement,
     /// By slot.
     outputs: Vec<Option<Output>>,
+    train: Train,
     pub commons: Commons,
+}
+
+/// Bursts in a row, and the interfaces that wanted every event of them. A link or a recorder may,
+/// and its share is then one stretch of the receive buffer, which needs no copy.
+#[derive(Default)]
+struct Train {
+    riders: Vec<InterfaceId>,
+    /// Where its frames lie in the caller's input.
+    frames: Range<usize>,
+    events: u32,
 }
 
 impl Egress {
@@ -50,31 +62,61 @@ impl Egress {
             notices: vec![],
             evictions: vec![],
         };
-        Self { core, placement, outputs: vec![], commons }
+        Self { core, placement, outputs: vec![], train: Train::default(), commons }
     }
 
-    /// Sends a burst's frames where `deliveries` say, and back to `from` only with `echo`. Returns a
-    /// bit for each frame that went anywhere.
+    /// Sends a burst's frames where `deliveries` say.
     #[inline]
     pub fn deliver(
         &mut self,
         routes: &Routes,
         from: InterfaceId,
-        echo: bool,
-        deliveries: &[Delivery],
+        deliveries: impl Iterator<Item = Delivery>,
         burst: &Burst<'_>,
-    ) -> u32 {
-        let mut wanted = 0;
+    ) {
         self.commons.handoff.next_burst();
-        for &delivery in deliveries.iter().filter(|delivery| echo || delivery.interface != from) {
-            wanted |= delivery.events;
+        for delivery in deliveries {
             if self.placement.core(delivery.interface) == self.core {
                 self.deliver_here(routes, from, delivery, burst);
             } else {
                 self.commons.handoff.deliver(from, delivery, burst);
             }
         }
-        wanted
+    }
+
+    /// The same for the burst at `at` in `input`, except that those who want all of it board the
+    /// train. [`unload`](Self::unload) must follow the last burst of that input.
+    #[inline]
+    pub fn deliver_in_place(
+        &mut self,
+        routes: &Routes,
+        from: InterfaceId,
+        deliveries: impl Iterator<Item = Delivery> + Clone,
+        (input, at): (&[u8], usize),
+        burst: &Burst<'_>,
+    ) {
+        let (placement, core, all) = (self.placement, self.core, burst.all());
+        let rides =
+            |delivery: &Delivery| delivery.events == all && placement.core(delivery.interface) == core;
+        let riders = || deliveries.clone().filter(rides).map(|delivery| delivery.interface);
+        if !riders().eq(self.train.riders.iter().copied()) {
+            self.unload(routes, from, input);
+            self.train.riders.extend(riders());
+            (self.train.frames.start, self.train.events) = (at, 0);
+        }
+        self.train.frames.end = at + burst.frames().len();
+        self.train.events = self.train.events.wrapping_add(burst.len() as u32);
+        self.deliver(routes, from, deliveries.filter(|delivery| !rides(delivery)), burst);
+    }
+
+    /// Gives each rider the train's frames.
+    pub fn unload(&mut self, routes: &Routes, from: InterfaceId, input: &[u8]) {
+        let Train { riders, frames, events } = &mut self.train;
+        for rider in riders.drain(..) {
+            if let Some(Some(output)) = self.outputs.get_mut(self.placement.slot(rider)) {
+                output.push(routes, from, &input[frames.clone()], *events, &mut self.commons);
+            }
+        }
     }
 
     #[inline]

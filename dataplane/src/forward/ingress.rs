@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use arrayvec::ArrayVec;
 use foldhash::HashMap;
-use tamis_index::{BURST, InterfaceId, Matcher, Table};
+use tamis_index::{InterfaceId, Matcher, Table};
 use tamis_wire::Event;
 use tamis_wire::frame::{Frame, Header, Kind, TypeId};
 use tamis_wire::message::{Code, GapReason, Loss, Refusal, Reply};
@@ -140,41 +140,34 @@ impl Ingress<'_> {
         Ok(())
     }
 
-    /// Forwards one burst: the event that starts `bytes`, and those of its type that follow it.
+    /// Forwards the event that starts `bytes`, and those of its type that follow it, a burst at a time.
     fn events(&mut self, first: Header, type_id: TypeId, table: &Table, bytes: &mut &[u8]) {
-        let schema = &**table.schema();
+        let (input, schema) = (*bytes, &**table.schema());
         let (max_bytes, max_events) = (self.limits().event_bytes, self.egress.commons.settings.burst_events);
-        let (mut burst, mut events) = (Burst::at(bytes), ArrayVec::<_, BURST>::new());
-        let mut misfit = None;
-        while events.len() < max_events.min(BURST) {
-            let mut rest = *bytes;
-            let belongs = |frame: &Frame<'_>| frame.header.continues(first) && frame.body.len() <= max_bytes;
-            let Some(frame) = Frame::split_off(&mut rest).filter(belongs) else { break };
-            *bytes = rest;
-            match Event::parse(schema, frame.body) {
-                Ok(event) => events.push(event),
-                Err(error) => {
-                    misfit = Some(error);
-                    break;
-                }
+        let (from, echo) = (self.input.id, !self.input.is_link());
+        let (mut events, mut rest) = (ArrayVec::new(), input);
+        let misfit = loop {
+            let (at, mut burst) = (input.len() - rest.len(), Burst::at(rest));
+            let misfit = burst.gather(schema, first, max_bytes, max_events, &mut events, &mut rest);
+            if events.is_empty() {
+                break misfit;
             }
-            burst.grow(frame.header);
-        }
-        if burst.len() > 0 {
-            let (from, echo) = (self.input.id, !self.input.is_link());
-            let deliveries = self.matcher.route(table, &events);
-            let retagged;
-            let burst = if type_id == first.type_id() || deliveries.is_empty() {
-                &burst
-            } else {
-                retagged = burst.retagged(type_id, self.scratch);
-                &retagged
-            };
-            let (taken, wanted) =
-                (burst.len() as u64, self.egress.deliver(self.routes, from, echo, deliveries, burst));
-            self.count(|flow| &flow.events_in, taken);
-            self.count(|flow| &flow.events_unwanted, taken - u64::from(wanted.count_ones()));
-        }
+            let deliveries = self.matcher.route(table, &events).iter().copied();
+            let deliveries = deliveries.filter(|delivery| echo || delivery.interface != from);
+            let wanted = deliveries.clone().fold(0, |wanted, delivery| wanted | delivery.events);
+            if type_id == first.type_id() {
+                self.egress.deliver_in_place(self.routes, from, deliveries, (input, at), &burst);
+            } else if wanted != 0 {
+                self.egress.deliver(self.routes, from, deliveries, &burst.retagged(type_id, self.scratch));
+            }
+            self.count(|flow| &flow.events_in, events.len() as u64);
+            self.count(|flow| &flow.events_unwanted, (burst.all() & !wanted).count_ones().into());
+            if misfit.is_some() || events.len() < max_events {
+                break misfit;
+            }
+        };
+        *bytes = &input[input.len() - rest.len()..];
+        self.egress.unload(self.routes, from, input);
         if let Some(error) = misfit {
             self.reject(first, Refusal::new(Code::BadEvent, error));
         }
@@ -245,8 +238,9 @@ impl Ingress<'_> {
         let deliveries = self.matcher.route(audience, &[Event::trusted(audience.schema(), &[])]);
         self.scratch.clear();
         loss.put_frame(type_id, self.scratch);
-        let echo = self.input.role == Role::Client;
-        self.egress.deliver(self.routes, self.input.id, echo, deliveries, &Burst::of(self.scratch));
+        let (from, echo) = (self.input.id, self.input.role == Role::Client);
+        let deliveries = deliveries.iter().copied().filter(|delivery| echo || delivery.interface != from);
+        self.egress.deliver(self.routes, from, deliveries, &Burst::of(self.scratch));
     }
 
     /// A client that outlives a lowered limit loses the event; anything else is beyond repair.

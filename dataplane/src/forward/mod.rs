@@ -25,6 +25,7 @@ pub use self::framing::MAX_FRAME_BYTES;
 use self::framing::{Piece, Reassembly, Spares};
 use self::handoff::Record;
 use self::ingress::{Ingress, Input};
+pub use self::output::Outlet;
 pub use self::queue::{Parcel, QueueMemory};
 use crate::counters::CoreCounters;
 use crate::{Command, Ending, Notice, Placement, Role, Routes, Settings};
@@ -63,6 +64,11 @@ impl Forwarder {
     /// Applies new settings from the next event on.
     pub fn tune(&mut self, settings: Settings) {
         self.egress.commons.settings = settings;
+    }
+
+    /// Gives an interface a way past its queue for long runs of events, or takes that away.
+    pub fn set_outlet(&mut self, id: InterfaceId, outlet: Option<Outlet>) {
+        self.egress.with_output(id, |output, _| output.outlet = outlet);
     }
 
     /// Forwards the events in the next bytes of an interface's stream.

@@ -17,6 +17,12 @@ use crate::counters::{Counter, Drops, Traffic};
 /// queue is disconnected.
 const OVERDRAFT_BYTES: usize = 16 << 20;
 
+/// A run of events this long is worth a system call of its own, which spares it the copy.
+const CUT_THROUGH_BYTES: usize = 24 << 10;
+
+/// Sends two slices in a row without waiting, and says how many of their bytes were taken.
+pub type Outlet = Box<dyn FnMut([&[u8]; 2]) -> usize + Send>;
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum State {
     Open,
@@ -34,6 +40,7 @@ pub struct Output {
     needs_attention: bool,
     id: InterfaceId,
     traffic: Arc<Traffic>,
+    pub outlet: Option<Outlet>,
     lag: Box<Lag>,
 }
 
@@ -58,6 +65,7 @@ impl Output {
             needs_attention: false,
             id,
             traffic,
+            outlet: None,
             lag: Box::default(),
         }
     }
@@ -74,12 +82,47 @@ impl Output {
     ) {
         match Header::peek(frames).filter(|header| header.kind() == Kind::EVENT) {
             Some(_) if self.queue.try_push(frames) => self.uncounted += u64::from(count),
+            Some(_) if self.is_keeping_up(frames.len(), commons) => self.push_run(frames, count, commons),
             // A stalled subscriber must cost the others little, so it loses a run at a time.
             Some(header) if self.is_dropping(frames.len(), commons) => {
                 self.drop_events(header.type_id(), GapReason::QueueFull, count.into(), commons);
             }
             _ => self.push_singly(routes, from, frames, commons),
         }
+    }
+
+    /// Whether no limit and no policy has anything to say about this many more bytes.
+    fn is_keeping_up(&self, more_bytes: usize, commons: &Commons) -> bool {
+        let threshold = match self.lag.policy {
+            OnSlow::Block => commons.settings.block_bytes,
+            OnSlow::Conflate(_) => commons.settings.conflate_bytes,
+            _ => usize::MAX,
+        };
+        self.state == State::Open
+            && self.lag.losses.is_empty()
+            && self.lag.conflation.is_empty()
+            && self.queue.bytes() + more_bytes <= threshold.min(Self::capacity_bytes(commons))
+    }
+
+    #[inline(never)]
+    fn push_run(&mut self, mut frames: &[u8], count: u32, commons: &mut Commons) {
+        if frames.len() >= CUT_THROUGH_BYTES
+            && let Some((outlet, waiting)) = self.outlet.as_mut().zip(self.queue.only_chunk())
+        {
+            let sent = outlet([waiting, frames]);
+            frames = &frames[sent.saturating_sub(waiting.len())..];
+            self.queue.forget(sent, &mut commons.pool);
+            self.count_sent(sent, commons);
+        }
+        self.queue.write(frames, &mut commons.pool);
+        self.queue.set_fast_path(true);
+        self.uncounted += u64::from(count);
+        self.call_attention(commons);
+    }
+
+    fn count_sent(&self, bytes: usize, commons: &Commons) {
+        self.traffic.flow.bytes_out.add(bytes as u64);
+        commons.counters.flow.bytes_out.add(bytes as u64);
     }
 
     fn is_dropping(&self, more_bytes: usize, commons: &Commons) -> bool {
@@ -168,8 +211,7 @@ impl Output {
         }
         self.call_attention(commons);
         let Some(bytes) = bytes else { return self.discard(commons) };
-        self.traffic.flow.bytes_out.add(bytes as u64);
-        commons.counters.flow.bytes_out.add(bytes as u64);
+        self.count_sent(bytes, commons);
         if !self.lag.held.is_empty() {
             let relieved =
                 self.queue.bytes() <= commons.settings.block_bytes / 2 && !self.is_full(0, commons);
@@ -237,11 +279,15 @@ impl Output {
 
     /// A queue may hold no more than is still free of the total, as in a switch with dynamic
     /// thresholds: however many have stalled, as much as each holds is left for the healthy ones.
+    fn capacity_bytes(commons: &Commons) -> usize {
+        let free = commons.settings.queue_total_bytes.saturating_sub(commons.pool.memory.bytes());
+        commons.settings.queue_bytes.min(free)
+    }
+
     /// An empty queue takes any event.
     fn is_full(&self, more_bytes: usize, commons: &Commons) -> bool {
         let backlog = self.backlog_bytes();
-        let free = || commons.settings.queue_total_bytes.saturating_sub(commons.pool.memory.bytes());
-        backlog > 0 && backlog + more_bytes > commons.settings.queue_bytes.min(free())
+        backlog > 0 && backlog + more_bytes > Self::capacity_bytes(commons)
     }
 
     fn is_conflating(&self, commons: &Commons) -> bool {

@@ -1,6 +1,6 @@
 //! The bytes that wait for one interface, in chunks from a pool.
 //!
-//! Events are copied here at once, so a slow interface holds on to no receive buffer.
+//! What a socket does not take at once is copied here, so a slow interface holds on to no receive buffer.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -148,6 +148,20 @@ impl Queue {
     /// Whether the socket has yet to take bytes that it was offered.
     pub fn is_backed_up(&self) -> bool {
         !matches!(&self.front, Front::Here(parcel) if parcel.is_empty())
+    }
+
+    /// All that waits, if it is within one chunk that was never offered to the socket.
+    pub fn only_chunk(&self) -> Option<&[u8]> {
+        (self.older_bytes == 0).then_some(&self.filling)
+    }
+
+    /// Takes up to so many bytes off the front of the [`only_chunk`](Self::only_chunk).
+    pub fn forget(&mut self, bytes: usize, pool: &mut Pool) {
+        if bytes < self.filling.len() {
+            self.filling.drain(..bytes);
+        } else if !self.filling.is_empty() {
+            pool.give(std::mem::take(&mut self.filling));
+        }
     }
 
     /// The oldest bytes, up to about `max_bytes`, unless there are none or they are out already.

@@ -28,7 +28,9 @@ pub struct Group {
 }
 
 /// For connections. A small message takes only its own length of a buffer.
-pub const STREAMS: Group = Group { id: 0, count: 32, bytes: 64 << 10, flags: INCREMENTAL };
+pub const STREAMS: Group = Group { id: 0, count: 8, bytes: 256 << 10, flags: INCREMENTAL };
+/// The same before Linux 6.12, where each message takes a whole buffer.
+pub const STREAMS_IN_WHOLE_BUFFERS: Group = Group { count: 32, bytes: 64 << 10, flags: 0, ..STREAMS };
 /// For datagrams, each of which needs room for all that the kernel may join, and its address.
 pub const DATAGRAMS: Group =
     Group { id: 1, count: 64, bytes: tamis_lane::udp::RECEIVE_BYTES + 192, flags: 0 };
@@ -48,19 +50,16 @@ impl Buffers {
         let entries = MmapRaw::from(MmapMut::map_anon(count * size_of::<BufRingEntry>())?);
         let memory = MmapRaw::from(MmapMut::map_anon(count * group.bytes)?);
         memory.advise(Advice::HugePage).ok();
-        let register = |flags| {
-            // SAFETY: The mapping is page-aligned, holds `count` entries, and by the module's
-            // contract stays mapped for as long as the kernel may use it.
-            unsafe {
-                ring.submitter().register_buf_ring_with_flags(
-                    entries.as_ptr() as u64,
-                    group.count,
-                    group.id,
-                    flags,
-                )
-            }
-        };
-        register(group.flags).or_else(|_| register(0))?;
+        // SAFETY: The mapping is page-aligned, holds `count` entries, and by the module's contract
+        // stays mapped for as long as the kernel may use it.
+        unsafe {
+            ring.submitter().register_buf_ring_with_flags(
+                entries.as_ptr() as u64,
+                group.count,
+                group.id,
+                group.flags,
+            )
+        }?;
         let mut buffers = Self { group, entries, memory, tail: 0, filled: vec![0; count] };
         (0..group.count).for_each(|id| buffers.provide(id));
         Ok(buffers)

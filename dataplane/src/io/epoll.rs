@@ -3,6 +3,7 @@
 use std::io::{self, IoSlice};
 use std::net::UdpSocket;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::Arc;
 use std::time::Duration;
 
 use rustix::buffer::spare_capacity;
@@ -24,7 +25,7 @@ const RECEIVES_PER_TURN: usize = 64;
 const RECEIVE_BYTES: usize = 256 << 10;
 
 struct Socket {
-    fd: OwnedFd,
+    fd: Arc<OwnedFd>,
     interface: InterfaceId,
     wants_bytes: bool,
     ended: bool,
@@ -78,7 +79,7 @@ impl Io for Epoll {
         }
     }
 
-    fn attach(&mut self, interface: InterfaceId, fd: OwnedFd) -> Key {
+    fn attach(&mut self, interface: InterfaceId, fd: Arc<OwnedFd>) -> Key {
         let watched = EventFlags::empty();
         Key(self.sockets.insert(Socket {
             fd,

@@ -7,12 +7,14 @@ mod steering;
 mod uring;
 
 use std::fmt;
-use std::io;
+use std::io::{self, IoSlice};
 use std::net::SocketAddr;
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::str::FromStr;
+use std::sync::Arc;
 use std::time::Duration;
 
+use rustix::net::{SendAncillaryBuffer, SendFlags, sendmsg};
 use serde::{Deserialize, Serialize};
 use tamis_index::InterfaceId;
 
@@ -20,6 +22,7 @@ pub use self::epoll::Epoll;
 pub use self::steering::steer_by_byte;
 pub use self::uring::Uring;
 use crate::Parcel;
+use crate::forward::Outlet;
 
 /// How cores talk to the kernel.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -75,7 +78,7 @@ pub trait Io: Sized {
     /// Starts accepting connections, if there is a listener.
     fn accept(&mut self);
 
-    fn attach(&mut self, interface: InterfaceId, socket: OwnedFd) -> Key;
+    fn attach(&mut self, interface: InterfaceId, socket: Arc<OwnedFd>) -> Key;
 
     /// Closes a socket. No completion mentions it again.
     fn detach(&mut self, key: Key);
@@ -93,4 +96,13 @@ pub trait Io: Sized {
 
     /// Hands over what has completed. Returns whether there was anything.
     fn complete(&mut self, each: impl FnMut(Completion<'_>)) -> bool;
+}
+
+/// Sends at once, in either mode, for when no parcel is out. An error takes nothing, and the parcel
+/// that follows meets it again.
+pub fn outlet(socket: Arc<OwnedFd>) -> Outlet {
+    Box::new(move |slices| {
+        let flags = SendFlags::DONTWAIT | SendFlags::NOSIGNAL;
+        sendmsg(&socket, &slices.map(IoSlice::new), &mut SendAncillaryBuffer::default(), flags).unwrap_or(0)
+    })
 }

@@ -12,6 +12,7 @@ use std::cmp::Reverse;
 use std::io;
 use std::net::{Ipv6Addr, SocketAddr, SocketAddrV6};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::sync::Arc;
 use std::time::Duration;
 
 use io_uring::types::{CancelBuilder, Fd, RecvMsgOut, SubmitArgs, Timespec};
@@ -70,7 +71,7 @@ enum Receive {
 }
 
 struct Socket {
-    fd: OwnedFd,
+    fd: Arc<OwnedFd>,
     /// None once it is detached.
     interface: Option<InterfaceId>,
     wants_bytes: bool,
@@ -123,7 +124,8 @@ impl Io for Uring {
             Buffers::register(&ring, buffers::DATAGRAMS).map(|buffers| DatagramSocket { fd, buffers, layout })
         };
         let mut uring = Self {
-            buffers: Buffers::register(&ring, buffers::STREAMS)?,
+            buffers: Buffers::register(&ring, buffers::STREAMS)
+                .or_else(|_| Buffers::register(&ring, buffers::STREAMS_IN_WHOLE_BUFFERS))?,
             datagrams: datagrams.map(open_datagrams).transpose()?,
             ring,
             sockets: Slab::new(),
@@ -153,7 +155,7 @@ impl Io for Uring {
         }
     }
 
-    fn attach(&mut self, interface: InterfaceId, fd: OwnedFd) -> Key {
+    fn attach(&mut self, interface: InterfaceId, fd: Arc<OwnedFd>) -> Key {
         let message = empty_message();
         let (interface, receive) = (Some(interface), Receive::Idle);
         Key(self.sockets.insert(Socket {
