@@ -75,7 +75,9 @@ impl Driver {
 
     pub fn run(mut self) -> Result<(), String> {
         while self.outcome.is_none() && !self.control.has_stopped() {
-            let first = self.received.recv_deadline(self.control.deadline()).ok();
+            // A wait yields the CPU before it looks at its deadline, which is dear beside a busy core.
+            let deadline = Some(self.control.deadline()).filter(|&deadline| deadline > Instant::now());
+            let first = deadline.and_then(|deadline| self.received.recv_deadline(deadline).ok());
             let now = Instant::now();
             self.control.set_time(now);
             first.into_iter().for_each(|input| self.handle(input));
