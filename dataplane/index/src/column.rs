@@ -37,6 +37,17 @@ const BELOW: u32 = 2;
 /// Spans must be this many narrow keys wide for ties to be rare enough.
 const LEAST_WIDTH: u64 = 32;
 
+/// Rows are compared this many at a time, whether or not the strip has them all: a loop that
+/// stopped at its end would be mispredicted in most leaves.
+pub const STRIDE: usize = BURST / LANES;
+
+/// A column's strips of `groups` rows each, and after them enough rows to fill a [`STRIDE`].
+#[derive(Clone, Copy)]
+pub struct Strips<'a> {
+    pub rows: &'a [Row],
+    pub groups: usize,
+}
+
 /// What a column compares, and how.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
@@ -195,12 +206,13 @@ impl Column {
         [0, 1].map(|strip| if strip < self.strips() { lane(strip) } else { 0 })
     }
 
-    /// The slots that an event passes. Those that it passes only by a tie are also added to `unsure`.
+    /// The slots that an event passes, among which may be some past the last. Those that it passes
+    /// only by a tie are also added to `unsure`.
     #[inline(always)]
     pub fn scan(
         &self,
         kernel: impl Kernel,
-        strips: [&[Row]; 2],
+        strips: Strips<'_>,
         keys: &mut Keys<'_, '_>,
         unsure: &mut u64,
     ) -> u64 {
@@ -209,24 +221,24 @@ impl Column {
             let bits = if self.kind == FIELDS { signature.fields } else { signature.values };
             return gather!(strips, |low, high| kernel.subset(low, high, bits));
         }
+        let may_tie = |key| u64::from((self.shift > 0) & (key != ABSENT)).wrapping_neg();
         match (self.kind, keys.get(self.probe)) {
             (SHORT, key) => {
                 let key = self.narrow(key);
-                if self.shift > 0 && key != ABSENT {
-                    *unsure |= gather!(strips, |ends, _| kernel.either_half_equal(ends, packed(key, key)));
-                }
-                gather!(strips, |ends, _| kernel.both_halves_at_most(ends, packed(key, key)))
+                *unsure |=
+                    may_tie(key) & gather!(strips, |ends| kernel.either_half_equal(ends, packed(key, key)));
+                gather!(strips, |ends| kernel.both_halves_at_most(ends, packed(key, key)))
             }
             (LONG, key) => {
                 let key = self.narrow(key);
-                if self.shift > 0 && key != ABSENT {
+                if may_tie(key) != 0 {
                     *unsure |= gather!(strips, |low, high| kernel.equal(low, key) | kernel.equal(high, key));
                 }
                 gather!(strips, |low, high| kernel.within(low, high, key))
             }
             (_, None) => 0,
             (SAME, Some(key)) => u64::from(key == self.base).wrapping_neg(),
-            (TAG, Some(key)) => gather!(strips, |tags, _| kernel.equal(tags, tag(key))),
+            (TAG, Some(key)) => gather!(strips, |tags| kernel.equal(tags, tag(key))),
             (_, Some(key)) => gather!(strips, |low, high| kernel.same(low, high, key)),
         }
     }
@@ -243,7 +255,8 @@ impl Column {
     ) -> bool {
         let Some(&FieldKeys { present, ref keys }) = keys.of_all(self.probe) else { return false };
         let is_range = matches!(self.kind, SHORT | LONG);
-        let (mut lows, mut highs) = ([Row::default(); BURST / LANES], [Row::default(); BURST / LANES]);
+        let mut rows = [Row::default(); 2 * STRIDE];
+        let (lows, highs) = rows.split_at_mut(STRIDE);
         for (nth, keys) in keys.as_chunks::<LANES>().0.iter().enumerate() {
             match self.kind {
                 SHORT | LONG => lows[nth].0 = keys.map(|key| self.narrow(Some(key))),
@@ -251,15 +264,15 @@ impl Column {
                 _ => [lows[nth].0, highs[nth].0] = [0, 1].map(|half| keys.map(|key| halves(key)[half])),
             }
         }
-        let (events, groups) = ([&lows[..], &highs[..]], strips.len() / self.strips().max(1));
+        let (events, groups) = (Strips { rows: &rows, groups: STRIDE }, strips.len() / self.strips().max(1));
         for (slot, verdict) in verdicts.iter_mut().enumerate() {
             let [low, high] = self.ends_in(self.lanes(strips, groups, slot));
             let passed = if is_range {
                 if self.shift > 0 {
-                    let ties = gather!(events, |keys, _| kernel.equal(keys, low) | kernel.equal(keys, high));
+                    let ties = gather!(events, |keys| kernel.equal(keys, low) | kernel.equal(keys, high));
                     verdict.unsure |= ties as u32 & present;
                 }
-                gather!(events, |keys, _| kernel.at_most(keys, high)
+                gather!(events, |keys| kernel.at_most(keys, high)
                     & !kernel.at_most(keys, low.saturating_sub(1)))
             } else {
                 let key = if self.kind == SAME { self.base } else { u64::from(high) << 32 | u64::from(low) };
@@ -271,15 +284,26 @@ impl Column {
     }
 }
 
-/// Tests up to eight rows of two strips, and joins their bits. That bound lets the loop unroll. It is
-/// a macro because a closure would not be compiled with the kernel's instructions.
+/// Tests each row of one strip or two, and joins their bits. It is a macro because a closure would
+/// not be compiled with the kernel's instructions.
 macro_rules! gather {
-    ($strips:expr, |$first:pat_param, $second:pat_param| $test:expr) => {{
-        let mut bits = 0_u64;
-        for (nth, ($first, $second)) in $strips[0].iter().zip($strips[1]).take(64 / LANES).enumerate() {
-            bits |= u64::from($test) << (LANES * nth);
+    ($strips:expr, |$first:ident $(, $second:ident)?| $test:expr) => {{
+        let (mut bits, mut row) = (0_u64, 0);
+        loop {
+            let $first = &$strips.rows[row..][..STRIDE];
+            $(let $second = &$strips.rows[$strips.groups + row..][..STRIDE];)?
+            let mut stride = 0_u32;
+            for nth in 0..STRIDE {
+                let $first = &$first[nth];
+                $(let $second = &$second[nth];)?
+                stride |= u32::from($test) << (LANES * nth);
+            }
+            bits |= u64::from(stride) << (LANES * row);
+            row += STRIDE;
+            if row >= $strips.groups {
+                break bits;
+            }
         }
-        bits
     }};
 }
 use gather;

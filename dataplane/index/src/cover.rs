@@ -84,7 +84,6 @@ impl Covers {
 
     /// Says whether the piece was in the tree.
     fn take_out<'a>(&mut self, editor: &mut Editor<'a>, root: &mut Node, piece: Piece<'a>) -> bool {
-        landing(root, piece);
         if let Some(family) = family(piece) {
             self.families.remove(&(family, piece.id));
         }

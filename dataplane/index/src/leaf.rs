@@ -12,7 +12,7 @@ use std::mem;
 use bytemuck::{cast_slice, cast_slice_mut};
 
 use crate::burst::Keys;
-use crate::column::{Cell, Column, Verdict};
+use crate::column::{Cell, Column, STRIDE, Strips, Verdict};
 use crate::found::{Found, ones};
 use crate::heap::{Block, Heap};
 use crate::piece::{Piece, PieceId, probes};
@@ -122,7 +122,8 @@ impl Leaf {
     }
 
     fn blank(heap: &mut Heap, head: Head) -> Self {
-        let hot_bytes = ((1 + head.tail_row(RULES)) * size_of::<Row>()) as u16;
+        let overrun = STRIDE.saturating_sub(2 * usize::from(head.groups));
+        let hot_bytes = ((1 + head.tail_row(RULES) + overrun) * size_of::<Row>()) as u16;
         Self { block: heap.alloc(head, head.tail_row(TAIL_STRIPS), Row::default), hot_bytes }
     }
 
@@ -253,11 +254,10 @@ impl Leaf {
     pub fn scan(&self, kernel: impl Kernel, keys: &mut Keys<'_, '_>, found: &mut Found) {
         let (head, groups) = (self.block.head(), usize::from(self.block.head().groups));
         let (mut passed, mut unsure) = (u64::MAX >> (Self::CAPACITY - self.len()), head.unsure);
-        // The tail follows the last column, so each has two strips to hand on, whatever it needs.
+        // The tail's three strips follow the last column, and fill its stride.
         let mut rest = &self.block.items()[head.row(0)..];
         for column in self.columns() {
-            let (first, second) = rest[..2 * groups].split_at(groups);
-            passed &= column.scan(kernel, [first, second], keys, &mut unsure);
+            passed &= column.scan(kernel, Strips { rows: rest, groups }, keys, &mut unsure);
             if passed == 0 {
                 return;
             }

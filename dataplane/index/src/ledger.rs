@@ -13,10 +13,27 @@ use crate::piece::{PieceId, Pieces};
 use crate::plan::Place;
 use crate::rule::{Rule, RuleHead, Test, pieces};
 use crate::snapshot::Table;
-use crate::tree::Editor;
+use crate::tree::{Editor, warm};
 
 /// The pieces of a gradual rule that one step puts in or takes out.
 const STRIDE: u32 = 64;
+
+/// The pieces of one rule whose way is loaded ahead of a change.
+const WARMED_PIECES: u32 = 4;
+
+/// What a filter, named by its first rule, has yet to do to the tree.
+#[derive(Clone, Copy)]
+pub enum Change {
+    Enter(u32),
+    Leave(u32),
+}
+
+impl Change {
+    fn rule(&self) -> u32 {
+        let (Self::Enter(rule) | Self::Leave(rule)) = *self;
+        rule
+    }
+}
 
 #[derive(Default)]
 pub struct Ledger {
@@ -49,7 +66,8 @@ impl Ledger {
         size_of::<Self>() + self.free.capacity() * size_of::<u32>() + self.covers.bytes()
     }
 
-    /// Adds one term of a filter, before the term `next`, and gives its rule's id.
+    /// Makes a rule of one term of a filter, before the term `next`, and gives its id. It is not in
+    /// the tree yet.
     pub fn add(
         &mut self,
         heap: &mut Heap,
@@ -71,22 +89,47 @@ impl Ledger {
         table.put_rule(heap, id, head, tests);
         self.count(heap, table, id, 1);
         table.interfaces = table.interfaces.max(interface.0 as usize + 1);
+        id
+    }
 
+    /// Makes changes in their order, after starting to load what all of them touch.
+    pub fn apply(&mut self, heap: &mut Heap, table: &mut Table, changes: &[Change]) {
+        let (ids, rules) = (changes.iter().map(Change::rule), &table.rules);
+        if changes.len() > 2 {
+            rules.prefetch(ids.clone());
+            let pieces = ids.filter_map(|id| Some((id, rules.get(id)?))).flat_map(|(id, rule)| {
+                let piece = move |member| PieceId { rule: id, member };
+                (0..rule.pieces().min(WARMED_PIECES)).map(piece)
+            });
+            warm(&table.root, pieces.map(|id| Pieces { rules, hasher: &table.hasher }.get(id)));
+        }
+        for change in changes {
+            let mut next = Some(change.rule());
+            while let Some(id) = next {
+                let Some(&head) = table.rules.get(id).map(Rule::head).filter(|head| !head.dead) else {
+                    break;
+                };
+                match change {
+                    Change::Enter(_) => self.enter(heap, table, id),
+                    Change::Leave(_) => self.leave(heap, table, id, head),
+                }
+                next = (head.next != id).then_some(head.next);
+            }
+        }
+    }
+
+    fn enter(&mut self, heap: &mut Heap, table: &mut Table, id: u32) {
         let (mut editor, root) = table.open(heap);
         let whole = editor.pieces.get(PieceId { rule: id, member: PieceId::WHOLE });
-
         if whole.rule.is_gradual() {
             editor.insert(root, whole, Place::ROOT);
             self.under_way.insert(id, 0);
         } else {
             (0..whole.rule.pieces()).for_each(|nth| self.covers.place(&mut editor, root, whole.member(nth)));
         }
-        id
     }
 
-    /// Removes one term, and gives the next of its filter.
-    pub fn remove(&mut self, heap: &mut Heap, table: &mut Table, id: u32) -> Option<u32> {
-        let head = *table.rules.get(id).map(Rule::head).filter(|head| !head.dead)?;
+    fn leave(&mut self, heap: &mut Heap, table: &mut Table, id: u32, head: RuleHead) {
         self.count(heap, table, id, -1);
         let (mut editor, root) = table.open(heap);
         let whole = editor.pieces.get(PieceId { rule: id, member: PieceId::WHOLE });
@@ -101,7 +144,6 @@ impl Ledger {
                 .for_each(|nth| self.covers.withdraw(&mut editor, root, whole.member(nth)));
             self.release(heap, table, id);
         }
-        (head.next != id).then_some(head.next)
     }
 
     pub fn is_pending(&self, table: &Table) -> bool {

@@ -1,6 +1,6 @@
 //! Changing a tree: putting a piece in, taking one out, and building a subtree from its pieces.
 
-use std::{mem, ptr};
+use std::mem;
 
 use crate::bitmap::Bitmap;
 use crate::heap::Heap;
@@ -8,11 +8,11 @@ use crate::leaf::Leaf;
 use crate::node::{Branch, BranchHead, Node};
 use crate::piece::{Piece, PieceId, Pieces};
 use crate::plan::{Fork, Place, Plan, Planner, SAMPLE};
-use crate::simd::{prefetch, prefetch_all};
+use crate::simd::prefetch_all;
 use crate::split::{MAIN, REST, Split};
 
 /// More of a branch than this is not worth asking for: only roots are larger, and they are in the cache.
-const MOST_PREFETCH: usize = 1024;
+const MOST_PREFETCH: usize = 1040;
 
 /// Copies the paths that it changes, and leaves snapshots as they were.
 pub struct Editor<'a> {
@@ -151,18 +151,34 @@ fn sample_evenly<'a>(pieces: &[Piece<'a>]) -> impl Iterator<Item = Piece<'a>> {
     })
 }
 
-/// The leaf that a piece would go to first. A change is about to copy the whole way there, so each
-/// node is loaded in full while the next is found.
+/// The leaf that a piece would go to first.
 pub fn landing<'n>(mut node: &'n Node, piece: Piece<'_>) -> Option<&'n Leaf> {
     while let Node::Branch(Branch { split, block, .. }) = node {
         node = &block.items()[split.route(&block.head().guide, piece).first()];
-        prefetch(ptr::from_ref(node));
-        prefetch_all(
-            block.address(),
-            size_of::<BranchHead>() + size_of_val(block.items()).min(MOST_PREFETCH),
-        );
     }
-    let Node::Leaf(leaf) = node else { return None };
-    leaf.warm();
-    Some(leaf)
+    if let Node::Leaf(leaf) = node { Some(leaf) } else { None }
+}
+
+/// Starts to load the nodes that changes to some pieces are about to copy. As in matching, all go
+/// down one level at a time, so that their cache misses overlap.
+pub fn warm<'a>(root: &Node, pieces: impl Iterator<Item = Piece<'a>>) {
+    let mut level: Vec<_> = pieces.map(|piece| (root, piece)).collect();
+    let mut next = Vec::with_capacity(2 * level.len());
+    while !level.is_empty() {
+        for (node, piece) in level.drain(..) {
+            let Node::Branch(Branch { split, block, .. }) = node else { continue };
+            for child in split.route(&block.head().guide, piece).children().map(|nth| &block.items()[nth]) {
+                match child {
+                    Node::Leaf(leaf) => leaf.warm(),
+                    Node::Branch(Branch { block, .. }) => {
+                        let bytes = size_of::<BranchHead>() + size_of_val(block.items()).min(MOST_PREFETCH);
+                        prefetch_all(block.address(), bytes);
+                        next.push((child, piece));
+                    }
+                    _ => {}
+                }
+            }
+        }
+        mem::swap(&mut level, &mut next);
+    }
 }

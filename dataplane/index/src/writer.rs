@@ -12,7 +12,7 @@ use crate::InterfaceId;
 use crate::anchor::Runs;
 use crate::census::Census;
 use crate::heap::Heap;
-use crate::ledger::Ledger;
+use crate::ledger::{Change, Ledger};
 use crate::node::Node;
 use crate::plan::Place;
 use crate::probe::Hasher;
@@ -21,6 +21,8 @@ use crate::snapshot::{Snapshot, Table};
 
 /// If [`Writer::maintain`] is not called for this many changes, the next change takes a step itself.
 const MOST_NEGLECT: u32 = 32;
+/// The changes that are made together, so that their cache misses overlap.
+const BATCH: usize = 32;
 /// The retired blocks that one step frees.
 const FREED_PER_STEP: usize = 1024;
 
@@ -47,6 +49,8 @@ pub struct Writer {
     /// The types that have upkeep to do. They take turns.
     pending: VecDeque<TypeId>,
     neglect: u32,
+    /// The changes to one type that its tree has yet to see.
+    batch: (TypeId, Vec<Change>),
 }
 
 impl Default for Writer {
@@ -68,7 +72,7 @@ impl Writer {
 
     fn with_hasher(hasher: Hasher) -> Self {
         let (heap, tables, pending) = Default::default();
-        Self { heap, tables, hasher, ledgers: vec![], pending, neglect: 0 }
+        Self { heap, tables, hasher, ledgers: vec![], pending, neglect: 0, batch: (TypeId(0), vec![]) }
     }
 
     /// Adds a type, or notes that it has grown.
@@ -101,25 +105,20 @@ impl Writer {
                 .into_iter()
                 .fold(None, |next, term| Some(ledger.add(heap, table, interface, term, next)))
         });
-        self.keep_up();
+        first.into_iter().for_each(|rule| self.defer(table, Change::Enter(rule)));
         Entry { table, rule: first.unwrap_or(Entry::NO_RULE) }
     }
 
     /// Takes a filter out, from the next snapshot on. An entry must be removed only once, as a later
     /// filter may be given the same one.
     pub fn remove(&mut self, entry: Entry) {
-        self.change(entry.table, |ledger, heap, table| {
-            let mut next = Some(entry.rule);
-            while let Some(rule) = next {
-                next = ledger.remove(heap, table, rule);
-            }
-        });
-        self.keep_up();
+        self.defer(entry.table, Change::Leave(entry.rule));
     }
 
     /// One bounded step of rebuilding, and of freeing what dropped snapshots held. True while more is
     /// to do. It changes how fast later snapshots match, never what they match.
     pub fn maintain(&mut self) -> bool {
+        self.apply_batch();
         self.neglect = 0;
         if let Some(id) = self.pending.pop_front() {
             self.ledgers[id.0 as usize].1 = false;
@@ -130,6 +129,7 @@ impl Writer {
 
     /// The index with every change so far.
     pub fn snapshot(&mut self) -> Snapshot {
+        self.apply_batch();
         // Freeing outpaces retiring, so memory stays flat even if nothing else is called.
         self.heap.reclaim(FREED_PER_STEP + self.heap.newly_retired());
         Snapshot(self.heap.freeze(&self.tables))
@@ -160,7 +160,8 @@ impl Writer {
     }
 
     /// Counts the structures of all types. It reads every node.
-    pub fn census(&self) -> Census {
+    pub fn census(&mut self) -> Census {
+        self.apply_batch();
         let mut census = Census::default();
         for (table, ledger) in self.each_table() {
             census.pieces += table.root.len();
@@ -185,10 +186,24 @@ impl Writer {
         result
     }
 
-    fn keep_up(&mut self) {
+    fn defer(&mut self, table: TypeId, change: Change) {
+        if self.batch.0 != table || self.batch.1.len() == BATCH {
+            self.apply_batch();
+            self.batch.0 = table;
+        }
+        self.batch.1.push(change);
         self.neglect += 1;
-        if self.neglect > MOST_NEGLECT {
+        if self.neglect >= MOST_NEGLECT {
             self.maintain();
+        }
+    }
+
+    fn apply_batch(&mut self) {
+        if !self.batch.1.is_empty() {
+            let mut changes = mem::take(&mut self.batch.1);
+            self.change(self.batch.0, |ledger, heap, table| ledger.apply(heap, table, &changes));
+            changes.clear();
+            self.batch.1 = changes;
         }
     }
 }

@@ -7,12 +7,14 @@ use std::alloc::{self, Layout};
 use std::mem::ManuallyDrop;
 use std::ptr::NonNull;
 
+use crate::simd::prefetch_all;
+
 /// Sizes are multiples of this.
 const GRAIN: usize = 8;
 const LARGEST_SPARE: usize = 8 << 10;
 /// Spares may take this share of what is in use, up to a limit.
-const SPARE_SHARE: usize = 8;
-const MOST_SPARE_BYTES: usize = 2 << 20;
+const SPARE_SHARE: usize = 16;
+const MOST_SPARE_BYTES: usize = 16 << 20;
 
 /// An allocation with nothing in it. It is aligned to 32 bytes if its size is a multiple of that, and
 /// else to 8.
@@ -74,9 +76,14 @@ impl Spares {
     #[inline]
     pub fn take(&mut self, bytes: usize) -> Memory {
         self.used_bytes += bytes;
-        let spare =
-            self.by_size.get_mut(bytes / GRAIN).and_then(Vec::pop).filter(|spare| spare.bytes == bytes);
-        spare.inspect(|_| self.spare_bytes -= bytes).unwrap_or_else(|| Memory::new(bytes))
+        let Some(spares) = self.by_size.get_mut(bytes / GRAIN) else { return Memory::new(bytes) };
+        let Some(spare) = spares.pop().filter(|spare| spare.bytes == bytes) else {
+            return Memory::new(bytes);
+        };
+        self.spare_bytes -= bytes;
+        // After a long-lived snapshot the stock is cold.
+        spares.last().into_iter().for_each(|next| prefetch_all(next.start.as_ptr(), bytes));
+        spare
     }
 
     #[inline]
