@@ -2,6 +2,7 @@
 //! `docs/benchmarks.md` has the method and the figures.
 
 mod peers;
+mod plot;
 mod relay;
 mod rows;
 mod servers;
@@ -27,6 +28,9 @@ struct Args {
     /// The servers to run [default: all that are installed]
     #[arg(long, value_delimiter = ',')]
     only: Vec<Product>,
+    /// Where the plot goes
+    #[arg(long, default_value = concat!(env!("CARGO_TARGET_TMPDIR"), "/forwarding.svg"))]
+    plot: PathBuf,
     /// The build of Tamis to measure
     #[arg(long, default_value = env!("CARGO_BIN_EXE_tamis"))]
     tamis: PathBuf,
@@ -77,7 +81,7 @@ enum Row {
     Chain,
     /// Open-loop latency at 10%, 50% and 80% of full load
     Loaded,
-    /// TCP, UDP and shared memory, through the client library
+    /// TCP, UDP, shared memory and TLS, through the client library
     Transports,
 }
 
@@ -111,5 +115,5 @@ fn main() -> anyhow::Result<()> {
         .with_context(|| format!("{row:?} failed"))
     });
     print!("{results}");
-    outcome
+    outcome.and_then(|()| results.plot())
 }

@@ -12,7 +12,7 @@ use tamis_load::{Kind, Workload};
 
 use crate::servers::Product::{self, Nats, Relay, Tamis, Valkey};
 use crate::servers::{Contender, Waiting};
-use crate::{Args, transports};
+use crate::{Args, plot, transports};
 
 /// A figure for each of [`Product::ALL`] that took part.
 #[derive(Clone, Copy)]
@@ -73,11 +73,23 @@ pub struct Results<'a> {
     rows: Vec<String>,
     transports: Vec<String>,
     card: Scorecard,
+    /// The rows of rates and of latencies, for the plot.
+    plotted: [Vec<plot::Row>; 2],
 }
 
 impl<'a> Results<'a> {
     pub fn new(args: &'a Args) -> Self {
-        Self { args, rows: vec![], transports: vec![], card: Scorecard::default() }
+        Self {
+            args,
+            rows: vec![],
+            transports: vec![],
+            card: Scorecard::default(),
+            plotted: Default::default(),
+        }
+    }
+
+    pub fn plot(&self) -> anyhow::Result<()> {
+        plot::draw(&self.plotted[0], &self.plotted[1], &self.args.plot)
     }
 
     pub fn plain(&mut self, subscribers: usize, against_nats: f64, against_relay: f64) -> anyhow::Result<()> {
@@ -229,6 +241,8 @@ impl<'a> Results<'a> {
         })?;
         self.add(&format!("{name}, p50"), quantiles[0], |ns| nanos(ns as u64));
         self.add("— p99", quantiles[1], |ns| nanos(ns as u64));
+        let rows = ["p50", "p99"].into_iter().zip(quantiles);
+        self.plotted[1].extend(rows.map(|(quantile, figures)| (format!("{name}, {quantile}"), figures.0)));
         Ok(quantiles)
     }
 
@@ -242,6 +256,7 @@ impl<'a> Results<'a> {
     fn add_rates(&mut self, name: &str, [per_second, per_cpu_second]: [Figures; 2]) {
         self.add(name, per_second, |rate| format!("{}/s", amount(rate)));
         self.add("— per CPU-second", per_cpu_second, amount);
+        self.plotted[0].push((name.to_owned(), per_second.0));
     }
 
     fn add(&mut self, name: &str, figures: Figures, show: impl Fn(f64) -> String) {

@@ -1,5 +1,7 @@
 //! Tamis's transports side by side, through its client library. Each turn is a `tamis bench`.
 
+use std::fs;
+use std::path::Path;
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, ensure};
@@ -16,32 +18,47 @@ pub const HEADS: [&str; 5] = [
     "Crossing, spinning, p50",
     "p99",
 ];
-const TRANSPORTS: [&str; 3] = ["tcp", "udp", "shm"];
 
-/// Gives a row under [`HEADS`] for each transport.
+/// Gives a row under [`HEADS`] for each transport, and one for TCP under TLS.
 pub fn measure(args: &Args, card: &mut Scorecard) -> anyhow::Result<Vec<String>> {
-    let mut turns = TRANSPORTS.map(|_| vec![]);
+    let folder = tempfile::tempdir()?;
+    let plain = |transport| (transport, vec![format!("--transport={transport}")]);
+    let ways = [plain("tcp"), plain("udp"), plain("shm"), ("tcp, TLS", certify(folder.path())?)];
+    let mut turns = ways.each_ref().map(|_| vec![]);
     for _ in 0..TURNS {
-        for (transport, turns) in TRANSPORTS.iter().zip(&mut turns) {
-            turns.push(turn(args, transport).context(*transport)?);
+        for ((name, flags), turns) in ways.iter().zip(&mut turns) {
+            turns.push(turn(args, flags).context(*name)?);
         }
     }
     let medians = turns.map(|turns| [0, 1, 2, 3].map(|nth| median(turns.iter().map(|turn| turn[nth]))));
-    let [[_, _, tcp_ns, _], _, [_, _, shm_ns, _]] = medians;
+    let [[_, _, tcp_ns, _], _, [_, _, shm_ns, _], _] = medians;
     card.judge("Shared memory's crossing, against TCP's", shm_ns / tcp_ns, Target::AtMost(0.125), "×");
-    let row = |(transport, [rate, per_cpu, p50, p99]): (_, [f64; 4])| {
+    let row = |((name, _), [rate, per_cpu, p50, p99]): (_, [f64; 4])| {
         let [p50, p99] = [p50, p99].map(|ns| nanos(ns as u64));
-        noted(format!("| `{transport}` | {}/s | {} | {p50} | {p99} |", amount(rate), amount(per_cpu)))
+        noted(format!("| {name} | {}/s | {} | {p50} | {p99} |", amount(rate), amount(per_cpu)))
     };
-    Ok(TRANSPORTS.into_iter().zip(medians).map(row).collect())
+    Ok(ways.into_iter().zip(medians).map(row).collect())
 }
 
-fn turn(args: &Args, transport: &str) -> anyhow::Result<[f64; 4]> {
+/// Writes a certificate for loopback, and gives the flags with which both sides use it.
+fn certify(folder: &Path) -> anyhow::Result<Vec<String>> {
+    let certified = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()])?;
+    let [certificate, key] = ["cert.pem", "key.pem"].map(|name| folder.join(name).display().to_string());
+    fs::write(&certificate, certified.cert.pem())?;
+    fs::write(&key, certified.signing_key.serialize_pem())?;
+    Ok(vec![
+        format!("--tls-ca={certificate}"),
+        format!("--router-arg=--tls-cert={certificate}"),
+        format!("--router-arg=--tls-key={key}"),
+    ])
+}
+
+fn turn(args: &Args, flags: &[String]) -> anyhow::Result<[f64; 4]> {
     let bench = |arguments: &[&str]| -> anyhow::Result<Value> {
         let seconds = args.turn().as_secs_f64().to_string();
         let mut command = Command::new(&args.tamis);
         command.arg("bench").args(arguments).args(["--library", "--json", "--seconds", &seconds]);
-        command.args(["--transport", transport]).env_remove("TAMIS_ROUTER").stderr(Stdio::inherit());
+        command.args(flags).env_remove("TAMIS_ROUTER").stderr(Stdio::inherit());
         // The child picks its own two cores, so it needs both.
         tamis_load::process::unpin()?;
         let output = command.output()?;

@@ -39,7 +39,7 @@ const LEAST_WIDTH: u64 = 32;
 
 /// Rows are compared this many at a time, whether or not the strip has them all: a loop that
 /// stopped at its end would be mispredicted in most leaves.
-pub const STRIDE: usize = BURST / LANES;
+const STRIDE: usize = BURST / LANES;
 
 /// A column's strips of `groups` rows each, and after them enough rows to fill a [`STRIDE`].
 #[derive(Clone, Copy)]

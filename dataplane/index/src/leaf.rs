@@ -12,17 +12,21 @@ use std::mem;
 use bytemuck::{cast_slice, cast_slice_mut};
 
 use crate::burst::Keys;
-use crate::column::{Cell, Column, STRIDE, Strips, Verdict};
+use crate::column::{Cell, Column, Strips, Verdict};
 use crate::found::{Found, ones};
 use crate::heap::{Block, Heap};
 use crate::piece::{Piece, PieceId, probes};
 use crate::probe::Probe;
-use crate::simd::{Kernel, LANES, Row, prefetch_all};
+use crate::simd::{Kernel, LANES, Row, prefetch, prefetch_all};
 use crate::{BURST, InterfaceId};
 
 /// The most fields that get a column. Signatures stand in for the others.
 const MOST_FIELDS: usize = 8;
 const MOST_COLUMNS: usize = MOST_FIELDS + 1 + Column::SIGNATURE.len();
+
+/// The cache lines that are asked for ahead of a scan. Many scans end within them, and asking for
+/// more holds up the next leaves.
+const HOT_LINES: usize = 6;
 
 /// The strips after those of the columns.
 const INTERFACES: usize = 0;
@@ -64,8 +68,6 @@ impl Head {
 
 pub struct Leaf {
     block: Block<Head, Row>,
-    /// How much of it a scan reads.
-    hot_bytes: u16,
 }
 
 impl Leaf {
@@ -122,9 +124,7 @@ impl Leaf {
     }
 
     fn blank(heap: &mut Heap, head: Head) -> Self {
-        let overrun = STRIDE.saturating_sub(2 * usize::from(head.groups));
-        let hot_bytes = ((1 + head.tail_row(RULES) + overrun) * size_of::<Row>()) as u16;
-        Self { block: heap.alloc(head, head.tail_row(TAIL_STRIPS), Row::default), hot_bytes }
+        Self { block: heap.alloc(head, head.tail_row(TAIL_STRIPS), Row::default) }
     }
 
     pub fn retire(self, heap: &mut Heap) {
@@ -136,10 +136,10 @@ impl Leaf {
         self.block.head().len.into()
     }
 
-    /// Starts to load what a scan reads.
+    /// Starts to load what a scan reads first.
     #[inline(always)]
     pub fn prefetch(&self) {
-        prefetch_all(self.block.address(), self.hot_bytes.into());
+        (0..HOT_LINES).for_each(|line| prefetch(self.block.address().wrapping_add(64 * line)));
     }
 
     /// Starts to load all of it, for a change.

@@ -73,27 +73,17 @@ impl Forwarder {
 
     /// Forwards the events in the next bytes of an interface's stream.
     pub fn handle_bytes(&mut self, routes: &Routes, from: InterfaceId, mut bytes: &[u8]) {
-        let Some(Some((reassembly, input))) = self.inputs.get_mut(self.placement.slot(from)) else { return };
-        let mut ingress = Ingress {
-            routes,
-            input,
-            matcher: &mut self.matcher,
-            scratch: &mut self.scratch,
-            egress: &mut self.egress,
-        };
+        let Some((mut ingress, reassembly, spares)) = self.ingress(routes, from) else { return };
         ingress.count(|flow| &flow.bytes_in, bytes.len() as u64);
         let mut outcome = Ok(());
         while outcome.is_ok() && !bytes.is_empty() && !ingress.input.ended {
-            outcome =
-                reassembly.next(&mut bytes, ingress.limits(), &mut self.spares).and_then(
-                    |piece| match piece {
-                        Piece::Nothing => Ok(()),
-                        Piece::Oversized(header) => ingress.oversized(header),
-                        Piece::Completed(mut frame) => ingress.frames(&mut frame),
-                        Piece::InPlace => ingress.frames(&mut bytes),
-                    },
-                );
-            reassembly.recycle(&mut self.spares);
+            outcome = reassembly.next(&mut bytes, ingress.limits(), spares).and_then(|piece| match piece {
+                Piece::Nothing => Ok(()),
+                Piece::Oversized(header) => ingress.oversized(header),
+                Piece::Completed(mut frame) => ingress.frames(&mut frame),
+                Piece::InPlace => ingress.frames(&mut bytes),
+            });
+            reassembly.recycle(spares);
         }
         ingress.pass_on_control();
         if let Err(refusal) = outcome {
@@ -217,16 +207,20 @@ impl Forwarder {
         types.into_iter().for_each(|type_id| self.interrupt(routes, id, type_id));
     }
 
+    fn ingress<'a>(
+        &'a mut self,
+        routes: &'a Routes,
+        id: InterfaceId,
+    ) -> Option<(Ingress<'a>, &'a mut Reassembly, &'a mut Spares)> {
+        let Self { placement, inputs, spares, matcher, scratch, egress } = self;
+        let (reassembly, input) = inputs.get_mut(placement.slot(id))?.as_mut()?;
+        Some((Ingress { routes, input, matcher, scratch, egress }, reassembly, spares))
+    }
+
     fn interrupt(&mut self, routes: &Routes, id: InterfaceId, type_id: TypeId) {
-        let Some(Some((_, input))) = self.inputs.get_mut(self.placement.slot(id)) else { return };
-        let mut ingress = Ingress {
-            routes,
-            input,
-            matcher: &mut self.matcher,
-            scratch: &mut self.scratch,
-            egress: &mut self.egress,
-        };
-        ingress.announce(type_id, Loss { reason: GapReason::Route, count: None });
+        if let Some((mut ingress, ..)) = self.ingress(routes, id) {
+            ingress.announce(type_id, Loss { reason: GapReason::Route, count: None });
+        }
     }
 
     fn end(&mut self, routes: &Routes, id: InterfaceId, ending: Ending) {

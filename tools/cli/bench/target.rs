@@ -23,6 +23,9 @@ pub struct Target {
     /// Go through the client library and not raw sockets, as UDP, shared memory and TLS always do
     #[arg(long)]
     library: bool,
+    /// One more argument for that router
+    #[arg(long = "router-arg", hide = true, allow_hyphen_values = true, conflicts_with = "router")]
+    router_args: Vec<String>,
     #[command(flatten)]
     connect: Connect,
 }
@@ -42,6 +45,7 @@ impl Target {
         }
         let shm = env::temp_dir().join(format!("tamis-bench-{}", process::id())).display().to_string();
         let mut arguments: Vec<_> = self.set.iter().flat_map(|setting| ["--set", setting]).collect();
+        arguments.extend(self.router_args.iter().map(String::as_str));
         match options.transport {
             Transport::Udp => arguments.extend(["--udp", "127.0.0.1:0"]),
             Transport::Shm => arguments.extend(["--shm", &shm]),
