@@ -7,9 +7,9 @@ mod hosts;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, bail};
 use hosts::{DEVICE, Host, ROUTER_V4};
-use tamis_client::{Client, Event, Message, Options, Params, Publication, Transport};
+use tamis_client::{Client, Event, Gap, Message, Options, Params, Publication, Transport};
 use tamis_load::process::{CORES, Server};
 use tamis_load::score::{Scorecard, TURNS, Target, amount, median, table};
 use tamis_load::{Kind, Workload};
@@ -38,6 +38,7 @@ struct Contender {
     publication: Publication,
     router: Server,
     hosts: [Host; 2],
+    lost: u64,
 }
 
 impl Contender {
@@ -69,11 +70,12 @@ impl Contender {
         let (mut publisher, mut subscriber) = (connect()?, connect()?);
         let publication = publisher.advertise(workload.schema().clone())?;
         subscriber.subscribe(workload.schema().name(), "", Params::new())?;
-        Ok(Self { publisher, subscriber, publication, router, hosts })
+        Ok(Self { publisher, subscriber, publication, router, hosts, lost: 0 })
     }
 
-    /// Packets in and out of the router: per second, and per second of its CPU time.
-    fn turn(&mut self, row: &Row, event: Event<'_>) -> anyhow::Result<[f64; 2]> {
+    /// Packets in and out of the router, per second and per second of its CPU time, and the events
+    /// of each million that were announced as lost.
+    fn turn(&mut self, row: &Row, event: Event<'_>) -> anyhow::Result<[f64; 3]> {
         let (packets, cpu, began) = (self.packets()?, self.router.cpu_time("")?, Instant::now());
         let (mut published, mut delivered) = (0, 0);
         while began.elapsed() < TURN {
@@ -89,7 +91,8 @@ impl Contender {
         }
         let times = [began.elapsed(), self.router.cpu_time("")? - cpu];
         let packets = self.packets()? - packets;
-        Ok(times.map(|time| packets as f64 / time.as_secs_f64()))
+        let [per_second, per_cpu_second] = times.map(|time| packets as f64 / time.as_secs_f64());
+        Ok([per_second, per_cpu_second, 1e6 * std::mem::take(&mut self.lost) as f64 / published as f64])
     }
 
     fn receive(&mut self, expected: Event<'_>) -> anyhow::Result<u64> {
@@ -97,9 +100,12 @@ impl Contender {
             Some(self.subscriber.recv_timeout(Duration::from_secs(10))?.context("events vanished")?);
         let mut count = 0;
         while let Some(message) = next {
-            let Message::Event(delivery) = message else { bail!("{message:?}") };
-            ensure!(delivery.event().as_bytes() == expected.as_bytes(), "an event was changed");
-            count += 1;
+            match message {
+                Message::Event(delivery) if delivery.event().as_bytes() == expected.as_bytes() => count += 1,
+                // A veth device drops what passes its ring of 256 packets.
+                Message::Gap(Gap { count: Some(lost), .. }) => (count, self.lost) = (count + lost, self.lost + lost),
+                _ => bail!("{message:?} came where an event was due"),
+            }
             next = self.subscriber.recv_buffered()?;
         }
         Ok(count)
@@ -131,7 +137,7 @@ fn main() -> anyhow::Result<()> {
         let mut xdp = Contender::start(row, &workload, &["--xdp", DEVICE])?;
         let round = |_| Ok([udp.turn(row, event)?, xdp.turn(row, event)?]);
         let rounds = (0..=TURNS).map(round).collect::<anyhow::Result<Vec<_>>>()?;
-        for (nth, name) in [row.name, "— per CPU-second of the router"].into_iter().enumerate() {
+        for (nth, name) in [row.name, "— per CPU-second of the router", "— events lost, of a million"].into_iter().enumerate() {
             let [udp, xdp] = [0, 1].map(|path| median(rounds[1..].iter().map(|round| round[path][nth])));
             lines.push(format!("| {name} | {} | {} |", amount(udp), amount(xdp)));
             if nth == 0 {

@@ -64,6 +64,7 @@ mod writer;
 pub use census::Census;
 pub use found::Delivery;
 pub use matcher::Matcher;
+pub use simd::prefetch;
 pub use snapshot::{Snapshot, Table};
 pub use writer::{Entry, Writer};
 

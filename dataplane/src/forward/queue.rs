@@ -7,6 +7,8 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
+use tamis_index::prefetch;
+
 const CHUNK_BYTES: usize = 16 << 10;
 /// A core keeps this many free chunks, and gives the rest back to the allocator.
 const POOLED_CHUNKS: usize = 4096;
@@ -120,6 +122,8 @@ impl Queue {
         let fits = self.filling.len() + frames.len() <= self.fill_limit;
         if fits {
             self.filling.extend_from_slice(frames);
+            // A core fills more queues by turns than the processor can follow.
+            prefetch(self.filling.as_ptr_range().end.wrapping_add(128));
         }
         fits
     }
