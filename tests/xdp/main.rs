@@ -119,6 +119,11 @@ fn a_cable_that_drops_and_damages_datagrams_causes_gap_notices() {
         while !unplugged.load(Relaxed) && began.elapsed() < PATIENCE {
             let Ok(length) = from.read(&mut frame) else { continue };
             let has_events = frame[12..14] == [0x08, 0x00] && frame[23] == 17 && length > 200;
+            if has_events {
+                // Padding that is stated and missing would spoil datagrams that a receiver has joined.
+                let stated = [44, 46].map(|at| usize::from(u16::from_le_bytes([frame[at], frame[at + 1]])));
+                assert_eq!(length, 42 + tamis_lane::HEADER_BYTES + stated[0] + stated[1]);
+            }
             datagrams += u32::from(has_events);
             frame[100] ^= u8::from(has_events && datagrams % 11 == 0);
             if !has_events || datagrams % 7 != 0 {

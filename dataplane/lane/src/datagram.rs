@@ -102,9 +102,14 @@ pub struct Batch<'a> {
 }
 
 impl<'a> Batch<'a> {
-    /// Each datagram without its padding, for a carrier that takes them one by one.
+    /// Each datagram as it must cross a network: the receiver may join it to the next.
+    pub fn padded(self) -> impl Iterator<Item = &'a [u8]> {
+        self.bytes.chunks(self.stride)
+    }
+
+    /// Each datagram without the padding that it states, for a carrier that keeps them apart.
     pub fn unpadded(self) -> impl Iterator<Item = &'a [u8]> {
-        self.bytes.chunks(self.stride).map(|padded| {
+        self.padded().map(|padded| {
             &padded[..Datagram::split_off(&mut &*padded)
                 .map_or(0, |datagram| HEADER_BYTES + datagram.payload.len())]
         })

@@ -52,7 +52,7 @@ impl Carriers {
     pub fn send(&mut self, batch: Batch<'_>, to: &Destination) -> usize {
         match (self.queues.first_mut(), &self.udp) {
             (Some(queue), _) if !to.path.is_kernel() && batch.stride <= tamis_xdp::MAX_PAYLOAD => {
-                let sent = batch.unpadded().take_while(|datagram| queue.send(&to.path, datagram)).count();
+                let sent = batch.padded().take_while(|datagram| queue.send(&to.path, datagram)).count();
                 queue.flush();
                 sent
             }
