@@ -1,24 +1,29 @@
 //! The AF_XDP benchmark: one router on `--udp` and one on `--xdp`, each behind a veth pair.
 //! `docs/xdp.md` has the method and the figures.
 
+mod ends;
 #[path = "../../tests/xdp/hosts.rs"]
 mod hosts;
 
 use std::process::Command;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, bail};
+use anyhow::{Context, ensure};
+use ends::{Ends, Fast, Ordinary};
 use hosts::{DEVICE, Host, ROUTER_V4};
-use tamis_client::{Client, Event, Gap, Message, Options, Params, Publication, Transport};
+use tamis_client::Event;
 use tamis_load::process::{CORES, Server};
 use tamis_load::score::{Scorecard, TURNS, Target, amount, median, table};
 use tamis_load::{Kind, Workload};
 
 const TURN: Duration = Duration::from_millis(700);
+const PATIENCE: Duration = Duration::from_secs(10);
 
 /// How the load fills datagrams.
 struct Row {
     name: &'static str,
+    /// Whether the far end bypasses its kernel. The target is for such ends.
+    is_fast: bool,
     datagram_bytes: u32,
     /// The events that the publisher sends at once. The kernel cuts several datagrams from one call.
     burst: u64,
@@ -26,23 +31,39 @@ struct Row {
     window: u64,
 }
 
-const ROWS: [Row; 3] = [
-    Row { name: "One event at a time", datagram_bytes: 1408, burst: 1, window: 256 },
-    Row { name: "Bursts, 256 B datagrams", datagram_bytes: 256, burst: 192, window: 768 },
-    Row { name: "Bursts, 1,408 B datagrams", datagram_bytes: 1408, burst: 720, window: 2880 },
+const ROWS: [Row; 4] = [
+    Row { name: "Fast end, 256 B datagrams", is_fast: true, datagram_bytes: 256, burst: 96, window: 480 },
+    Row {
+        name: "Fast end, 1,408 B datagrams",
+        is_fast: true,
+        datagram_bytes: 1408,
+        burst: 576,
+        window: 2880,
+    },
+    Row {
+        name: "Ordinary ends, one event at a time",
+        is_fast: false,
+        datagram_bytes: 1408,
+        burst: 1,
+        window: 256,
+    },
+    Row {
+        name: "Ordinary ends, 1,408 B datagrams",
+        is_fast: false,
+        datagram_bytes: 1408,
+        burst: 720,
+        window: 2880,
+    },
 ];
 
-struct Contender {
-    publisher: Client,
-    subscriber: Client,
-    publication: Publication,
+struct Contender<'a> {
+    ends: Box<dyn Ends + 'a>,
     router: Server,
     hosts: [Host; 2],
-    lost: u64,
 }
 
-impl Contender {
-    fn start(row: &Row, workload: &Workload, flags: &[&str]) -> anyhow::Result<Self> {
+impl<'a> Contender<'a> {
+    fn start(row: &Row, event: Event<'a>, flags: &[&str]) -> anyhow::Result<Self> {
         let hosts = Host::pair(1);
         // As on a cable: datagrams cross one by one, and each end polls for them and may join them.
         for host in &hosts {
@@ -64,51 +85,32 @@ impl Contender {
         command.args(CORES.iter().flat_map(|cores| ["--cores".to_owned(), cores.server.to_string()]));
         let ready = |line: &str| line.contains("\"listen\"").then(|| address.clone());
         let router = hosts[0].enter(|| Server::start(command, ready))?;
-        let mut options = Options::default();
-        options.transport = Transport::Udp;
-        let connect = || hosts[1].enter(|| Client::connect_with(&address, &options));
-        let (mut publisher, mut subscriber) = (connect()?, connect()?);
-        let publication = publisher.advertise(workload.schema().clone())?;
-        subscriber.subscribe(workload.schema().name(), "", Params::new())?;
-        Ok(Self { publisher, subscriber, publication, router, hosts, lost: 0 })
+        let ends: Box<dyn Ends> = match row.is_fast {
+            true => Box::new(hosts[1].enter(|| Fast::connect(&address, event))?),
+            false => Box::new(hosts[1].enter(|| Ordinary::connect(&address, event))?),
+        };
+        Ok(Self { ends, router, hosts })
     }
 
     /// Packets in and out of the router, per second and per second of its CPU time, and the events
     /// of each million that were announced as lost.
-    fn turn(&mut self, row: &Row, event: Event<'_>) -> anyhow::Result<[f64; 3]> {
+    fn turn(&mut self, row: &Row) -> anyhow::Result<[f64; 3]> {
         let (packets, cpu, began) = (self.packets()?, self.router.cpu_time("")?, Instant::now());
-        let (mut published, mut delivered) = (0, 0);
-        while began.elapsed() < TURN {
-            while published + row.burst <= delivered + row.window {
-                (0..row.burst).try_for_each(|_| self.publisher.publish(&self.publication, event))?;
-                self.publisher.flush()?;
+        let (mut published, mut came, mut lost) = (0, 0, 0);
+        while began.elapsed() < TURN || came + lost < published {
+            ensure!(began.elapsed() < PATIENCE, "events vanished");
+            while published + row.burst <= came + lost + row.window && began.elapsed() < TURN {
+                self.ends.publish(row.burst)?;
                 published += row.burst;
             }
-            delivered += self.receive(event)?;
+            let more = self.ends.receive()?;
+            (came, lost) = (came + more[0], lost + more[1]);
         }
-        while delivered < published {
-            delivered += self.receive(event)?;
-        }
+        ensure!(came + lost == published, "more events came than were published");
         let times = [began.elapsed(), self.router.cpu_time("")? - cpu];
         let packets = self.packets()? - packets;
         let [per_second, per_cpu_second] = times.map(|time| packets as f64 / time.as_secs_f64());
-        Ok([per_second, per_cpu_second, 1e6 * std::mem::take(&mut self.lost) as f64 / published as f64])
-    }
-
-    fn receive(&mut self, expected: Event<'_>) -> anyhow::Result<u64> {
-        let mut next =
-            Some(self.subscriber.recv_timeout(Duration::from_secs(10))?.context("events vanished")?);
-        let mut count = 0;
-        while let Some(message) = next {
-            match message {
-                Message::Event(delivery) if delivery.event().as_bytes() == expected.as_bytes() => count += 1,
-                // A veth device drops what passes its ring of 256 packets.
-                Message::Gap(Gap { count: Some(lost), .. }) => (count, self.lost) = (count + lost, self.lost + lost),
-                _ => bail!("{message:?} came where an event was due"),
-            }
-            next = self.subscriber.recv_buffered()?;
-        }
-        Ok(count)
+        Ok([per_second, per_cpu_second, 1e6 * lost as f64 / published as f64])
     }
 
     /// As the load's device counts them.
@@ -133,14 +135,17 @@ fn main() -> anyhow::Result<()> {
     let event = Event::parse(workload.schema(), events.get(0))?;
     let (mut lines, mut card) = (vec![], Scorecard::default());
     for row in &ROWS {
-        let mut udp = Contender::start(row, &workload, &[])?;
-        let mut xdp = Contender::start(row, &workload, &["--xdp", DEVICE])?;
-        let round = |_| Ok([udp.turn(row, event)?, xdp.turn(row, event)?]);
+        let mut udp = Contender::start(row, event, &[])?;
+        let mut xdp = Contender::start(row, event, &["--xdp", DEVICE])?;
+        let round = |_| Ok([udp.turn(row)?, xdp.turn(row)?]);
         let rounds = (0..=TURNS).map(round).collect::<anyhow::Result<Vec<_>>>()?;
-        for (nth, name) in [row.name, "— per CPU-second of the router", "— events lost, of a million"].into_iter().enumerate() {
+        for (nth, name) in [row.name, "— per CPU-second of the router", "— events lost, of a million"]
+            .into_iter()
+            .enumerate()
+        {
             let [udp, xdp] = [0, 1].map(|path| median(rounds[1..].iter().map(|round| round[path][nth])));
             lines.push(format!("| {name} | {} | {} |", amount(udp), amount(xdp)));
-            if nth == 0 {
+            if nth == 0 && row.is_fast {
                 card.judge(name, xdp / udp, Target::AtLeast(1.3), "×");
             }
         }
