@@ -102,7 +102,7 @@ impl Path {
             0 => self.flags & IPV4 != 0,
             // A veth peer leaves the rest of the sum to hardware that its packet never meets.
             stated if stated == !pseudo_header.ones_complement().to_be() => true,
-            _ => pseudo_header.add_slice(udp.slice()).ones_complement() == 0,
+            _ => summed(pseudo_header, udp.slice()).ones_complement() == 0,
         }
     }
 
@@ -151,12 +151,19 @@ impl Path {
             length,
             checksum: 0,
         };
-        let sum = self.pseudo_header(length).add_8bytes(udp.to_bytes()).add_slice(payload);
+        let sum = summed(self.pseudo_header(length).add_8bytes(udp.to_bytes()), payload);
         udp.checksum = sum.to_ones_complement_with_no_zero().to_be();
         put(&udp.to_bytes());
         put(payload);
         end
     }
+}
+
+/// `add_slice`, with the carries left until the end so that the loop is vectorized.
+fn summed(mut sum: Sum16BitWords, bytes: &[u8]) -> Sum16BitWords {
+    let (words, rest) = bytes.as_chunks();
+    let wide: u64 = words.iter().map(|&word| u64::from(u32::from_ne_bytes(word))).sum();
+    sum.add_8bytes(wide.to_ne_bytes()).add_slice(rest)
 }
 
 #[cfg(test)]
