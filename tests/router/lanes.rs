@@ -8,11 +8,11 @@ use std::os::unix::fs::FileExt;
 use tamis_client::{Client, Code, GapReason, Options, Params, Transport};
 use tamis_lane::shm::{self, Rings};
 use tamis_lane::{Batch, Datagram, Splitter, Terms};
-use tamis_wire::frame::{Kind, PREAMBLE};
+use tamis_wire::frame::Kind;
 use tamis_wire::message::lane::{LaneKey, LaneOffer, LaneWish};
 use tamis_wire::message::{Reply, Request, RequestId};
 
-use crate::raw::{Raw, tick};
+use crate::raw::{Raw, hello, tick};
 use crate::support::{Router, eventually};
 use crate::ticks::{Got, Rig, Setup, expect, expect_no_more, next, schema};
 
@@ -27,8 +27,7 @@ fn rig() -> (Rig, Client) {
 }
 
 fn ask(router: &Router, wish: LaneWish) -> (Raw, LaneKey, LaneOffer) {
-    let (mut raw, mut bytes) = (Raw::connect(router), PREAMBLE.to_vec());
-    Request::Hello { features: 0, name: String::new(), token: None }.put_frame(&mut bytes);
+    let (mut raw, mut bytes) = (Raw::connect(router), hello());
     Request::OpenLane { request: REQUEST, wish }.put_frame(&mut bytes);
     raw.socket.write_all(&bytes).unwrap();
     raw.read_until(|raw| raw.replies().len() == 3);

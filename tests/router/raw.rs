@@ -1,5 +1,7 @@
 //! The protocol by hand, for what a client library would never send.
 
+#![allow(dead_code, reason = "the soak and the tests of limits use a part")]
+
 use std::io::{Read, Write};
 use std::net::{Shutdown, TcpStream};
 
@@ -59,9 +61,14 @@ impl Raw {
     }
 }
 
-pub fn opening() -> Vec<u8> {
+pub fn hello() -> Vec<u8> {
     let mut bytes = PREAMBLE.to_vec();
     Request::Hello { features: 0, name: "raw".into(), token: None }.put_frame(&mut bytes);
+    bytes
+}
+
+pub fn opening() -> Vec<u8> {
+    let mut bytes = hello();
     Request::Advertise { request: RequestId(0), schema: schema().into() }.put_frame(&mut bytes);
     bytes
 }
@@ -73,7 +80,7 @@ pub fn tick(n: u64) -> Vec<u8> {
         .unwrap()
         .put("n", n)
         .unwrap()
-        .put("digit", 0)
+        .put("digit", n % 10)
         .unwrap()
         .put("padding", "")
         .unwrap();

@@ -1,5 +1,7 @@
 //! A numbered stream of events, and the ways of running a router that every promise must survive.
 
+#![allow(dead_code, reason = "the soak and the tests of limits use a part")]
+
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::thread::JoinHandle;
@@ -50,10 +52,7 @@ impl Rig {
     }
 
     pub fn publisher(&self, source: u32) -> Publisher {
-        let mut client = self.client();
-        let publication = client.advertise(schema()).unwrap();
-        let builder = EventBuilder::new(publication.schema().clone());
-        Publisher { client, publication, builder, source, next: 0, padding: vec![] }
+        Publisher::new(self.client(), source)
     }
 }
 
@@ -98,6 +97,12 @@ pub struct Publisher {
 }
 
 impl Publisher {
+    pub fn new(mut client: Client, source: u32) -> Self {
+        let publication = client.advertise(schema()).unwrap();
+        let builder = EventBuilder::new(publication.schema().clone());
+        Self { client, publication, builder, source, next: 0, padding: vec![] }
+    }
+
     pub fn padded(mut self, bytes: usize) -> Self {
         self.padding = (0..bytes).map(|at| at as u8).collect();
         self
@@ -105,13 +110,18 @@ impl Publisher {
 
     /// Returns once the router has taken them.
     pub fn publish(&mut self, count: u64) {
+        self.send(count);
+        self.client.sync().unwrap();
+    }
+
+    /// Adds them to the client's batch.
+    pub fn send(&mut self, count: u64) {
         for n in self.next..self.next + count {
             self.builder.put("source", self.source).unwrap().put("n", n).unwrap();
             self.builder.put("digit", n % 10).unwrap().put("padding", &self.padding[..]).unwrap();
             self.client.publish(&self.publication, self.builder.finish().unwrap()).unwrap();
         }
         self.next += count;
-        self.client.sync().unwrap();
     }
 
     /// Publishes until the result is stopped.

@@ -2,8 +2,11 @@
 
 #![allow(dead_code, reason = "each test binary uses a part")]
 
+use std::ffi::OsStr;
+use std::fs;
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
+use std::path::PathBuf;
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
 
@@ -14,9 +17,20 @@ use tamis_client::{Client, Options};
 /// Longer than anything takes on a busy machine. No test passes by waiting this out.
 pub const PATIENCE: Duration = Duration::from_secs(60);
 
-/// The `tamis` command, deaf to the settings of whoever runs the tests.
+/// The program under test: the one that Cargo built, unless `TAMIS_TEST_BINARY` names another.
+pub fn program() -> PathBuf {
+    let path = std::env::var_os("TAMIS_TEST_BINARY").unwrap_or(env!("CARGO_BIN_EXE_tamis").into());
+    std::path::absolute(path).unwrap()
+}
+
+/// The `tamis` command.
 pub fn tamis() -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_tamis"));
+    isolated(program())
+}
+
+/// A command that is deaf to the settings of whoever runs the tests.
+pub fn isolated(program: impl AsRef<OsStr>) -> Command {
+    let mut command = Command::new(program);
     for (name, _) in std::env::vars().filter(|(name, _)| name.starts_with("TAMIS_")) {
         command.env_remove(name);
     }
@@ -84,6 +98,29 @@ impl Router {
         let (head, body) = response.split_once("\r\n\r\n").unwrap();
         assert!(head.contains(" 200 "), "GET {route}: {response}");
         serde_json::from_str(body).unwrap()
+    }
+
+    /// One of the totals in `/v1/stats`.
+    pub fn stat(&self, name: &str) -> u64 {
+        self.get("/v1/stats")[name].as_u64().unwrap()
+    }
+
+    pub fn open_descriptors(&self) -> usize {
+        fs::read_dir(format!("/proc/{}/fd", self.process.id())).unwrap().count()
+    }
+
+    /// A line of the process's status that is a size, such as `VmRSS`.
+    pub fn memory_mib(&self, line: &str) -> u64 {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.process.id())).unwrap();
+        let (_, rest) = status.split_once(&format!("{line}:")).unwrap();
+        rest.split_whitespace().next().unwrap().parse::<u64>().unwrap() / 1024
+    }
+
+    /// The CPU time of the threads that it has now.
+    pub fn cpu_time(&self) -> Duration {
+        let threads = fs::read_dir(format!("/proc/{}/task", self.process.id())).unwrap();
+        let times = threads.filter_map(|thread| fs::read_to_string(thread.ok()?.path().join("schedstat")).ok());
+        times.map(|time| Duration::from_nanos(time.split(' ').next().unwrap().parse().unwrap())).sum()
     }
 
     pub fn signal(&self, signal: Signal) {
