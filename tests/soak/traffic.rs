@@ -55,7 +55,9 @@ impl Traffic {
         TRANSPORTS.into_iter().for_each(|transport| traffic.subscribe(&sites[0].router, transport, STALLER));
         for (source, (router, transport)) in (1..).zip(places()) {
             let publisher = Publisher::new(connect(router, transport, "publisher"), source);
-            traffic.spawn(format!("source {source}"), move |signals| publish(publisher, source as usize, signals));
+            traffic.spawn(format!("source {source}"), move |signals| {
+                publish(publisher, source as usize, signals)
+            });
         }
         let raw = Raw::publisher(&sites[0].router);
         traffic.spawn("source 0".to_owned(), |signals| trickle(raw, signals));

@@ -68,7 +68,8 @@ pub fn vanish(router: &Router, random: &mut StdRng) {
 fn subscription(nth: u64) -> Vec<u8> {
     let (request, id, filter) = (RequestId(1), SubscriptionId(1), format!("source = {}", 1_000 + nth));
     let mut bytes = vec![];
-    Request::Subscribe { request, id, type_name: "tick".into(), filter, params: Params::new() }.put_frame(&mut bytes);
+    Request::Subscribe { request, id, type_name: "tick".into(), filter, params: Params::new() }
+        .put_frame(&mut bytes);
     bytes
 }
 

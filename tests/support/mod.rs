@@ -119,7 +119,8 @@ impl Router {
     /// The CPU time of the threads that it has now.
     pub fn cpu_time(&self) -> Duration {
         let threads = fs::read_dir(format!("/proc/{}/task", self.process.id())).unwrap();
-        let times = threads.filter_map(|thread| fs::read_to_string(thread.ok()?.path().join("schedstat")).ok());
+        let times =
+            threads.filter_map(|thread| fs::read_to_string(thread.ok()?.path().join("schedstat")).ok());
         times.map(|time| Duration::from_nanos(time.split(' ').next().unwrap().parse().unwrap())).sum()
     }
 

@@ -6,6 +6,7 @@
 //! - [`World`]: routers, clients and the byte pipes between them, and the faults that befall them.
 //! - [`trial`]: a random network under random churn and faults, judged against the promises.
 
+#![doc(hidden)]
 #![forbid(unsafe_code)]
 
 pub mod trial;

@@ -11,6 +11,7 @@
 //! - `outline` and `sent`: work out what the other router does not know yet.
 //! - `mirror`: is that router's copy.
 
+#![doc(hidden)]
 #![forbid(unsafe_code)]
 
 mod group;

@@ -37,6 +37,8 @@
 //!
 //! Beneath both lie `slab`, and the two modules with unsafe code: `heap` and `simd`.
 
+#![doc(hidden)]
+
 mod anchor;
 mod bitmap;
 mod burst;

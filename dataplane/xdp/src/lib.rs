@@ -10,6 +10,8 @@
 //!
 //! `sys`, `ring` and `socket` hold the `unsafe` code.
 
+#![doc(hidden)]
+
 mod filter;
 mod path;
 mod program;

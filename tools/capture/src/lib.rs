@@ -11,6 +11,7 @@
 //! - [`replay`] publishes a capture on a schedule and times the deliveries.
 //! - [`report`] stores the result, and draws it.
 
+#![doc(hidden)]
 #![forbid(unsafe_code)]
 
 mod batch;

@@ -12,6 +12,7 @@
 //!
 //! Apart from these, `settings` reads schema, configuration and filter files.
 
+#![doc(hidden)]
 #![forbid(unsafe_code)]
 
 mod binding;

@@ -6,6 +6,7 @@
 //! - [`drive`]: puts a workload through a server, and checks every byte that comes back.
 //! - [`latency`] and [`score`]: print what was measured.
 
+#![doc(hidden)]
 #![forbid(unsafe_code)]
 
 pub mod drive;

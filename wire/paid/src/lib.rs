@@ -9,6 +9,7 @@
 //! - [`call`]: how all of those travel to and from the network, as ordinary events.
 //! - `crypto`: the only module that names a cipher.
 
+#![doc(hidden)]
 #![forbid(unsafe_code)]
 
 pub mod call;
