@@ -48,6 +48,34 @@ pub enum OnSlow {
     Block,
 }
 
+/// As commands and the API spell it: `drop`, `conflate:FIELD`, `disconnect` or `block`.
+impl fmt::Display for OnSlow {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Drop => f.write_str("drop"),
+            Self::Conflate(field) => write!(f, "conflate:{field}"),
+            Self::Disconnect => f.write_str("disconnect"),
+            Self::Block => f.write_str("block"),
+        }
+    }
+}
+
+impl std::str::FromStr for OnSlow {
+    type Err = Refusal;
+
+    fn from_str(text: &str) -> Result<Self, Refusal> {
+        match (text, text.strip_prefix("conflate:")) {
+            ("drop", _) => Ok(Self::Drop),
+            ("disconnect", _) => Ok(Self::Disconnect),
+            ("block", _) => Ok(Self::Block),
+            (_, Some(field)) if (1..=255).contains(&field.len()) => Ok(Self::Conflate(field.to_owned())),
+            _ => {
+                Err(Refusal::new(Code::Protocol, "`on_slow` takes drop, disconnect, block or conflate:FIELD"))
+            }
+        }
+    }
+}
+
 /// Why events were lost.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
 #[serde(rename_all = "snake_case")]
