@@ -26,7 +26,7 @@ mod state;
 pub use context::Context;
 pub use guard::Caller;
 pub use problem::{Json, Path, Problem, Query};
-pub use routes::Routes;
+pub use routes::{MAX_BODY_BYTES, Routes};
 pub use server::{Api, Options};
 pub use state::{State, StateError};
 pub use {axum, utoipa, utoipa_axum};

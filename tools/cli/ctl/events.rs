@@ -8,6 +8,7 @@ use anyhow::{Context, anyhow, bail, ensure};
 use serde::Serialize;
 use serde_json::value::RawValue;
 use serde_json::{Map, Value};
+use tamis_api::MAX_BODY_BYTES;
 use ureq::http::Method;
 
 use super::Params;
@@ -15,9 +16,6 @@ use super::http::{Api, escaped};
 use super::resources::items;
 use super::show::{Show, line, text};
 use crate::Outcome;
-
-/// The most that the API takes in one request.
-const MAX_BODY_BYTES: u64 = 16 << 20;
 
 #[derive(clap::Subcommand)]
 pub enum Action {
@@ -97,8 +95,8 @@ fn read(file: &std::path::Path) -> anyhow::Result<Vec<u8>> {
     let source: Box<dyn Read> =
         if file == "-" { Box::new(io::stdin()) } else { Box::new(std::fs::File::open(file)?) };
     let mut body = vec![];
-    source.take(MAX_BODY_BYTES + 1).read_to_end(&mut body)?;
-    ensure!(body.len() as u64 <= MAX_BODY_BYTES, "it is over {} MiB: use `tamis pub`", MAX_BODY_BYTES >> 20);
+    source.take(MAX_BODY_BYTES as u64 + 1).read_to_end(&mut body)?;
+    ensure!(body.len() <= MAX_BODY_BYTES, "it is over {} MiB: use `tamis pub`", MAX_BODY_BYTES >> 20);
     Ok(body)
 }
 

@@ -40,7 +40,7 @@ pub struct Subscribe {
     #[arg(long, value_name = "SECONDS", value_parser = super::positive)]
     idle: Option<f64>,
     /// What the router does if this falls behind: drop, disconnect, block or conflate:FIELD
-    #[arg(long, value_name = "POLICY", default_value = "drop", value_parser = on_slow)]
+    #[arg(long, value_name = "POLICY", default_value = "drop")]
     on_slow: OnSlow,
     /// If the connection breaks, try for this long to connect again, and report the gap
     #[arg(long, value_name = "SECONDS", value_parser = super::positive)]
@@ -52,16 +52,6 @@ pub struct Subscribe {
     connect: Connect,
     #[command(flatten)]
     buy: Buy,
-}
-
-fn on_slow(text: &str) -> Result<OnSlow, &'static str> {
-    match (text, text.strip_prefix("conflate:")) {
-        ("drop", _) => Ok(OnSlow::Drop),
-        ("disconnect", _) => Ok(OnSlow::Disconnect),
-        ("block", _) => Ok(OnSlow::Block),
-        (_, Some(field)) if !field.is_empty() => Ok(OnSlow::Conflate(field.to_owned())),
-        _ => Err("give drop, disconnect, block or conflate:FIELD"),
-    }
 }
 
 impl Subscribe {

@@ -4,7 +4,6 @@ use axum::extract::State;
 use axum::http::StatusCode;
 use serde::{Deserialize, Serialize};
 use tamis_controlplane::admin::ConnectionView;
-use tamis_wire::message::OnSlow;
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
@@ -69,10 +68,7 @@ impl From<ConnectionView> for Connection {
             token: view.token,
             core: view.core,
             age_seconds: view.age.as_secs_f64(),
-            on_slow: match view.on_slow {
-                OnSlow::Conflate(field) => format!("conflate:{field}"),
-                policy => format!("{policy:?}").to_lowercase(),
-            },
+            on_slow: view.on_slow.to_string(),
             subscriptions: view.subscriptions,
             publishes: view.publishes,
             queued_bytes: view.traffic.queued_bytes.get(),
@@ -92,16 +88,6 @@ impl Listed for ConnectionView {
 
     fn bytes(&self) -> usize {
         self.publishes.iter().map(String::len).sum()
-    }
-}
-
-pub fn parse_on_slow(policy: &str) -> Result<OnSlow, Problem> {
-    match (policy, policy.strip_prefix("conflate:")) {
-        ("drop", _) => Ok(OnSlow::Drop),
-        ("disconnect", _) => Ok(OnSlow::Disconnect),
-        ("block", _) => Ok(OnSlow::Block),
-        (_, Some(field)) if (1..=255).contains(&field.len()) => Ok(OnSlow::Conflate(field.to_owned())),
-        _ => Err(Problem::invalid("`on_slow` takes drop, disconnect, block or conflate:FIELD")),
     }
 }
 
@@ -177,7 +163,7 @@ async fn change_connection(
     Path(id): Path<u64>,
     Json(change): Json<ConnectionChange>,
 ) -> Result<Json<Connection>, Problem> {
-    let policy = parse_on_slow(&change.on_slow)?;
+    let policy = change.on_slow.parse()?;
     let changed =
         context.ask(move |control| control.change_on_slow(id, policy).and_then(|()| control.connection(id)));
     Ok(Json(changed.await??.into()))

@@ -23,7 +23,6 @@ use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use super::connections::parse_on_slow;
 use crate::session::{Answer, Incoming, Session};
 use crate::{Caller, Context, Json, Path, Problem, Query};
 
@@ -138,7 +137,7 @@ async fn subscribe(
     Query(wish): Query<Wish>,
 ) -> Result<Response, Problem> {
     let mut session = Session::open(&context, &caller, "HTTP subscriber").await?;
-    if let Some(policy) = wish.on_slow.as_deref().map(parse_on_slow).transpose()? {
+    if let Some(policy) = wish.on_slow.as_deref().map(str::parse).transpose()? {
         session.ask(|request| Request::SetOnSlow { request, policy }).await?;
     }
     let (id, filter, params) = (SubscriptionId(1), wish.filter.unwrap_or_default(), Params::new());

@@ -24,7 +24,8 @@ use utoipa_axum::router::OpenApiRouter;
 
 use crate::{Context, Problem, guard, problem};
 
-const MAX_BODY_BYTES: usize = 16 << 20;
+/// The most that a request may carry.
+pub const MAX_BODY_BYTES: usize = 16 << 20;
 
 /// Routes to serve and describe. Where one is put decides who may call it.
 #[derive(Default)]
