@@ -2,6 +2,14 @@
 
 #![forbid(unsafe_code)]
 
+/// A line on standard error. It is one write, so that two commands' lines do not mix on a terminal, and
+/// unlike `eprintln!` it does not panic at a closed pipe or a full disk.
+macro_rules! say {
+    ($($line:tt)*) => {
+        drop(std::io::Write::write_all(&mut std::io::stderr(), (format!($($line)*) + "\n").as_bytes()))
+    };
+}
+
 mod bench;
 mod capture;
 mod connect;
@@ -61,7 +69,7 @@ fn main() -> ExitCode {
         Ok(Outcome::EventsLost) => ExitCode::from(3),
         Err(error) if is_closed_pipe(&error) => ExitCode::SUCCESS,
         Err(error) => {
-            eprintln!("tamis: {error:#}");
+            say!("tamis: {error:#}");
             ExitCode::FAILURE
         }
     }

@@ -44,7 +44,7 @@ impl Decode {
         if self.counts {
             writeln!(out, "{}", serde_json::json!(tally))?;
         } else if verdict.is_ok() || tally.events > 0 {
-            eprintln!("{tally}");
+            say!("{tally}");
         }
         verdict?;
         Ok(Outcome::Success)

@@ -51,7 +51,7 @@ impl Feed {
         let publications = publications.collect::<Result<_, _>>()?;
         let mut publisher = Publisher { client, publications, left: until.count };
         let addresses: Vec<_> = live.addresses().map(|address| address.to_string()).collect();
-        eprintln!("listening for {} on {}", self.feed, addresses.join(" and "));
+        say!("listening for {} on {}", self.feed, addresses.join(" and "));
         let mut warnings = Warnings::default();
         while !until.is_reached(live.batch().tally().events) {
             live.advance(Until::TICK)?;
@@ -65,7 +65,7 @@ impl Feed {
         if self.json {
             writeln!(io::stdout(), "{}", serde_json::json!(tally))?;
         } else {
-            eprintln!("{tally}");
+            say!("{tally}");
         }
         Ok(if tally.gaps > 0 { Outcome::EventsLost } else { Outcome::Success })
     }
@@ -113,13 +113,13 @@ impl Warnings {
     fn give(&mut self, batch: &Batch, feed: &str) {
         let tally = batch.tally();
         if tally.missing > self.missing && self.given.is_none_or(|at| at.elapsed().as_secs() > 0) {
-            eprintln!("gap: {} came on no line", counted(tally.missing - self.missing, "message"));
+            say!("gap: {} came on no line", counted(tally.missing - self.missing, "message"));
             (self.missing, self.given) = (tally.missing, Some(Instant::now()));
         }
         if tally.skipped.contains_key(&Skip::OtherUdp)
             && !std::mem::replace(&mut self.has_named_strangers, true)
         {
-            eprintln!("warning: datagrams that are not {feed} are arriving, and are skipped");
+            say!("warning: datagrams that are not {feed} are arriving, and are skipped");
         }
     }
 }

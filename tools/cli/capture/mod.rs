@@ -62,7 +62,7 @@ impl Source {
 
 fn warn_if_cut_short(name: &str, ending: Option<&Ending>) {
     if let Some(ending @ Ending::CutShort { .. }) = ending {
-        eprintln!("warning: {name} {ending}; everything before it was read");
+        say!("warning: {name} {ending}; everything before it was read");
     }
 }
 

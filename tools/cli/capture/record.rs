@@ -55,7 +55,7 @@ impl Record {
         let (mut recording, mut until) =
             (Recording { recorder, events: 0, has_lost: false }, Until::new(&self.limits)?);
         if client.is_waiting(id) {
-            eprintln!("waiting for type `{}` to be declared", self.type_name);
+            say!("waiting for type `{}` to be declared", self.type_name);
         } else {
             self.begin(&mut client, &mut recording)?;
         }
@@ -64,7 +64,7 @@ impl Record {
             self.write(&mut recording)?;
             received?;
         }
-        eprintln!("recorded {} to {}", counted(recording.events, "event"), self.out.display());
+        say!("recorded {} to {}", counted(recording.events, "event"), self.out.display());
         Ok(if recording.has_lost { Outcome::EventsLost } else { Outcome::Success })
     }
 
@@ -72,7 +72,7 @@ impl Record {
     fn begin(&self, client: &mut Client, recording: &mut Recording) -> anyhow::Result<()> {
         client.describe(&self.type_name)?.iter().for_each(|schema| recording.recorder.describe(schema));
         self.write(recording)?;
-        eprintln!("subscribed to `{}`", self.type_name);
+        say!("subscribed to `{}`", self.type_name);
         Ok(())
     }
 
@@ -87,7 +87,7 @@ impl Record {
                     recording.events += 1;
                 }
                 Message::Gap(gap) => {
-                    eprintln!("gap: {gap}");
+                    say!("gap: {gap}");
                     recording.recorder.gap(Loss { reason: gap.reason, count: gap.count });
                     recording.has_lost = true;
                 }

@@ -111,14 +111,14 @@ impl Replay {
         if let Some((directory, log)) = self.report.as_ref().zip(log).filter(|_| has_results) {
             run.save(directory)?;
             fs::rename(&log.path, directory.join(report::HISTOGRAM_LOG))?;
-            eprintln!("wrote {}", directory.join(report::PAGE).display());
+            say!("wrote {}", directory.join(report::PAGE).display());
         }
         if self.json && (has_results || matches!(outcome, Err(Error::NoFeed { .. }))) {
             writeln!(io::stdout(), "{}", serde_json::json!(summary))?;
         } else if has_results {
             write!(io::stdout(), "{}", report::summary(summary, &latencies))?;
         }
-        summary.warnings().iter().for_each(|warning| eprintln!("warning: {warning}"));
+        summary.warnings().iter().for_each(|warning| say!("warning: {warning}"));
         super::warn_if_cut_short(&summary.capture, outcome?.as_ref());
         Ok(if summary.deliveries.lost > 0 { Outcome::EventsLost } else { Outcome::Success })
     }
@@ -158,9 +158,8 @@ impl Progress {
     fn show(&mut self, status: &Status) {
         if status.next_due_in > 10 * SECOND && !std::mem::replace(&mut self.has_explained_silence, true) {
             let wait = nanos(status.next_due_in);
-            self.bar.suspend(|| {
-                eprintln!("note: the next event is due in {wait}; --speed or --rate would hurry it")
-            });
+            self.bar
+                .suspend(|| say!("note: the next event is due in {wait}; --speed or --rate would hurry it"));
         }
         let counts = &status.deliveries;
         self.bar.set_position((status.progress.unwrap_or(0.0) * Self::STEPS as f64) as u64);

@@ -39,9 +39,9 @@ impl Report {
             write!(io::stdout(), "{}", report::comparison(&runs))?;
         }
         for (name, run) in &runs {
-            run.summary.warnings().iter().for_each(|warning| eprintln!("warning: {name}: {warning}"));
+            run.summary.warnings().iter().for_each(|warning| say!("warning: {name}: {warning}"));
         }
-        eprintln!("wrote {}", page.display());
+        say!("wrote {}", page.display());
         Ok(Outcome::Success)
     }
 }

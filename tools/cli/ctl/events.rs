@@ -125,11 +125,11 @@ fn follow(stream: impl BufRead) -> anyhow::Result<Outcome> {
     for received in stream.lines() {
         let received = received.map_err(|error| anyhow!("the stream broke: {error}"))?;
         match (received.split_once(": "), name.as_str()) {
-            (Some(("", comment)), _) => eprintln!("{}", text(&comment.into())),
+            (Some(("", comment)), _) => say!("{}", text(&comment.into())),
             (Some(("event", new)), _) => name = new.to_owned(),
             (Some(("data", event)), "") => line(event)?,
             (Some(("data", gap)), "gap") => {
-                eprintln!("lost events: {}", text(&serde_json::from_str(gap)?));
+                say!("lost events: {}", text(&serde_json::from_str(gap)?));
                 outcome = Outcome::EventsLost;
             }
             (Some(("data", end)), "end") => bail!("{}", text(&serde_json::from_str::<Value>(end)?["detail"])),

@@ -1,12 +1,5 @@
 //! Publishing, subscribing and schemas.
 
-/// `eprintln!` in one write, so that a publisher's and a subscriber's lines do not mix on one terminal.
-macro_rules! say {
-    ($($line:tt)*) => {
-        drop(std::io::Write::write_all(&mut std::io::stderr(), (format!($($line)*) + "\n").as_bytes()))
-    };
-}
-
 mod params;
 mod publish;
 mod schema;

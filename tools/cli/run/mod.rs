@@ -7,6 +7,7 @@ mod settings;
 pub mod tls;
 mod tokens;
 
+use std::io::{self, Write};
 use std::net::{SocketAddr, TcpListener};
 use std::path::PathBuf;
 
@@ -83,15 +84,9 @@ fn check(settings: &Settings, mut config: Config, json: bool) -> anyhow::Result<
         State::inspect(directory, &mut config)?;
     }
     config.control()?;
-    if json {
-        println!(
-            "{}",
-            json!({ "listen": config.listen, "api": settings.api(), "tuning": config.tuning.to_json() })
-        );
-    } else {
-        println!("the configuration is valid");
-    }
-    Ok(())
+    let found = json!({ "listen": config.listen, "api": settings.api(), "tuning": config.tuning.to_json() });
+    let verdict = if json { found.to_string() } else { "the configuration is valid".to_owned() };
+    Ok(writeln!(io::stdout(), "{verdict}")?)
 }
 
 fn serve(settings: &Settings, mut config: Config, json: bool) -> anyhow::Result<()> {
@@ -118,10 +113,10 @@ fn serve(settings: &Settings, mut config: Config, json: bool) -> anyhow::Result<
     let tamis_controlplane::LaneEndpoints { udp, xdp, shm } = &handle.lanes;
     tracing::info!(%listen, api = %api_address, %io, udp = udp.map(tracing::field::display), xdp, shm, cores = handle.cores.len(), "listening");
     if json {
-        println!(
-            "{}",
-            json!({ "listen": listen, "api": api_address, "io": io, "udp": udp, "xdp": xdp, "shm": shm })
-        );
+        let ready =
+            json!({ "listen": listen, "api": api_address, "io": io, "udp": udp, "xdp": xdp, "shm": shm });
+        // A router goes on whether or not anybody reads this.
+        writeln!(io::stdout(), "{ready}").ok();
     }
     notify(&[NotifyState::Ready]);
     let listening = signals.handle();
