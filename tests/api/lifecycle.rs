@@ -1,7 +1,8 @@
 //! State across restarts, and signals.
 
 use std::fs;
-use std::os::unix::net::UnixDatagram;
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{SocketAddr, UnixDatagram};
 use std::os::unix::process::ExitStatusExt;
 
 use rustix::process::Signal;
@@ -111,9 +112,20 @@ fn a_second_signal_does_not_wait_for_the_queues() {
 }
 
 #[test]
-fn the_service_manager_hears_of_each_stage() {
+fn the_service_manager_hears_of_each_stage_at_a_path() {
     let home = Home::new();
-    let manager = UnixDatagram::bind(home.path("notify")).unwrap();
+    let path = home.path("notify");
+    hears_of_each_stage(UnixDatagram::bind(&path).unwrap(), path.to_str().unwrap(), home);
+}
+
+#[test]
+fn the_service_manager_hears_of_each_stage_at_an_abstract_name() {
+    let name = format!("tamis-test-{}", std::process::id());
+    let manager = UnixDatagram::bind_addr(&SocketAddr::from_abstract_name(&name).unwrap()).unwrap();
+    hears_of_each_stage(manager, &format!("@{name}"), Home::new());
+}
+
+fn hears_of_each_stage(manager: UnixDatagram, socket: &str, home: Home) {
     manager.set_read_timeout(Some(PATIENCE)).unwrap();
     let hear = |words| {
         let mut message = [0; 256];
@@ -121,7 +133,7 @@ fn the_service_manager_hears_of_each_stage() {
         assert_has(str::from_utf8(&message[..length]).unwrap(), words);
     };
     let mut command = home.command();
-    command.env("NOTIFY_SOCKET", home.path("notify"));
+    command.env("NOTIFY_SOCKET", socket);
     let rig = home.start_as(command, &[]);
     hear("READY=1");
     rig.router.signal(Signal::HUP);

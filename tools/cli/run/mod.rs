@@ -2,7 +2,9 @@
 //!
 //! - `settings`: the flags and the config file, which share their keys.
 //! - `tokens` and `tls`: credentials, read at the start and again on SIGHUP.
+//! - `notify`: what a service manager is told.
 
+mod notify;
 mod settings;
 pub mod tls;
 mod tokens;
@@ -12,7 +14,6 @@ use std::net::{SocketAddr, TcpListener};
 use std::path::PathBuf;
 
 use anyhow::{Context, bail};
-use sd_notify::NotifyState;
 use serde_json::json;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
@@ -118,7 +119,7 @@ fn serve(settings: &Settings, mut config: Config, json: bool) -> anyhow::Result<
         // A router goes on whether or not anybody reads this.
         writeln!(io::stdout(), "{ready}").ok();
     }
-    notify(&[NotifyState::Ready]);
+    notify::ready();
     let listening = signals.handle();
     std::thread::scope(|scope| {
         scope.spawn(|| obey(&mut signals, settings, &handle, &api));
@@ -134,16 +135,14 @@ fn obey(signals: &mut Signals, settings: &Settings, router: &Handle, api: &Api) 
     let mut stopping = false;
     for signal in signals {
         if signal == SIGHUP {
-            notify(&Vec::from_iter(
-                [NotifyState::Reloading].into_iter().chain(NotifyState::monotonic_usec_now()),
-            ));
+            notify::reloading();
             reload(settings, router, api);
-            notify(&[NotifyState::Ready]);
+            notify::ready();
         } else if std::mem::replace(&mut stopping, true) {
             signal_hook::low_level::emulate_default_handler(signal).ok();
         } else {
             tracing::info!("draining the queues; a second signal stops the router at once");
-            notify(&[NotifyState::Stopping]);
+            notify::stopping();
             router.stop();
         }
     }
@@ -162,12 +161,5 @@ fn reload(settings: &Settings, router: &Handle, api: &Api) {
             Ok(()) => tracing::info!("reloaded the {what}"),
             Err(error) => tracing::error!(cause = format!("{error:#}"), "the old {what} stay in force"),
         }
-    }
-}
-
-/// Tells systemd, if it asked to be told.
-fn notify(states: &[NotifyState]) {
-    if let Err(error) = sd_notify::notify(states) {
-        tracing::warn!(%error, "cannot notify the service manager");
     }
 }
