@@ -1,12 +1,13 @@
 //! The control plane's state machine: notices and time in, commits out.
 //!
-//! - `interfaces`: the table of connections. `connections`: their life, from handshake to close.
+//! - `interfaces`: the table of connections. `connections`: how they start. `closing`: how they end.
 //! - `requests`: what clients ask for, `lanes` among it.
 //! - `answers`: acknowledgements, held until what they acknowledge is in force.
 //! - [`admin`]: what operators see and change.
 
 pub mod admin;
 mod answers;
+mod closing;
 mod connections;
 mod interfaces;
 mod lanes;
@@ -22,7 +23,7 @@ use tamis_wire::frame::{Frame, TypeId};
 use tamis_wire::message::link::RouterId;
 
 use self::answers::Answers;
-use self::connections::Disconnects;
+use self::closing::Disconnects;
 pub use self::interfaces::Origin;
 use self::interfaces::{Inbound, Interfaces};
 pub use self::lanes::LaneEndpoints;

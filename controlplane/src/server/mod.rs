@@ -1,116 +1,36 @@
 //! A running router: the cores, and a thread that drives [`Control`] beside them.
 //!
+//! - `config`: what it starts with. `handle`: how other threads talk to it.
 //! - `driver`: that thread's loop.
-//! - `doorman` and `dial`: what may block while a connection is made, kept off that thread and the cores.
+//! - `doorman`, `dial` and `shm`: what may block while a connection is made, kept off that thread and the cores.
 
+mod config;
 mod dial;
 mod doorman;
 mod driver;
+mod handle;
 mod shm;
 
 use std::io;
-use std::net::{Ipv4Addr, SocketAddr, TcpListener};
-use std::os::unix::net::UnixStream;
+use std::net::{SocketAddr, TcpListener};
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::thread::{self, JoinHandle};
-use std::time::Instant;
 
-use crossbeam::channel::{self, Sender};
+use crossbeam::channel;
 use rustix::process::{Resource, Rlimit};
 use socket2::{Domain, Type};
-use tamis_dataplane::counters::CoreCounters;
-use tamis_dataplane::{Dataplane, IoMode, Placement, Ports, QueueMemory, Socket};
-use tamis_wire::Schema;
+use tamis_dataplane::{Dataplane, Ports};
 use tamis_wire::message::Refusal;
 
+use self::config::MAX_CORES;
+pub use self::config::{Config, Tls};
 use self::driver::{Driver, Input};
+pub use self::handle::{Handle, Stopped};
 use self::shm::Reception;
-use crate::access::{Access, Secret};
-use crate::tuning::Tuning;
-use crate::{Control, LaneEndpoints, Origin};
+use crate::LaneEndpoints;
 
 /// Descriptors that connections leave to the API, to files and to refusing.
 const SPARE_DESCRIPTORS: u64 = 64;
-const MAX_CORES: usize = 256;
-
-/// How a router starts.
-#[derive(Clone)]
-pub struct Config {
-    /// What other routers and operators know it as; its address if empty.
-    pub name: String,
-    /// Where clients and peers connect.
-    pub listen: SocketAddr,
-    /// The CPU of each core. If empty, there is one, on the last CPU that the process may use.
-    pub cores: Vec<usize>,
-    /// How cores talk to the kernel.
-    pub io: IoMode,
-    /// Where to take UDP lanes.
-    pub udp: Option<SocketAddr>,
-    /// The device whose queues the cores read for them, past the kernel.
-    pub xdp: Option<String>,
-    /// The socket at which to take shared-memory lanes.
-    pub shm: Option<PathBuf>,
-    /// The routers to dial.
-    pub peers: Vec<String>,
-    /// The types to start with.
-    pub schemas: Vec<Schema>,
-    /// The tuning to start with.
-    pub tuning: Tuning,
-    /// The tokens that it accepts.
-    pub access: Access,
-    /// The token that it shows to the peers that it dials.
-    pub peer_token: Option<Secret>,
-    /// Its certificates.
-    pub tls: Tls,
-}
-
-/// TLS in each direction, or none.
-#[derive(Clone, Default)]
-pub struct Tls {
-    /// With this, every connection that comes in must use TLS.
-    pub server: Option<Arc<rustls::ServerConfig>>,
-    /// With this, every peer is dialled with TLS.
-    pub client: Option<Arc<rustls::ClientConfig>>,
-}
-
-impl Config {
-    /// An open router on any free loopback port.
-    pub fn ephemeral() -> Self {
-        Self {
-            name: String::new(),
-            listen: (Ipv4Addr::LOCALHOST, 0).into(),
-            cores: vec![],
-            io: IoMode::Auto,
-            udp: None,
-            xdp: None,
-            shm: None,
-            peers: vec![],
-            schemas: vec![],
-            tuning: Tuning::default(),
-            access: Access::default(),
-            peer_token: None,
-            tls: Tls::default(),
-        }
-    }
-
-    /// The control plane that this describes, or what is wrong with it. It touches no socket.
-    pub fn control(&self) -> Result<Control, StartError> {
-        if self.cores.len() > MAX_CORES {
-            return Err(StartError::Cores);
-        }
-        if self.tls.server.is_some() && (self.udp.is_some() || self.xdp.is_some()) {
-            return Err(StartError::UdpUnderTls);
-        }
-        let name = if self.name.is_empty() { self.listen.to_string() } else { self.name.clone() };
-        let placement = Placement::new(self.cores.len().max(1));
-        let mut control = Control::new(name, self.tuning, placement, rand::random(), Instant::now());
-        control.set_access(self.access.clone(), self.peer_token.clone());
-        self.schemas.iter().try_for_each(|schema| control.declare(Arc::new(schema.clone())))?;
-        self.peers.iter().try_for_each(|peer| control.add_peer(peer).map(drop))?;
-        Ok(control)
-    }
-}
 
 /// Why a router did not start.
 #[derive(Debug, thiserror::Error)]
@@ -133,63 +53,6 @@ pub enum StartError {
     Refused(#[from] Refusal),
     #[error("cannot start the control plane: {0}")]
     Thread(io::Error),
-}
-
-/// The router is no longer running.
-#[derive(Clone, Copy, Debug, thiserror::Error)]
-#[error("the router has stopped")]
-pub struct Stopped;
-
-/// A way to talk to a running router, from any thread.
-#[derive(Clone)]
-pub struct Handle {
-    inputs: Sender<Input>,
-    /// Where it listens.
-    pub address: SocketAddr,
-    /// The mode really in use.
-    pub io: IoMode,
-    /// Where it takes lanes.
-    pub lanes: LaneEndpoints,
-    /// Each core's counters. Reading them disturbs nothing.
-    pub cores: Arc<[Arc<CoreCounters>]>,
-    /// The memory in all queues.
-    pub queue_memory: Arc<QueueMemory>,
-}
-
-impl Handle {
-    /// Has the control thread run `action`, between two batches of changes.
-    pub fn send(&self, action: impl FnOnce(&mut Control) + Send + 'static) -> Result<(), Stopped> {
-        self.inputs.send(Input::Call(Box::new(action))).map_err(|_| Stopped)
-    }
-
-    /// The same, and waits for the result.
-    pub fn call<T: Send + 'static>(
-        &self,
-        action: impl FnOnce(&mut Control) -> T + Send + 'static,
-    ) -> Result<T, Stopped> {
-        let (reply, result) = channel::bounded(1);
-        self.send(move |control| drop(reply.send(action(control))))?;
-        result.recv().map_err(|_| Stopped)
-    }
-
-    /// A connection from inside the process, on behalf of `address`. It speaks the whole protocol,
-    /// token included, so no right can be bypassed through it.
-    pub fn connect(&self, address: String) -> io::Result<UnixStream> {
-        let (near, far) = UnixStream::pair()?;
-        let input = Input::Connected(Origin::Accepted(address), Socket { fd: far.into(), tls: None });
-        self.inputs.send(input).map_err(|_| io::Error::other(Stopped))?;
-        Ok(near)
-    }
-
-    /// Replaces the certificates for connections yet to be made.
-    pub fn set_tls(&self, tls: Tls) -> Result<(), Stopped> {
-        self.inputs.send(Input::Tls(tls)).map_err(|_| Stopped)
-    }
-
-    /// Has the router tell its clients, drain their queues and stop.
-    pub fn stop(&self) {
-        self.send(Control::stop).ok();
-    }
 }
 
 /// A running router. Dropping it stops it at once, as a crash would; [`Handle::stop`] drains first.
