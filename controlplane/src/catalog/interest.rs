@@ -10,6 +10,9 @@ use tamis_wire::message::{Code, Refusal};
 
 use super::wording::Wording;
 
+/// A filter is as much work as one more request for each so many bytes.
+const WORK_BYTES: usize = 128;
+
 pub(crate) struct Interest {
     pub interface: InterfaceId,
     /// The interface's name for it.
@@ -40,6 +43,11 @@ pub(crate) enum Source {
 }
 
 impl Source {
+    /// What it takes to put it into force or out, in requests of the usual size.
+    pub fn work(&self) -> usize {
+        1 + if let Self::Filter(wording) = self { wording.bytes() / WORK_BYTES } else { 0 }
+    }
+
     /// A filter's text and parameters.
     pub fn wording(&self) -> Option<(String, Params)> {
         if let Self::Filter(wording) = self { Some(wording.read()) } else { None }

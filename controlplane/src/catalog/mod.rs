@@ -78,6 +78,7 @@ pub(crate) struct Activation {
     pub interface: InterfaceId,
     pub key: u64,
     pub outcome: Result<TypeId, Refusal>,
+    pub work: usize,
 }
 
 pub(crate) struct Catalog {
@@ -293,11 +294,15 @@ impl Catalog {
         true
     }
 
-    /// Removes at most `limit` of an interface's interests. Returns how many.
+    /// Removes an interface's interests until that has been `limit` [work](Source::work). Returns the work.
     pub fn remove_some(&mut self, interface: InterfaceId, limit: usize) -> usize {
-        let keys: Vec<u64> =
-            self.held_from(interface, 0).map(|(_, interest)| interest.key).take(limit).collect();
-        keys.into_iter().filter(|&key| self.remove(interface, key)).count()
+        let mut work = 0;
+        while work < limit {
+            let Some((_, interest)) = self.held_from(interface, 0).next() else { break };
+            work += interest.source.work();
+            self.remove(interface, interest.key);
+        }
+        work
     }
 
     fn forget_unused_name(&mut self, id: TypeId) {
@@ -350,7 +355,7 @@ impl Catalog {
             let Some(interest) = of_type.interests.get(slot).filter(|interest| interest.is_waiting()) else {
                 continue;
             };
-            let (interface, key) = (interest.interface, interest.key);
+            let (interface, key, work) = (interest.interface, interest.key, interest.source.work());
             let entitlement = self.holdings[interface.0 as usize].entitlement.as_deref();
             let outcome = interest.source.compile(of_type.schema(), entitlement, usize::MAX).map(|form| {
                 form.into_iter().for_each(|form| self.enforce(type_id, slot, form));
@@ -359,7 +364,7 @@ impl Catalog {
             if outcome.is_err() {
                 self.remove(interface, key);
             }
-            return Some(Activation { interface, key, outcome });
+            return Some(Activation { interface, key, outcome, work });
         }
     }
 

@@ -71,7 +71,7 @@ impl Catalog {
         }
     }
 
-    /// Adds at most `limit` older interests to new summaries. Returns whether it reached that limit.
+    /// Adds older interests to new summaries, until that has been `limit` work. Returns whether it reached that limit.
     pub fn build_summaries(&mut self, mut limit: usize) -> bool {
         for type_id in &self.stirred {
             let of_type = &mut self.types[type_id.index()];
@@ -83,6 +83,7 @@ impl Catalog {
                     if interest.is_waiting() || interest.interface == upstream.link {
                         continue;
                     }
+                    limit = limit.saturating_sub(interest.source.work() - 1);
                     let entitlement = self.holdings[interest.interface.0 as usize].entitlement.as_deref();
                     let schema = of_type.stages.get(usize::from(interest.stage));
                     if let Ok(Some(form)) = interest.source.compile(schema, entitlement, usize::MAX) {

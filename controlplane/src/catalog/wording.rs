@@ -26,6 +26,11 @@ pub(crate) struct Wording {
 }
 
 impl Wording {
+    /// About the length of the text and the parameters.
+    pub fn bytes(&self) -> usize {
+        self.shape.len() + self.values.len()
+    }
+
     pub fn read(&self) -> (String, Params) {
         let mut halves = self.values.iter().flat_map(|byte| [byte >> 4, byte & 0xf]);
         let (mut text, mut used) = (Vec::with_capacity(self.shape.len() + 2 * self.values.len()), 0_usize);

@@ -87,20 +87,31 @@ impl Control {
 
     /// Returns how much work it was.
     pub(super) fn handle_frame(&mut self, from: InterfaceId, frame: Frame<'_>, arrived: Instant) -> usize {
-        if let Err(refusal) = self.dispatch(from, frame, arrived) {
+        let mut work = 1 + frame.body.len() / WORK_BYTES;
+        if let Err(refusal) = self.dispatch(from, frame, arrived, &mut work) {
             self.close(from, Ending::Refused(refusal));
         }
-        1 + frame.body.len() / WORK_BYTES
+        work
     }
 
-    fn dispatch(&mut self, from: InterfaceId, frame: Frame<'_>, arrived: Instant) -> Result<(), Refusal> {
+    fn dispatch(
+        &mut self,
+        from: InterfaceId,
+        frame: Frame<'_>,
+        arrived: Instant,
+        work: &mut usize,
+    ) -> Result<(), Refusal> {
         let interface = &self.interfaces[from];
         let dialled = matches!(interface.origin, Origin::Dialled(_));
         let out_of_place =
             || Refusal::new(Code::Protocol, "a frame came out of place: a connection starts with one Hello");
         match (interface.phase, frame.header.kind()) {
             (Phase::Closing { .. }, _) => Ok(()),
-            (Phase::Client, Kind::REQUEST) => self.handle_request(from, decode(frame)?, arrived),
+            (Phase::Client, Kind::REQUEST) => {
+                let request = decode(frame)?;
+                *work += self.hidden_work(from, &request);
+                self.handle_request(from, request, arrived)
+            }
             (Phase::Link, Kind::LINK) => self.network.handle(from, decode(frame)?, &mut self.state.context()),
             (Phase::Greeting, Kind::REQUEST) if !dialled => match decode(frame)? {
                 Request::Hello { features, name, token } => self.welcome_client(from, features, &name, token),

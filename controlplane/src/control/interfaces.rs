@@ -61,6 +61,8 @@ pub(super) struct Interface {
     pub advertised: BTreeSet<TypeId>,
     pub inbox: VecDeque<Inbound>,
     pub scheduled: bool,
+    /// Whether its last turn took far more than its share.
+    pub is_heavy: bool,
     /// How many of its answers are held.
     pub held_answers: usize,
     /// The bytes that had been sent to it when it was last seen to read, and when that was.
@@ -141,6 +143,7 @@ impl Interfaces {
             advertised: BTreeSet::new(),
             inbox: VecDeque::new(),
             scheduled: false,
+            is_heavy: false,
             held_answers: 0,
             progress: (0, now),
             gone: false,

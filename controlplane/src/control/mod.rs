@@ -1,7 +1,7 @@
 //! The control plane's state machine: notices and time in, commits out.
 //!
 //! - `interfaces`: the table of connections. `connections`: how they start. `closing`: how they end.
-//! - `requests`: what clients ask for, `lanes` among it.
+//! - `turns`: who is served next. `requests`: what clients ask for, `lanes` among it.
 //! - `answers`: acknowledgements, held until what they acknowledge is in force.
 //! - [`admin`]: what operators see and change.
 
@@ -12,14 +12,15 @@ mod connections;
 mod interfaces;
 mod lanes;
 mod requests;
+mod turns;
 
 use std::collections::{BTreeSet, VecDeque};
 use std::time::{Duration, Instant};
 
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
-use tamis_dataplane::{Command, InterfaceId, Notice, Placement, Routes};
-use tamis_wire::frame::{Frame, TypeId};
+use tamis_dataplane::{InterfaceId, Notice, Placement, Routes};
+use tamis_wire::frame::TypeId;
 use tamis_wire::message::link::RouterId;
 
 use self::answers::Answers;
@@ -27,6 +28,7 @@ use self::closing::Disconnects;
 pub use self::interfaces::Origin;
 use self::interfaces::{Inbound, Interfaces};
 pub use self::lanes::LaneEndpoints;
+use self::turns::QUANTUM;
 use crate::access::{Access, Secret};
 use crate::catalog::Catalog;
 use crate::network::{Context, Network};
@@ -35,8 +37,6 @@ use crate::tuning::Tuning;
 
 /// How often deadlines and heartbeats are looked at.
 const TICK: Duration = Duration::from_millis(50);
-/// How many of one interface's requests are served before the next interface has its turn.
-const QUANTUM: usize = 64;
 
 /// One router's control plane.
 pub struct Control {
@@ -50,6 +50,10 @@ pub struct Control {
     peer_token: Option<Secret>,
     /// The interfaces with work waiting, in turn.
     ready: VecDeque<InterfaceId>,
+    /// Those whose last turn was heavy. They take turns apart, in steps of their own.
+    heavy: VecDeque<InterfaceId>,
+    /// Whether the last step had a heavy turn.
+    served_heavy: bool,
     /// Types newly advertised here, of which other routers hear once the tree has settled.
     unoffered: BTreeSet<TypeId>,
     disconnects: Disconnects,
@@ -91,6 +95,8 @@ impl Control {
             lanes: LaneEndpoints::default(),
             peer_token: None,
             ready: VecDeque::new(),
+            heavy: VecDeque::new(),
+            served_heavy: false,
             unoffered: BTreeSet::new(),
             disconnects: Disconnects::default(),
             random,
@@ -123,7 +129,7 @@ impl Control {
 
     /// When [`step`](Self::step) is next needed, if nothing arrives before.
     pub fn deadline(&self) -> Instant {
-        if self.unfinished || !self.ready.is_empty() {
+        if self.unfinished || !self.ready.is_empty() || !self.heavy.is_empty() {
             return self.state.now;
         }
         self.network.deadline().map_or(self.next_tick, |deadline| deadline.min(self.next_tick))
@@ -139,7 +145,7 @@ impl Control {
         let served = self.serve_interfaces(budget);
         self.network.learned_types.split_off(0).into_iter().for_each(|id| self.describe_growth(id));
         self.unfinished = self.activate_waiting(budget) | self.state.catalog.build_summaries(budget);
-        self.tidy_index(1 + served / QUANTUM);
+        self.tidy_index(1 + served.min(budget) / QUANTUM);
         self.unfinished |= self.untidy | self.network.flush(&mut self.state.context());
         self.offer_new_types();
         if !self.state.catalog.is_activating() {
@@ -148,63 +154,6 @@ impl Control {
         self.release_answers();
         self.network.send_probes(&mut self.state.outbox);
         self.commit()
-    }
-
-    fn schedule(&mut self, id: InterfaceId) {
-        if !std::mem::replace(&mut self.interfaces[id].scheduled, true) {
-            self.ready.push_back(id);
-        }
-    }
-
-    /// Round robin, so that a client with a million requests delays another's by one quantum.
-    fn serve_interfaces(&mut self, budget: usize) -> usize {
-        let mut served = 0;
-        while let Some(id) = self.ready.pop_front_if(|_| served < budget) {
-            self.interfaces[id].scheduled = false;
-            let quantum = QUANTUM.min(budget - served);
-            let work = self.serve(id, quantum);
-            served += work;
-            if work >= quantum {
-                self.schedule(id);
-            } else {
-                self.interfaces.release_if_gone(id);
-            }
-        }
-        served
-    }
-
-    fn serve(&mut self, id: InterfaceId, quantum: usize) -> usize {
-        let mut work = 0;
-        while let Some(Inbound { notice, arrived, done_bytes }) =
-            self.interfaces[id].inbox.pop_front_if(|_| work < quantum)
-        {
-            match notice {
-                Notice::Frames(frames) => {
-                    let mut rest = &frames[done_bytes..];
-                    while work < quantum
-                        && let Some(frame) = Frame::split_off(&mut rest)
-                    {
-                        work += self.handle_frame(id, frame, arrived);
-                    }
-                    let done_bytes = frames.len() - rest.len();
-                    if done_bytes == frames.len() {
-                        self.state.outbox.before.push(id, Command::Consumed(done_bytes));
-                    } else {
-                        self.interfaces[id].inbox.push_front(Inbound {
-                            notice: Notice::Frames(frames),
-                            arrived,
-                            done_bytes,
-                        });
-                    }
-                }
-                Notice::Ended(ending) => self.close(id, ending),
-                Notice::Gone => self.interfaces[id].gone = true,
-            }
-        }
-        if self.interfaces[id].is_closing() {
-            work += self.state.catalog.remove_some(id, quantum.saturating_sub(work));
-        }
-        work
     }
 
     fn tidy_index(&mut self, steps: usize) {

@@ -24,6 +24,12 @@ enum Granted {
 }
 
 impl Control {
+    /// The work that a request hides: a few bytes can have a huge filter compiled again, or removed.
+    pub(super) fn hidden_work(&self, from: InterfaceId, request: &Request) -> usize {
+        let (Request::Update { id, .. } | Request::Unsubscribe { id, .. }) = request else { return 0 };
+        self.state.catalog.get(from, id.0).map_or(0, |(_, interest)| interest.source.work() - 1)
+    }
+
     /// An error ends the connection; a request that is merely refused does not.
     pub(super) fn handle_request(
         &mut self,
@@ -174,22 +180,30 @@ impl Control {
             Source::Filter(state.catalog.shapes.word(&filter, &params, state.tuning.filter_bytes)?);
         let in_force = state.catalog.put(from, id.0, type_id, source, &state.tuning)?;
         if was_waiting && in_force {
-            self.report_activation(Activation { interface: from, key: id.0, outcome: Ok(type_id) });
+            self.report_activation(from, id, Ok(type_id));
         }
         Ok(in_force)
     }
 
-    /// Puts at most `limit` waiting subscriptions into force. Returns whether more are due.
-    pub(super) fn activate_waiting(&mut self, limit: usize) -> bool {
-        for _ in 0..limit {
-            let Some(activation) = self.state.catalog.activate_next() else { return false };
-            self.report_activation(activation);
+    /// Puts waiting subscriptions into force, until that has been `limit` work. Returns whether more are due.
+    pub(super) fn activate_waiting(&mut self, mut limit: usize) -> bool {
+        while limit > 0 {
+            let Some(Activation { interface, key, outcome, work }) = self.state.catalog.activate_next()
+            else {
+                return false;
+            };
+            self.report_activation(interface, SubscriptionId(key), outcome);
+            limit = limit.saturating_sub(work);
         }
         true
     }
 
-    fn report_activation(&mut self, Activation { interface, key, outcome }: Activation) {
-        let id = SubscriptionId(key);
+    fn report_activation(
+        &mut self,
+        interface: InterfaceId,
+        id: SubscriptionId,
+        outcome: Result<TypeId, Refusal>,
+    ) {
         match outcome {
             _ if self.interfaces[interface].is_closing() => {}
             Ok(type_id) => {
