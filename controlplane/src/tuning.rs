@@ -117,7 +117,7 @@ keys! {
     "limit.types" types = 65_536, numbers(1, 1 << 20);
     /// The most connections. The limit on open files may be lower.
     "limit.connections" connections = 65_536, numbers(1, 1 << 20);
-    /// The most subscriptions, with each box of a link's summary counted as one.
+    /// The most subscriptions of the router's own clients.
     "limit.subscriptions" subscriptions = 1 << 24, numbers(1, 1 << 31);
     /// The least important messages that are logged.
     "log.level" log_level = 2, Range::Words { words: LOG_LEVELS };

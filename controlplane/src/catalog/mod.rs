@@ -24,6 +24,9 @@ pub(crate) use self::upstream::Upstream;
 use self::wording::Shapes;
 use crate::tuning::Tuning;
 
+/// A link that is refused a box must end, so its limit is its own, and no client can use it up.
+const MAX_LINK_BOXES: usize = 1 << 24;
+
 /// A type, or a name that subscriptions wait for.
 pub(crate) struct Type {
     pub name: String,
@@ -87,7 +90,8 @@ pub(crate) struct Catalog {
     declared: usize,
     /// By interface.
     holdings: Vec<Holdings>,
-    interests: usize,
+    /// The interests that are clients', and not links'.
+    subscriptions: usize,
     pub shapes: Shapes,
     filters: Writer,
     audiences: Writer,
@@ -108,7 +112,7 @@ impl Catalog {
             by_name: BTreeMap::new(),
             declared: 0,
             holdings: vec![],
-            interests: 0,
+            subscriptions: 0,
             shapes: Shapes::default(),
             filters: Writer::with_seed(seed),
             audiences: Writer::with_seed(seed),
@@ -138,8 +142,8 @@ impl Catalog {
         self.declared
     }
 
-    pub fn interest_count(&self) -> usize {
-        self.interests
+    pub fn subscription_count(&self) -> usize {
+        self.subscriptions
     }
 
     /// Adds or grows a type, if `permit` allows a change.
@@ -238,10 +242,13 @@ impl Catalog {
     ) -> Result<bool, Refusal> {
         let holdings = &mut self.holdings[interface.0 as usize];
         let of_type = &mut self.types[type_id.index()];
+        let (is_subscription, held) = (matches!(source, Source::Filter(_)), holdings.places.len());
         let place = holdings.places.entry(key);
         let is_new = matches!(place, btree_map::Entry::Vacant(_));
-        let form = if is_new && self.interests as u64 >= tuning.subscriptions {
+        let form = if is_new && is_subscription && self.subscriptions as u64 >= tuning.subscriptions {
             Err(past_limit("subscriptions", tuning.subscriptions))
+        } else if is_new && !is_subscription && held >= MAX_LINK_BOXES {
+            Err(Refusal::new(Code::Limit, format!("a link's summaries hold at most {MAX_LINK_BOXES} boxes")))
         } else {
             source.compile(of_type.schema(), holdings.entitlement.as_deref(), tuning.filter_nesting as usize)
         };
@@ -255,7 +262,7 @@ impl Catalog {
         let interest = Interest::new(interface, key, source);
         let slot = match place {
             btree_map::Entry::Vacant(place) => {
-                self.interests += 1;
+                self.subscriptions += usize::from(is_subscription);
                 place.insert(Place { type_id, slot: of_type.interests.insert(interest) as u32 }).slot
             }
             btree_map::Entry::Occupied(place) => {
@@ -271,8 +278,9 @@ impl Catalog {
         let Some(holdings) = self.holdings.get_mut(interface.0 as usize) else { return false };
         let Some(Place { type_id, slot }) = holdings.places.remove(&key) else { return false };
         let of_type = &mut self.types[type_id.index()];
-        self.interests -= 1;
-        if let Some(entry) = of_type.interests.remove(slot as usize).entry {
+        let interest = of_type.interests.remove(slot as usize);
+        self.subscriptions -= usize::from(matches!(interest.source, Source::Filter(_)));
+        if let Some(entry) = interest.entry {
             self.filters.remove(entry);
             self.changed = true;
             if let btree_map::Entry::Occupied(mut audience) = holdings.audiences.entry(type_id) {

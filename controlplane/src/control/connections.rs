@@ -63,6 +63,8 @@ impl Control {
             {
                 Err(Refusal::new(Code::Removed, "the link is no longer wanted"))
             }
+            // There are only as many as the operator has named, and clients must not crowd them out.
+            Origin::Dialled(_) => Ok(()),
             _ if open >= self.state.tuning.connections => {
                 Err(past_limit("connections", self.state.tuning.connections))
             }

@@ -79,12 +79,11 @@ impl Control {
     /// The router as a whole.
     pub fn overview(&self) -> Overview {
         let catalog = &self.state.catalog;
-        let boxes: usize = self.network.links.values().map(|link| catalog.held_count(link.interface)).sum();
         Overview {
             name: self.network.topology.own().name.clone(),
             uptime: self.state.now - self.started,
             types: catalog.type_count(),
-            subscriptions: catalog.interest_count() - boxes,
+            subscriptions: catalog.subscription_count(),
             connections: self.interfaces.by_connection.len(),
             connections_opened: self.interfaces.opened,
             links: self.network.links.len(),
