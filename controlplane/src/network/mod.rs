@@ -106,9 +106,11 @@ impl Network {
         self.state_own_links();
     }
 
-    /// The link's core announces the gap.
+    /// The link's core announces the gap. Its boxes stay in the catalog, which the closing interface
+    /// empties a turn at a time, as a client's does.
     pub fn link_down(&mut self, id: InterfaceId, context: &mut Context<'_>) {
         self.link(id).attached = false;
+        self.link(id).types.values_mut().for_each(|held| held.mirror = Default::default());
         self.void(id, context);
         self.links.remove(&id.0);
         self.state_own_links();
