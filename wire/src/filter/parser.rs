@@ -206,7 +206,10 @@ impl Parser<'_> {
     fn parenthesized(&mut self) -> Parsed {
         if self.nesting == self.max_nesting {
             let cause = format!("parentheses nest more than {} deep", self.max_nesting);
-            return Err(self.refuse(&cause, "a run of AND or of OR needs no parentheses"));
+            return Err(self.refuse(
+                &cause,
+                "a run of AND or of OR needs no parentheses; `limit.filter_nesting` sets the depth",
+            ));
         }
         let start = self.take()?.start;
         self.nesting += 1;
