@@ -6,7 +6,7 @@ use rand::RngExt;
 use tamis_dataplane::{Command, InterfaceId};
 use tamis_lane::Terms;
 use tamis_wire::message::lane::{LaneKey, LaneOffer, LaneWish};
-use tamis_wire::message::{Code, Refusal, Reply};
+use tamis_wire::message::{Code, OnSlow, Refusal, Reply};
 
 use super::Control;
 
@@ -26,6 +26,25 @@ impl Control {
     /// Says where clients may open lanes.
     pub fn set_lane_endpoints(&mut self, endpoints: LaneEndpoints) {
         self.lanes = endpoints;
+    }
+
+    /// Refuses a client that would both publish and block on a lane. A lane's acknowledgements travel on
+    /// the connection, which is not read while its publisher is held back, so its queue would never drain.
+    pub(super) fn check_lane(
+        &self,
+        id: InterfaceId,
+        publishes: bool,
+        policy: &OnSlow,
+    ) -> Result<(), Refusal> {
+        let transport = self.interfaces[id].transport;
+        if transport == "tcp" || !publishes || *policy != OnSlow::Block {
+            return Ok(());
+        }
+        let message = format!(
+            "over {transport}, a connection with the `block` policy cannot publish, since it could hold \
+             itself back: publish on a second connection"
+        );
+        Err(Refusal::new(Code::Conflict, message))
     }
 
     /// A lane begins where both directions are silent, so that neither is cut inside a frame.

@@ -124,6 +124,7 @@ impl Control {
     fn advertise(&mut self, from: InterfaceId, schema: Arc<Schema>) -> Result<Granted, Refusal> {
         let grant = self.interfaces[from].grant.clone();
         grant.require(grant.may_publish(schema.name()), format_args!("publish `{}`", schema.name()))?;
+        self.check_lane(from, true, &self.interfaces[from].on_slow)?;
         let id = self.declare_as(&grant, schema)?;
         self.describe(from, id);
         if self.interfaces[from].advertised.insert(id) {
@@ -220,6 +221,7 @@ impl Control {
         if matches!(&policy, OnSlow::Conflate(field) if !(1..=255).contains(&field.len())) {
             return Err(Refusal::new(Code::NotFound, "conflating needs a field's name, of 1 to 255 bytes"));
         }
+        self.check_lane(from, !self.interfaces[from].advertised.is_empty(), &policy)?;
         self.set_on_slow(from, policy);
         Ok(Granted::Everywhere)
     }

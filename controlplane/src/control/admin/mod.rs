@@ -85,7 +85,10 @@ impl Control {
 
     /// Changes what happens when a client falls behind.
     pub fn change_on_slow(&mut self, connection: u64, policy: OnSlow) -> Result<(), Refusal> {
-        self.client(connection).map(|id| self.set_on_slow(id, policy))
+        let id = self.client(connection)?;
+        self.check_lane(id, !self.interfaces[id].advertised.is_empty(), &policy)?;
+        self.set_on_slow(id, policy);
+        Ok(())
     }
 
     /// Replaces a subscription's filter, and tells its client.
