@@ -86,8 +86,16 @@ impl State {
             TryLockError::Error(cause) => failed(cause),
         })?;
         let state = Self { home: Some((directory.join(FILE), lock)), ..Self::inspect(directory, config)? };
-        // A directory that cannot be written should stop the start, not the first change.
-        state.save().map_err(failed)?;
+        // A directory that can never be written should stop the start, not the first change. A full disk
+        // passes, and the router can work meanwhile.
+        match state.save() {
+            Err(error)
+                if matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded) =>
+            {
+                tracing::warn!(directory = %directory.display(), %error, "changes cannot be saved for now");
+            }
+            saved => saved.map_err(failed)?,
+        }
         Ok(state)
     }
 
@@ -122,8 +130,10 @@ impl State {
         let text = serde_json::to_string(&Envelope { version: VERSION, crc32, changes: &changes })? + "\n";
         let draft = path.with_extension("new");
         let mut file = File::create(&draft)?;
-        file.write_all(text.as_bytes())?;
-        file.sync_all()?;
+        // Half a draft would keep what little room the disk has left.
+        file.write_all(text.as_bytes())
+            .and_then(|()| file.sync_all())
+            .inspect_err(|_| _ = fs::remove_file(&draft))?;
         fs::rename(draft, path)?;
         directory.sync_all()
     }
