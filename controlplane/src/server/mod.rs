@@ -31,6 +31,8 @@ use crate::LaneEndpoints;
 
 /// Descriptors that connections leave to the API, to files and to refusing.
 const SPARE_DESCRIPTORS: u64 = 64;
+/// Its ring or epoll instance, and two each for its doorbell and its UDP socket.
+const DESCRIPTORS_PER_CORE: u64 = 5;
 
 /// Why a router did not start.
 #[derive(Debug, thiserror::Error)]
@@ -74,7 +76,8 @@ impl Router {
         } else {
             config.cores.iter().copied().map(Some).collect()
         };
-        let descriptors = raise_descriptor_limit().saturating_sub(SPARE_DESCRIPTORS + 3 * cpus.len() as u64);
+        let descriptors = raise_descriptor_limit()
+            .saturating_sub(SPARE_DESCRIPTORS + DESCRIPTORS_PER_CORE * cpus.len() as u64);
         let (inputs, received) = channel::unbounded();
         let reports = inputs.clone();
         let report = move |report| drop(reports.send(Input::Report(report)));
