@@ -247,7 +247,13 @@ impl Ingress<'_> {
     pub fn oversized(&mut self, header: Header) -> Result<(), Refusal> {
         let (bytes, limits) = (header.body_bytes(), self.limits());
         if header.kind() != Kind::EVENT || self.input.role != Role::Client {
-            let message = format!("a frame claims {bytes} bytes, and the limit is {}", limits.control_bytes);
+            let cause = match self.input.role {
+                Role::Stranger => " until the handshake has ended",
+                Role::Client => ", which follows from `limit.filter_bytes`",
+                Role::Link { .. } => "",
+            };
+            let message =
+                format!("a frame claims {bytes} bytes, and the limit is {}{cause}", limits.control_bytes);
             return Err(Refusal::new(Code::Limit, message));
         }
         let message =
