@@ -1,6 +1,6 @@
 //! Networks to test on, and numbered events to send through them.
 
-#![allow(dead_code, reason = "the benchmark and the soak use a part")]
+#![allow(dead_code, reason = "the benchmark and other tests use a part")]
 
 use std::time::{Duration, Instant};
 

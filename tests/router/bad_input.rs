@@ -1,11 +1,11 @@
-//! Bad input gets an error that names its cause, and harms nobody else. Promise 8's limits too.
+//! Bad input gets an error that names its cause, and harms nobody else.
 
 use std::io::{Read, Write};
 use std::net::TcpListener;
 
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
-use tamis_client::{Client, Code, Error, Params, Schema};
+use tamis_client::{Code, Params};
 use tamis_wire::frame::{Header, Kind, PREAMBLE, TypeId};
 use tamis_wire::message::{Reply, Request, RequestId};
 
@@ -138,29 +138,6 @@ fn a_refused_update_leaves_the_old_filter_in_force() {
     assert!(error.code() == Some(Code::BadFilter) && error.to_string().contains('^'), "{error}");
     publisher.publish(20);
     expect(&mut subscriber, [3, 13]);
-}
-
-#[test]
-fn each_limit_gives_a_refusal_that_names_it() {
-    let rig = rig(&[
-        "limit.types=1",
-        "limit.subscriptions=2",
-        "limit.connections=2",
-        "limit.filter_nesting=4",
-        "limit.filter_bytes=64",
-    ]);
-    let (mut publisher, mut client) = (rig.publisher(0), rig.client());
-    let refused = |error: Error, words: &str| assert!(error.to_string().contains(words), "{error}");
-    refused(client.declare(Schema::new("other", vec![]).unwrap()).unwrap_err(), "limit.types");
-    refused(client.subscribe("tick", "(((((n = 1)))))", Params::new()).unwrap_err(), "4");
-    refused(client.subscribe("tick", &" ".repeat(65), Params::new()).unwrap_err(), "limit.filter_bytes");
-    for filter in ["n = 1", "n = 2"] {
-        client.subscribe("tick", filter, Params::new()).unwrap();
-    }
-    refused(client.subscribe("tick", "n = 3", Params::new()).unwrap_err(), "limit.subscriptions");
-    refused(Client::connect(&rig.router.address).err().unwrap(), "limit.connections");
-    publisher.publish(5);
-    expect(&mut client, [1, 2]);
 }
 
 #[test]

@@ -4,6 +4,7 @@
 
 use std::io::{Read, Write};
 use std::net::{Shutdown, TcpStream};
+use std::time::Duration;
 
 use tamis_wire::frame::{self, Frame, Kind, PREAMBLE, TypeId};
 use tamis_wire::message::{Reply, Request, RequestId};
@@ -29,6 +30,11 @@ impl Raw {
         raw.socket.write_all(&opening()).unwrap();
         raw.read_until(|raw| raw.replies().iter().any(|reply| matches!(reply, Reply::Done { .. })));
         raw
+    }
+
+    /// A reset also leaves no port in `TIME_WAIT`, which other tests would miss.
+    pub fn reset_on_close(&self) {
+        rustix::net::sockopt::set_socket_linger(&self.socket, Some(Duration::ZERO)).unwrap();
     }
 
     pub fn read_until(&mut self, done: impl Fn(&Self) -> bool) {

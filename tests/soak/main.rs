@@ -75,7 +75,7 @@ fn every_event_is_accounted_for_and_nothing_leaks() {
             routers.map(|router| router.open_descriptors()),
             routers.map(|router| router.memory_mib("VmRSS")),
             peaks_mib[peaks_mib.len() - 1],
-            routers[0].cpu_time(),
+            routers[0].cpu_time(""),
         );
     }
 

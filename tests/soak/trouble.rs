@@ -1,35 +1,27 @@
 //! Clients that come all at once, and clients that go without a word.
 
 use std::io::Write;
-use std::time::Duration;
 
 use rand::RngExt;
 use rand::rngs::StdRng;
-use rustix::net::sockopt::set_socket_linger;
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tamis_client::{Code, Params, SubscriptionId, Transport};
 use tamis_wire::message::{Reply, Request, RequestId};
 
 use crate::raw::{Raw, hello, opening, tick};
-use crate::support::Router;
+use crate::support::{Router, raise_descriptor_limit};
 
-const CROWD: u64 = 10_000;
-/// What a crowd leaves of the limit on open files, where that is low.
-const SPARE_DESCRIPTORS: u64 = 300;
+const CROWD: usize = 10_000;
 const VANISHERS: usize = 20;
 
 /// Connections that all arrive before any is read from. Each has been answered, and holds a subscription.
 pub fn crowd(router: &Router) -> Vec<Raw> {
-    let Rlimit { maximum, .. } = getrlimit(Resource::Nofile);
-    setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }).unwrap();
     let arrive = |nth| {
         let mut raw = Raw::connect(router);
-        reset_on_close(&raw);
+        raw.reset_on_close();
         raw.socket.write_all(&[hello(), subscription(nth)].concat()).unwrap();
         raw
     };
-    let size = maximum.map_or(CROWD, |limit| CROWD.min(limit - SPARE_DESCRIPTORS));
-    let mut crowd: Vec<Raw> = (0..size).map(arrive).collect();
+    let mut crowd: Vec<Raw> = (0..CROWD.min(raise_descriptor_limit())).map(arrive).collect();
     for raw in &mut crowd {
         raw.read_until(|raw| raw.replies().iter().any(is_answer));
     }
@@ -54,7 +46,7 @@ pub fn vanish(router: &Router, random: &mut StdRng) {
         };
         raw.socket.write_all(&bytes[..random.random_range(0..bytes.len())]).unwrap();
         if random.random() {
-            reset_on_close(&raw);
+            raw.reset_on_close();
         }
     }
     for transport in [Transport::Udp, Transport::Shm] {
@@ -65,15 +57,10 @@ pub fn vanish(router: &Router, random: &mut StdRng) {
 }
 
 /// A request for ticks that nobody publishes.
-fn subscription(nth: u64) -> Vec<u8> {
+fn subscription(nth: usize) -> Vec<u8> {
     let (request, id, filter) = (RequestId(1), SubscriptionId(1), format!("source = {}", 1_000 + nth));
     let mut bytes = vec![];
     Request::Subscribe { request, id, type_name: "tick".into(), filter, params: Params::new() }
         .put_frame(&mut bytes);
     bytes
-}
-
-/// A reset also leaves no port in `TIME_WAIT`, which other tests would miss.
-fn reset_on_close(raw: &Raw) {
-    set_socket_linger(&raw.socket, Some(Duration::ZERO)).unwrap();
 }

@@ -7,10 +7,10 @@ use std::fs;
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
 use std::path::PathBuf;
-use std::process::{Child, Command, ExitStatus, Stdio};
+use std::process::{Child, Command, ExitStatus, Output, Stdio};
 use std::time::{Duration, Instant};
 
-use rustix::process::{Pid, Signal};
+use rustix::process::{Pid, Resource, Rlimit, Signal, getrlimit, setrlimit};
 use serde_json::Value;
 use tamis_client::{Client, Options};
 
@@ -47,6 +47,14 @@ pub fn eventually<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
         assert!(Instant::now() < deadline, "gave up waiting until {what}");
         std::thread::sleep(Duration::from_millis(5));
     }
+}
+
+/// Returns how many connections this process, or a router, then has room for.
+pub fn raise_descriptor_limit() -> usize {
+    const SPARE: usize = 300;
+    let Rlimit { maximum, .. } = getrlimit(Resource::Nofile);
+    setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }).unwrap();
+    maximum.map_or(usize::MAX, |limit| limit as usize - SPARE)
 }
 
 /// A `tamis run`, killed when this is dropped or the thread that started it ends.
@@ -100,6 +108,11 @@ impl Router {
         serde_json::from_str(body).unwrap()
     }
 
+    /// Runs `tamis ctl` against it.
+    pub fn ctl(&self, args: &[&str]) -> Output {
+        tamis().args(["ctl", "--api", &self.api]).args(args).output().unwrap()
+    }
+
     /// One of the totals in `/v1/stats`.
     pub fn stat(&self, name: &str) -> u64 {
         self.get("/v1/stats")[name].as_u64().unwrap()
@@ -116,12 +129,15 @@ impl Router {
         rest.split_whitespace().next().unwrap().parse::<u64>().unwrap() / 1024
     }
 
-    /// The CPU time of the threads that it has now.
-    pub fn cpu_time(&self) -> Duration {
+    /// The CPU time so far of its threads whose names begin with `prefix`.
+    pub fn cpu_time(&self, prefix: &str) -> Duration {
+        let time = |thread: PathBuf| {
+            fs::read_to_string(thread.join("comm")).ok().filter(|name| name.starts_with(prefix))?;
+            let times = fs::read_to_string(thread.join("schedstat")).ok()?;
+            times.split(' ').next()?.parse().ok().map(Duration::from_nanos)
+        };
         let threads = fs::read_dir(format!("/proc/{}/task", self.process.id())).unwrap();
-        let times =
-            threads.filter_map(|thread| fs::read_to_string(thread.ok()?.path().join("schedstat")).ok());
-        times.map(|time| Duration::from_nanos(time.split(' ').next().unwrap().parse().unwrap())).sum()
+        threads.filter_map(|thread| time(thread.ok()?.path())).sum()
     }
 
     pub fn signal(&self, signal: Signal) {

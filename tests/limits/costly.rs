@@ -1,0 +1,98 @@
+//! Filters built to be costly, on a router whose summary must carry them to a publisher's.
+
+use std::time::Duration;
+
+use rand::rngs::StdRng;
+use rand::{RngExt, SeedableRng};
+use tamis_client::{Client, EventBuilder, Field, FieldType, Message, Params, Schema};
+
+use crate::network::await_links;
+use crate::rig::{Rig, sizes};
+use crate::support::{PATIENCE, Router, eventually};
+
+/// Each is `n` of something, and is true of the event whose numbers are 0 and whose string is `a0x`.
+type Shape = fn(usize) -> String;
+
+const SHAPES: &[(&str, Shape)] = &[
+    ("a long IN", |n| format!("a IN ({})", join(n, ",", |n| (2 * n).to_string()))),
+    ("AND of <>", |n| join(n, " AND ", |n| format!("a<>{}", 2 * n + 1))),
+    ("OR of pairs", |n| join(n, " OR ", |n| format!("a={n} AND b={n}"))),
+    ("OR of a staircase", |n| join(n, " OR ", |n| format!("a>={n} AND b<={n}"))),
+    ("OR of substrings", |n| join(n, " OR ", |n| format!("s LIKE '%a{n}%'"))),
+    ("AND of ORs", |n| join(n, " AND ", |n| format!("(a<={n} OR b>{n} OR c>{n})"))),
+    ("a product of ORs", |n| format!("({}) AND ({})", ranges("a", n), ranges("b", 16))),
+    ("OR of sums", |n| join(n, " OR ", |n| format!("a+b=-{n}"))),
+];
+
+fn join(count: usize, between: &str, term: impl Fn(usize) -> String) -> String {
+    Vec::from_iter((0..count).map(term)).join(between)
+}
+
+fn ranges(field: &str, count: usize) -> String {
+    join(count, " OR ", |n| format!("{field} BETWEEN {} AND {}", 9 * n, 9 * n + 3))
+}
+
+/// About the longest filter of this shape within so many bytes.
+fn longest(shape: Shape, bytes: usize) -> String {
+    let mut count = 1_000;
+    for _ in 0..3 {
+        count = count * bytes / shape(count).len();
+    }
+    (0..).map(|less| shape(count - less * count / 100)).find(|filter| filter.len() <= bytes).unwrap()
+}
+
+fn schema() -> Schema {
+    let numbers = ["a", "b", "c"].map(|name| Field::required(name, FieldType::I64));
+    Schema::new("costly", [&numbers[..], &[Field::required("s", FieldType::String)]].concat()).unwrap()
+}
+
+fn publish(client: &mut Client, events: impl IntoIterator<Item = [i64; 3]>) {
+    let (publication, mut builder) = (client.advertise(schema()).unwrap(), EventBuilder::new(schema()));
+    for [a, b, c] in events {
+        builder.put("a", a).unwrap().put("b", b).unwrap().put("c", c).unwrap().put("s", "a0x").unwrap();
+        client.publish(&publication, builder.finish().unwrap()).unwrap();
+    }
+    client.sync().unwrap();
+}
+
+/// The CPU time of these threads of the router while `work` runs.
+fn cost(router: &Router, threads: &str, work: impl FnOnce()) -> Duration {
+    let before = router.cpu_time(threads);
+    work();
+    router.cpu_time(threads) - before
+}
+
+#[test]
+fn each_is_served_within_the_caps() {
+    const EVENTS: u32 = 32;
+    // How long it takes on a busy machine is not what is tested.
+    let patient = ["--set", "link.timeout_ms=60000", "--set", "timeout.ack_ms=60000"];
+    let mut random = StdRng::seed_from_u64(1);
+    for (name, shape) in SHAPES {
+        for bytes in sizes(2 << 20) {
+            let source = Router::start(&[&patient[..], &["--set", "log.level=error"]].concat());
+            let mut rig = Rig::start(&[&patient[..], &["--peer", &source.address]].concat());
+            await_links(&rig.router, 1, 0);
+            let (mut publisher, mut subscriber) = (source.client(), rig.router.client());
+            publish(&mut publisher, []);
+
+            let (filter, router) = (longest(*shape, bytes), &rig.router);
+            let subscribing = cost(router, "control", || {
+                _ = subscriber.subscribe("costly", &filter, Params::new()).unwrap()
+            });
+            publish(&mut publisher, [[0; 3]]);
+            assert!(matches!(subscriber.recv_timeout(PATIENCE), Ok(Some(Message::Event(_)))), "{name}");
+            let events = (0..EVENTS).map(|_| [(); 3].map(|()| random.random_range(1..1_000_000)));
+            let matching = cost(router, "core", || publish(&mut router.client(), events)) / EVENTS;
+            drop(subscriber);
+            let is_gone = || (router.stat("subscriptions") == 1).then_some(());
+            let removing = cost(router, "control", || eventually("the filter is gone", is_gone));
+            let mib = router.memory_mib("VmHWM");
+            println!(
+                "{name}, {bytes} bytes: subscribe {subscribing:.0?}, remove {removing:.0?}, event {matching:.0?}, {mib} MiB"
+            );
+            rig.cap_mib = 512;
+            rig.assert_unharmed();
+        }
+    }
+}

@@ -1,0 +1,17 @@
+//! Promise 8: at each limit, and in each poor environment, a router refuses clearly and harms no other client.
+
+mod costly;
+mod environments;
+mod refusals;
+mod rig;
+mod sizes;
+mod turns;
+
+#[path = "../network/rig.rs"]
+mod network;
+#[path = "../router/raw.rs"]
+mod raw;
+#[path = "../support/mod.rs"]
+mod support;
+#[path = "../router/ticks.rs"]
+mod ticks;
