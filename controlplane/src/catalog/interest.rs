@@ -5,6 +5,7 @@ use std::sync::Arc;
 use tamis_dataplane::InterfaceId;
 use tamis_index::Entry;
 use tamis_wire::Schema;
+use tamis_wire::filter::boxes::Values;
 use tamis_wire::filter::{Filter, FilterBox, NormalForm, Params, Term, check_syntax};
 use tamis_wire::message::{Code, Refusal};
 
@@ -12,6 +13,8 @@ use super::wording::Wording;
 
 /// A filter is as much work as one more request for each so many bytes.
 const WORK_BYTES: usize = 128;
+/// One filter's boxes all enter a summary in one step, and there they cost the most.
+const MAX_SUMMARIZED_BOXES: usize = 4_096;
 
 pub(crate) struct Interest {
     pub interface: InterfaceId,
@@ -87,8 +90,25 @@ impl Source {
     /// The boxes that cover `form`, which was compiled from this.
     pub(super) fn boxes(&self, form: &NormalForm) -> Vec<Arc<FilterBox>> {
         match self {
+            Self::Filter(_) if form.terms.len() > MAX_SUMMARIZED_BOXES => coarsen(form),
             Self::Filter(_) => form.terms.iter().map(|term| Arc::new(term.bounds.clone())).collect(),
             Self::Box(bounds) => vec![bounds.clone()],
         }
     }
+}
+
+/// At most [`MAX_SUMMARIZED_BOXES`] that cover `form`. Each is the lub of neighbours in their first field.
+fn coarsen(form: &NormalForm) -> Vec<Arc<FilterBox>> {
+    let mut boxes: Vec<&FilterBox> = form.terms.iter().map(|term| &term.bounds).collect();
+    boxes.sort_by_key(|bounds| {
+        bounds.conditions.first().map(|first| match &first.values {
+            Values::Range { low, .. } | Values::RangeExcept { low, .. } => (first.field, Some(*low), None),
+            Values::Keys(keys) => (first.field, keys.first().copied(), None),
+            Values::Texts(texts) => (first.field, None, texts.first()),
+            Values::TextRange { low, .. } => (first.field, None, Some(low)),
+            _ => (first.field, None, None),
+        })
+    });
+    let lub = |run: &[&FilterBox]| run[1..].iter().fold(run[0].clone(), |lub, bounds| lub.lub(bounds));
+    boxes.chunks(boxes.len().div_ceil(MAX_SUMMARIZED_BOXES)).map(lub).map(Arc::new).collect()
 }
