@@ -12,6 +12,9 @@ use super::{Filter, FilterError, Params, shortcut};
 use crate::{Event, Schema};
 
 const ALLOWANCE_PER_WORD: usize = 16;
+/// Past this many words, each further one earns less: all boxes are indexed while other clients wait.
+const GENEROUS_WORDS: usize = 8 << 10;
+const ALLOWANCE_PER_FURTHER_WORD: usize = 3;
 const BASE_ALLOWANCE: usize = 1024;
 
 /// A disjunction. Without terms it matches nothing.
@@ -75,7 +78,11 @@ struct Alternative<'a> {
 struct Allowance(usize);
 
 pub(super) fn normalize(predicate: &Predicate) -> NormalForm {
-    let mut allowance = Allowance(BASE_ALLOWANCE + ALLOWANCE_PER_WORD * predicate.weight());
+    let words = predicate.weight();
+    let further = words.saturating_sub(GENEROUS_WORDS);
+    let mut allowance = Allowance(
+        BASE_ALLOWANCE + ALLOWANCE_PER_WORD * (words - further) + ALLOWANCE_PER_FURTHER_WORD * further,
+    );
     let mut terms = vec![];
     for Alternative { boxes, residue } in disjunction(Claim { predicate, wanted: true }, &mut allowance) {
         let residual = (!residue.is_empty()).then(|| {
