@@ -34,7 +34,7 @@ use self::site::Site;
 use self::traffic::Traffic;
 
 const DEFAULT_SECONDS: u32 = 20;
-const ROUND_SECONDS: u32 = 30;
+const ROUND_SECONDS: u32 = 75;
 /// Each router that is ever killed is killed at least once.
 const MIN_ROUNDS: u32 = 2;
 /// A crowd takes the most: up to one chunk of a queue for each connection, if all are answered at once.

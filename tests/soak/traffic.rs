@@ -23,9 +23,9 @@ const TRANSPORTS: [Transport; 3] = [Transport::Tcp, Transport::Udp, Transport::S
 const SOURCES: usize = 10;
 /// Each publisher sends a batch in this time, and each subscriber reads what has come.
 const BEAT: Duration = Duration::from_millis(100);
-const BATCH: u64 = 20;
+const BATCH: u64 = 10;
 /// Some ticks are too large for a datagram, and so take the connection.
-const MAX_PADDING: usize = 2_000;
+const MAX_PADDING: usize = 4_000;
 const STALLER: &str = "staller";
 
 /// A tick's number for each source.
@@ -148,7 +148,7 @@ fn trickle(mut raw: Raw, signals: &Signals) -> Totals {
         signals.unpublished[0].store(published + 1, SeqCst);
         for byte in tick(published) {
             raw.socket.write_all(&[byte]).unwrap();
-            thread::sleep(BEAT / 20);
+            thread::sleep(BEAT / 10);
         }
         published += 1;
     }
