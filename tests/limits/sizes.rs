@@ -43,7 +43,7 @@ fn many_types() {
     const LIMIT: usize = 65_536;
     let of_ten_fields = |n| {
         let fields = (0..10).map(|n| Field::required(format!("field_{n}"), FieldType::I64));
-        Schema::new(&format!("type_{n}"), fields.collect()).unwrap()
+        Schema::new(format!("type_{n}"), fields.collect()).unwrap()
     };
     measure("types", LIMIT, |rig, count| {
         let mut raw = Raw::publisher(&rig.router);
