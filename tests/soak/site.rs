@@ -8,8 +8,14 @@ use tempfile::TempDir;
 use crate::network::{cpus, link_states};
 use crate::support::{Router, eventually};
 
-/// Small enough for a stalled subscriber to overflow it within seconds.
-const QUEUE: &str = "queue.bytes=262144";
+const TUNING: [&str; 4] = [
+    // Small enough for a stalled subscriber to overflow it within seconds.
+    "queue.bytes=262144",
+    // On a busy machine, a client or a router may get no CPU for longer than the defaults.
+    "timeout.handshake_ms=30000",
+    "timeout.ack_ms=30000",
+    "log.level=error",
+];
 /// A request to the API, or a link that is being made again, holds one for a moment.
 const DESCRIPTOR_SLACK: usize = 3;
 
@@ -39,7 +45,7 @@ impl Site {
         let folder = TempDir::new().unwrap();
         let shm = folder.path().join("shm");
         let lanes = ["--udp", &any_port, "--shm", shm.to_str().unwrap()];
-        let args = [args, &lanes, &["--set", QUEUE, "--set", "log.level=error"]].concat();
+        let args = [args, &lanes, TUNING.map(|setting| ["--set", setting]).as_flattened()].concat();
         let router = Router::start(&[&args[..], &["--listen", &any_port]].concat());
         Self { router, args: args.into_iter().map(str::to_owned).collect(), descriptors: 0, _folder: folder }
     }
