@@ -1,7 +1,7 @@
 //! How much one step of the control plane does, which is how long everyone else waits. It is driven by
 //! hand, so these count steps and need no clock.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use tamis_client::{Params, SubscriptionId};
 use tamis_controlplane::tuning::Tuning;
@@ -142,4 +142,13 @@ fn a_dead_link_s_boxes_go_a_few_in_a_step() {
     assert_eq!(source.0.overview().subscriptions, 0);
     source.settle();
     assert_eq!(source.interests(), 0);
+}
+
+#[test]
+fn a_hello_that_waits_for_its_turn_does_not_time_out() {
+    let mut plane = Plane::new(0);
+    let crowd = [(); 1_000].map(|()| plane.client());
+    plane.0.set_time(Instant::now() + Duration::from_secs(60));
+    plane.settle();
+    assert_eq!(plane.0.connections(0).filter(|view| view.phase == "client").count(), crowd.len());
 }

@@ -116,6 +116,8 @@ impl Control {
         let traffic = &interface.traffic;
         let refusal = match interface.phase {
             Phase::Greeting if now - interface.opened < ms(tuning.handshake_ms) => return true,
+            // It has spoken, and waits for its turn. Whatever it said ends this phase.
+            Phase::Greeting if !interface.inbox.is_empty() => return true,
             Phase::Greeting => {
                 Refusal::new(Code::Timeout, format!("no handshake came within {} ms", tuning.handshake_ms))
             }
