@@ -24,7 +24,7 @@ mod session;
 mod state;
 
 pub use context::Context;
-pub use guard::Caller;
+use guard::Caller;
 pub use problem::{Json, Path, Problem, Query};
 pub use routes::{MAX_BODY_BYTES, Routes};
 pub use server::{Api, Options};

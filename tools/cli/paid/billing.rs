@@ -56,7 +56,6 @@ pub fn routes(ledger: Option<Arc<Ledger>>) -> Routes {
     Routes {
         identified: OpenApiRouter::new().routes(routes!(network_key)).layer(Extension(ledger.clone())),
         operators: operators.layer(Extension(ledger)),
-        ..Routes::default()
     }
 }
 

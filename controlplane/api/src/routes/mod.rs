@@ -30,9 +30,7 @@ pub const MAX_BODY_BYTES: usize = 16 << 20;
 /// Routes to serve and describe. Where one is put decides who may call it.
 #[derive(Default)]
 pub struct Routes {
-    /// Anybody.
-    pub public: OpenApiRouter<Context>,
-    /// Any token that the router knows. The route itself checks the rights of its [`Caller`](crate::Caller).
+    /// Any token that the router knows. The route itself checks the rights of its caller.
     pub identified: OpenApiRouter<Context>,
     /// A token that may read, for `GET`; one that may administer, for any other method.
     pub operators: OpenApiRouter<Context>,
@@ -68,8 +66,7 @@ impl Routes {
             operation.security = Some(vec![SecurityRequirement::new("token", [""; 0]), Default::default()]);
         }
         let all = OpenApiRouter::with_openapi(Description::openapi());
-        let (app, description) =
-            all.merge(status::probes()).merge(self.public).merge(identified).split_for_parts();
+        let (app, description) = all.merge(status::probes()).merge(identified).split_for_parts();
         let description = axum::body::Bytes::from(describe(description));
         app.route(
             "/openapi.json",
