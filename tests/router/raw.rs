@@ -1,7 +1,10 @@
 //! The protocol by hand, for what a client library would never send.
 
+#![allow(dead_code, reason = "the soak and the tests of limits use a part")]
+
 use std::io::{Read, Write};
 use std::net::{Shutdown, TcpStream};
+use std::time::Duration;
 
 use tamis_wire::frame::{self, Frame, Kind, PREAMBLE, TypeId};
 use tamis_wire::message::{Reply, Request, RequestId};
@@ -27,6 +30,11 @@ impl Raw {
         raw.socket.write_all(&opening()).unwrap();
         raw.read_until(|raw| raw.replies().iter().any(|reply| matches!(reply, Reply::Done { .. })));
         raw
+    }
+
+    /// A reset also leaves no port in `TIME_WAIT`, which other tests would miss.
+    pub fn reset_on_close(&self) {
+        rustix::net::sockopt::set_socket_linger(&self.socket, Some(Duration::ZERO)).unwrap();
     }
 
     pub fn read_until(&mut self, done: impl Fn(&Self) -> bool) {
@@ -59,9 +67,14 @@ impl Raw {
     }
 }
 
-pub fn opening() -> Vec<u8> {
+pub fn hello() -> Vec<u8> {
     let mut bytes = PREAMBLE.to_vec();
     Request::Hello { features: 0, name: "raw".into(), token: None }.put_frame(&mut bytes);
+    bytes
+}
+
+pub fn opening() -> Vec<u8> {
+    let mut bytes = hello();
     Request::Advertise { request: RequestId(0), schema: schema().into() }.put_frame(&mut bytes);
     bytes
 }
@@ -73,7 +86,7 @@ pub fn tick(n: u64) -> Vec<u8> {
         .unwrap()
         .put("n", n)
         .unwrap()
-        .put("digit", 0)
+        .put("digit", n % 10)
         .unwrap()
         .put("padding", "")
         .unwrap();

@@ -2,21 +2,35 @@
 
 #![allow(dead_code, reason = "each test binary uses a part")]
 
+use std::ffi::OsStr;
+use std::fs;
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
-use std::process::{Child, Command, ExitStatus, Stdio};
+use std::path::PathBuf;
+use std::process::{Child, Command, ExitStatus, Output, Stdio};
 use std::time::{Duration, Instant};
 
-use rustix::process::{Pid, Signal};
+use rustix::process::{Pid, Resource, Rlimit, Signal, getrlimit, setrlimit};
 use serde_json::Value;
 use tamis_client::{Client, Options};
 
 /// Longer than anything takes on a busy machine. No test passes by waiting this out.
 pub const PATIENCE: Duration = Duration::from_secs(60);
 
-/// The `tamis` command, deaf to the settings of whoever runs the tests.
+/// The program under test: the one that Cargo built, unless `TAMIS_TEST_BINARY` names another.
+pub fn program() -> PathBuf {
+    let path = std::env::var_os("TAMIS_TEST_BINARY").unwrap_or(env!("CARGO_BIN_EXE_tamis").into());
+    std::path::absolute(path).unwrap()
+}
+
+/// The `tamis` command.
 pub fn tamis() -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_tamis"));
+    isolated(program())
+}
+
+/// A command that is deaf to the settings of whoever runs the tests.
+pub fn isolated(program: impl AsRef<OsStr>) -> Command {
+    let mut command = Command::new(program);
     for (name, _) in std::env::vars().filter(|(name, _)| name.starts_with("TAMIS_")) {
         command.env_remove(name);
     }
@@ -33,6 +47,14 @@ pub fn eventually<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
         assert!(Instant::now() < deadline, "gave up waiting until {what}");
         std::thread::sleep(Duration::from_millis(5));
     }
+}
+
+/// Returns how many connections this process, or a router, then has room for.
+pub fn raise_descriptor_limit() -> usize {
+    const SPARE: usize = 300;
+    let Rlimit { maximum, .. } = getrlimit(Resource::Nofile);
+    setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }).unwrap();
+    maximum.map_or(usize::MAX, |limit| limit as usize - SPARE)
 }
 
 /// A `tamis run`, killed when this is dropped or the thread that started it ends.
@@ -84,6 +106,38 @@ impl Router {
         let (head, body) = response.split_once("\r\n\r\n").unwrap();
         assert!(head.contains(" 200 "), "GET {route}: {response}");
         serde_json::from_str(body).unwrap()
+    }
+
+    /// Runs `tamis ctl` against it.
+    pub fn ctl(&self, args: &[&str]) -> Output {
+        tamis().args(["ctl", "--api", &self.api]).args(args).output().unwrap()
+    }
+
+    /// One of the totals in `/v1/stats`.
+    pub fn stat(&self, name: &str) -> u64 {
+        self.get("/v1/stats")[name].as_u64().unwrap()
+    }
+
+    pub fn open_descriptors(&self) -> usize {
+        fs::read_dir(format!("/proc/{}/fd", self.process.id())).unwrap().count()
+    }
+
+    /// A line of the process's status that is a size, such as `VmRSS`.
+    pub fn memory_mib(&self, line: &str) -> u64 {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.process.id())).unwrap();
+        let (_, rest) = status.split_once(&format!("{line}:")).unwrap();
+        rest.split_whitespace().next().unwrap().parse::<u64>().unwrap() / 1024
+    }
+
+    /// The CPU time so far of its threads whose names begin with `prefix`.
+    pub fn cpu_time(&self, prefix: &str) -> Duration {
+        let time = |thread: PathBuf| {
+            fs::read_to_string(thread.join("comm")).ok().filter(|name| name.starts_with(prefix))?;
+            let times = fs::read_to_string(thread.join("schedstat")).ok()?;
+            times.split(' ').next()?.parse().ok().map(Duration::from_nanos)
+        };
+        let threads = fs::read_dir(format!("/proc/{}/task", self.process.id())).unwrap();
+        threads.filter_map(|thread| time(thread.ok()?.path())).sum()
     }
 
     pub fn signal(&self, signal: Signal) {

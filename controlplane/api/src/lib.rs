@@ -24,9 +24,9 @@ mod session;
 mod state;
 
 pub use context::Context;
-pub use guard::Caller;
+use guard::Caller;
 pub use problem::{Json, Path, Problem, Query};
-pub use routes::Routes;
+pub use routes::{MAX_BODY_BYTES, Routes};
 pub use server::{Api, Options};
 pub use state::{State, StateError};
 pub use {axum, utoipa, utoipa_axum};

@@ -24,6 +24,12 @@ enum Granted {
 }
 
 impl Control {
+    /// The work that a request hides: a few bytes can have a huge filter compiled again, or removed.
+    pub(super) fn hidden_work(&self, from: InterfaceId, request: &Request) -> usize {
+        let (Request::Update { id, .. } | Request::Unsubscribe { id, .. }) = request else { return 0 };
+        self.state.catalog.get(from, id.0).map_or(0, |(_, interest)| interest.source.work() - 1)
+    }
+
     /// An error ends the connection; a request that is merely refused does not.
     pub(super) fn handle_request(
         &mut self,
@@ -118,6 +124,7 @@ impl Control {
     fn advertise(&mut self, from: InterfaceId, schema: Arc<Schema>) -> Result<Granted, Refusal> {
         let grant = self.interfaces[from].grant.clone();
         grant.require(grant.may_publish(schema.name()), format_args!("publish `{}`", schema.name()))?;
+        self.check_lane(from, true, &self.interfaces[from].on_slow)?;
         let id = self.declare_as(&grant, schema)?;
         self.describe(from, id);
         if self.interfaces[from].advertised.insert(id) {
@@ -174,22 +181,30 @@ impl Control {
             Source::Filter(state.catalog.shapes.word(&filter, &params, state.tuning.filter_bytes)?);
         let in_force = state.catalog.put(from, id.0, type_id, source, &state.tuning)?;
         if was_waiting && in_force {
-            self.report_activation(Activation { interface: from, key: id.0, outcome: Ok(type_id) });
+            self.report_activation(from, id, Ok(type_id));
         }
         Ok(in_force)
     }
 
-    /// Puts at most `limit` waiting subscriptions into force. Returns whether more are due.
-    pub(super) fn activate_waiting(&mut self, limit: usize) -> bool {
-        for _ in 0..limit {
-            let Some(activation) = self.state.catalog.activate_next() else { return false };
-            self.report_activation(activation);
+    /// Puts waiting subscriptions into force, until that has been `limit` work. Returns whether more are due.
+    pub(super) fn activate_waiting(&mut self, mut limit: usize) -> bool {
+        while limit > 0 {
+            let Some(Activation { interface, key, outcome, work }) = self.state.catalog.activate_next()
+            else {
+                return false;
+            };
+            self.report_activation(interface, SubscriptionId(key), outcome);
+            limit = limit.saturating_sub(work);
         }
         true
     }
 
-    fn report_activation(&mut self, Activation { interface, key, outcome }: Activation) {
-        let id = SubscriptionId(key);
+    fn report_activation(
+        &mut self,
+        interface: InterfaceId,
+        id: SubscriptionId,
+        outcome: Result<TypeId, Refusal>,
+    ) {
         match outcome {
             _ if self.interfaces[interface].is_closing() => {}
             Ok(type_id) => {
@@ -206,6 +221,7 @@ impl Control {
         if matches!(&policy, OnSlow::Conflate(field) if !(1..=255).contains(&field.len())) {
             return Err(Refusal::new(Code::NotFound, "conflating needs a field's name, of 1 to 255 bytes"));
         }
+        self.check_lane(from, !self.interfaces[from].advertised.is_empty(), &policy)?;
         self.set_on_slow(from, policy);
         Ok(Granted::Everywhere)
     }
