@@ -57,7 +57,7 @@ impl Path {
     }
 
     /// Takes a frame apart, with the checks that the kernel would have made.
-    pub(crate) fn read(frame: &[u8], device: u32) -> Option<(Self, &[u8])> {
+    pub fn read(frame: &[u8], device: u32) -> Option<(Self, &[u8])> {
         let ethernet = Ethernet2Slice::from_slice_without_fcs(frame).ok()?;
         let mut path =
             Self { remote_mac: ethernet.source(), local_mac: ethernet.destination(), ..Self::zeroed() };
@@ -113,7 +113,7 @@ impl Path {
     }
 
     /// Writes the frame that takes `payload` to the peer, and gives its length.
-    pub(crate) fn write(&self, payload: &[u8], frame: &mut [u8]) -> usize {
+    pub fn write(&self, payload: &[u8], frame: &mut [u8]) -> usize {
         let mut end = 0;
         let mut put = |bytes: &[u8]| {
             frame[end..end + bytes.len()].copy_from_slice(bytes);

@@ -1,0 +1,100 @@
+//! Frames from clients into a router, and frames from a router into the client library.
+
+#![no_main]
+
+use tamis_client::Message;
+use tamis_client::polled::{Question, Session};
+use tamis_fuzz::sample::{self, EVENTS, SCHEMA};
+use tamis_fuzz::script::{self, advertise, hello, requests, steps, subscribe};
+use tamis_fuzz::{joined, pieces};
+use tamis_wire::filter::{Param, Params};
+use tamis_wire::frame::{PREAMBLE, TypeId, put_event};
+use tamis_wire::message::lane::LaneWish;
+use tamis_wire::message::{GapReason, Loss, OnSlow, Request, RequestId, SubscriptionId};
+use tamis_wire::testing::Generator;
+
+tamis_fuzz::target!(check, seeds);
+
+const TO_ROUTER: u8 = 0;
+const TO_CLIENT: u8 = 1;
+
+fn check(input: &[u8]) {
+    match input.split_first() {
+        Some((&TO_ROUTER, steps)) => script::play(steps),
+        Some((&TO_CLIENT, steps)) => drop(receive(steps)),
+        _ => {}
+    }
+}
+
+/// A session with one request of each kind unanswered.
+fn session() -> Session {
+    let mut session = Session::new("c".into(), None);
+    session.ask(Question::Advertise(SCHEMA.clone()));
+    session.ask(Question::Describe("sample".into()));
+    let [kept, dropped] = ["", ""].map(|filter| session.subscribe("sample", filter, Params::new()).unwrap());
+    session.update(kept, None, Params::new()).unwrap();
+    session.unsubscribe(dropped);
+    session.sync();
+    session
+}
+
+fn receive(input: &[u8]) -> Result<(), tamis_client::Error> {
+    let mut session = session();
+    let sent = pieces(input).filter_map(|(first, rest)| Some((first, script::bytes_of(first, rest)?)));
+    for (first, bytes) in [(0, PREAMBLE.to_vec())].into_iter().chain(sent) {
+        session.inbox.room()[..bytes.len()].copy_from_slice(&bytes);
+        session.inbox.filled(bytes.len());
+        if first & 1 == 0 {
+            session.look_ahead()?;
+        }
+        while first & 2 == 0
+            && let Some(ready) = session.advance()?
+        {
+            if let Message::Event(mut delivery) = session.message(ready)? {
+                assert!(delivery.matched().is_sorted());
+                std::hint::black_box(format!("{delivery:?}"));
+            }
+        }
+    }
+    Ok(())
+}
+
+fn events(count: usize) -> Vec<u8> {
+    let mut stream = vec![];
+    EVENTS[..count].iter().for_each(|event| put_event(TypeId(0), event, &mut stream));
+    Loss { reason: GapReason::Source, count: Some(2) }.put_frame(TypeId(0), &mut stream);
+    stream
+}
+
+fn seeds() -> Vec<Vec<u8>> {
+    let (request, id) = (RequestId(1), SubscriptionId(1));
+    let params = Params::new().with("p", 1.5).with_list("l", [Param::Int(1), Param::Untyped("2".into())]);
+    let policies = [OnSlow::Drop, OnSlow::Conflate("s".into()), OnSlow::Disconnect, OnSlow::Block];
+    let to_router = policies.into_iter().zip(0..).map(|(policy, seed)| {
+        let before = [
+            hello(),
+            Request::OpenLane { request, wish: LaneWish::Udp { datagram_bytes: 1400, window: 8 } },
+            Request::SetOnSlow { request, policy },
+            subscribe(1, "sample", &sample::filter(seed)),
+            subscribe(2, "sample", "i >= 0"),
+        ];
+        let after = [
+            Request::Update { request, id, filter: Some("f > :p OR i IN :l".into()), params: params.clone() },
+            Request::Declare { request, schema: Generator::new(seed).grown(&SCHEMA) },
+            Request::Describe { request, type_name: "sample".into() },
+            Request::Unsubscribe { request, id },
+            Request::Sync { request },
+        ];
+        let publisher = steps(1, &[requests([hello(), advertise(&SCHEMA)]), events(2)].concat());
+        let last = vec![script::wait(3), script::reconnect(1)];
+        let steps = [steps(0, &requests(before)), publisher, steps(0, &requests(after)), last];
+        [vec![TO_ROUTER], joined(steps.concat())].concat()
+    });
+    let mut router = script::router(script::SEED);
+    let port = router.accept();
+    router.write(port, &session().output);
+    let mut replies = [router.read(port), events(3)].concat();
+    let filter = "i > :p OR s LIKE 'a%'".into();
+    tamis_wire::message::Reply::Changed { id, filter, params: params.clone() }.put_frame(&mut replies);
+    to_router.chain([[vec![TO_CLIENT], joined(steps(0, &[replies, events(2)].concat()))].concat()]).collect()
+}

@@ -1,0 +1,160 @@
+//! Datagrams and signals into a lane, over UDP, in Ethernet frames, and through a ring that its peer scribbles on.
+
+#![no_main]
+
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+
+use tamis_fuzz::sample::EVENTS;
+use tamis_fuzz::{joined, pieces};
+use tamis_lane::shm::{self, Rings};
+use tamis_lane::{Batch, Datagram, Malformed, Merger, Splitter, Terms};
+use tamis_wire::frame::{TypeId, put_event};
+use tamis_wire::message::lane::LaneKey;
+use tamis_wire::message::{Request, RequestId};
+use tamis_xdp::{MAX_PAYLOAD, Path};
+
+#[path = "../../capture/fixtures.rs"]
+mod fixtures;
+
+tamis_fuzz::target!(check, seeds);
+
+const KEY: LaneKey = LaneKey { core: 0, interface: 0, secret: 0 };
+const UDP: Terms = Terms { key: KEY, datagram_bytes: 256, window: Some(8) };
+/// Where a ring's records start, after its control words.
+const RING_DATA: u32 = 4096;
+
+const DATAGRAM: u8 = 0;
+const STREAM: u8 = 1;
+const GIVE_UP: u8 = 2;
+const ETHERNET: u8 = 3;
+/// A `u32` offset in the shared memory, and the bytes to put there.
+const SCRIBBLE: u8 = 4;
+
+/// A router's end of a lane.
+struct End {
+    merger: Merger,
+    splitter: Splitter,
+    /// With the peer's handle on their memory.
+    rings: Option<(Rings, File)>,
+    /// How much may still come out: a lane must not make much of little.
+    credit_bytes: usize,
+}
+
+fn check(input: &[u8]) {
+    let is_shared = pieces(input).any(|(kind, _)| kind == SCRIBBLE);
+    let terms = if is_shared { shm::terms(KEY) } else { UDP };
+    let rings = is_shared.then(|| {
+        let (_, memory) = Rings::create().unwrap();
+        (Rings::adopt(&memory).unwrap(), memory.into())
+    });
+    let credit_bytes = 2 * input.len() + if is_shared { 16 * input.len().pow(2) } else { 0 };
+    let mut end = End { merger: Merger::new(terms), splitter: Splitter::new(terms), rings, credit_bytes };
+    _ = pieces(input).try_for_each(|(kind, bytes)| end.take(kind, bytes));
+}
+
+impl End {
+    fn take(&mut self, kind: u8, bytes: &[u8]) -> Result<(), Malformed> {
+        let each =
+            &mut |merged: &[u8]| self.credit_bytes = self.credit_bytes.checked_sub(merged.len()).unwrap();
+        let mut receive = |mut bytes: &[u8]| {
+            std::iter::from_fn(|| Datagram::split_off(&mut bytes))
+                .try_for_each(|it| self.merger.datagram(it, each))
+        };
+        match (kind, &mut self.rings, bytes.split_first_chunk()) {
+            (DATAGRAM, ..) => receive(bytes)?,
+            (ETHERNET, ..) => receive(unwrap_frame(bytes))?,
+            (SCRIBBLE, Some((rings, memory)), Some((&offset, bytes))) => {
+                let offset = u32::from_le_bytes(offset) as usize % (shm::MEMORY_BYTES - bytes.len());
+                memory.write_all_at(bytes, offset as u64).unwrap();
+                let mut buffer = vec![0; shm::DATAGRAM_BYTES.into()];
+                // A core too takes only so many records in a turn.
+                for _ in 0..16 {
+                    receive(rings.consumer.pop(&mut buffer).map_err(|_| Malformed)?.unwrap_or_default())?;
+                }
+                std::hint::black_box((rings.consumer.park(), rings.wakes_peer()));
+            }
+            (STREAM, ..) => self.merger.stream(bytes, each)?,
+            (GIVE_UP, ..) => self.merger.give_up(each)?,
+            _ => {}
+        }
+        self.merger.acknowledge(&mut vec![]);
+        self.splitter.acknowledge(self.merger.peer_acknowledged);
+        let send = &mut |batch: Batch<'_>| match &mut self.rings {
+            Some((rings, _)) => rings.send(batch),
+            None => batch.unpadded().count(),
+        };
+        if self.splitter.is_flushed() {
+            self.splitter.write(&events(1), &mut vec![], send);
+        }
+        self.splitter.flush(&mut vec![], send);
+        Ok(())
+    }
+}
+
+/// The payload of a frame that AF_XDP would take. The answer to it must fit a frame, and lead back.
+fn unwrap_frame(frame: &[u8]) -> &[u8] {
+    let Some((path, payload)) = Path::read(frame, 1) else { return &[] };
+    let (mut answer, echo) = ([0; 2048], &payload[..payload.len().min(MAX_PAYLOAD)]);
+    let length = path.write(echo, &mut answer);
+    if let Some((back, echoed)) = Path::read(&answer[..length], 1) {
+        assert_eq!(echoed, echo);
+        let length = back.write(echo, &mut answer);
+        assert_eq!(Path::read(&answer[..length], 1), Some((path, echo)));
+    }
+    payload
+}
+
+fn events(count: usize) -> Vec<u8> {
+    let mut stream = vec![];
+    EVENTS[..count].iter().for_each(|event| put_event(TypeId(0), event, &mut stream));
+    stream
+}
+
+/// From another host than the fixtures' own, since AF_XDP takes nothing from loopback.
+fn in_ethernet(datagram: &[u8], ipv4: bool) -> Vec<u8> {
+    let mut udp = fixtures::udp(7420, datagram);
+    let checksum = |bytes: &[u8]| {
+        let sum: u32 = bytes.chunks(2).map(|pair| u32::from(pair[0]) << 8 | u32::from(pair[1])).sum();
+        (sum % 0xffff) as u16
+    };
+    if ipv4 {
+        let mut ip = fixtures::ipv4(fixtures::UDP, 0, &udp);
+        ip[12..20].copy_from_slice(&[192, 0, 2, 1, 192, 0, 2, 2]);
+        let sum = !checksum(&ip[..20]);
+        ip[10..12].copy_from_slice(&sum.to_be_bytes());
+        return fixtures::ethernet(&ip);
+    }
+    // Only the sum of the pseudo-header, as a veth peer leaves it.
+    let sum = 0x2001 * 2 + 2 + u16::from(fixtures::UDP) + udp.len() as u16 + 1;
+    udp[6..8].copy_from_slice(&sum.to_be_bytes());
+    let mut ip = fixtures::ipv6(fixtures::UDP, &udp);
+    (ip[8], ip[9], ip[24], ip[25], ip[39]) = (0x20, 1, 0x20, 1, 2);
+    fixtures::ethernet(&ip)
+}
+
+fn seeds() -> Vec<Vec<u8>> {
+    let (mut splitter, mut stream, mut datagrams) = (Splitter::new(UDP), vec![], vec![]);
+    let mut frames = events(6);
+    Request::Sync { request: RequestId(1) }.put_frame(&mut frames);
+    let send = &mut |batch: Batch<'_>| batch.unpadded().map(|it| datagrams.push(it.to_vec())).count();
+    splitter.write(&[frames, events(2)].concat(), &mut stream, send);
+    splitter.flush(&mut stream, send);
+    let rest = [(STREAM, stream), (GIVE_UP, vec![])];
+    let plain = datagrams.iter().map(|datagram| (DATAGRAM, datagram.clone()));
+    let framed = datagrams.iter().zip([true, false]).map(|(it, ipv4)| (ETHERNET, in_ethernet(it, ipv4)));
+    let records = datagrams.iter().map(|it| [&(it.len() as u32).to_le_bytes(), &it[..]].concat());
+    let records = records.collect::<Vec<_>>().concat();
+    let scribble = |offset: u32, bytes: &[u8]| (SCRIBBLE, [&offset.to_le_bytes(), bytes].concat());
+    let ring = [
+        scribble(RING_DATA, &records),
+        scribble(0, &records.len().to_le_bytes()),
+        scribble(shm::MEMORY_BYTES as u32 / 2 + 128, &[1]),
+    ];
+    vec![
+        joined(plain.clone().chain(rest.clone())),
+        joined(plain.skip(1).rev().chain(rest.clone())),
+        joined(framed),
+        joined(ring.into_iter().chain(rest)),
+    ]
+}
