@@ -117,7 +117,7 @@ pub fn evenly(packets: impl IntoIterator<Item = Vec<u8>>) -> Vec<Stamped> {
 }
 
 impl Style {
-    fn words(self, words: &[u32]) -> Vec<u8> {
+    pub fn words(self, words: &[u32]) -> Vec<u8> {
         words
             .iter()
             .flat_map(if self.big_endian { |it: &u32| it.to_be_bytes() } else { |it: &u32| it.to_le_bytes() })
@@ -125,7 +125,7 @@ impl Style {
     }
 
     /// Two 16-bit numbers as one word.
-    fn pair(self, first: u16, second: u16) -> u32 {
+    pub fn pair(self, first: u16, second: u16) -> u32 {
         let (high, low) = if self.big_endian { (first, second) } else { (second, first) };
         u32::from(high) << 16 | u32::from(low)
     }
@@ -146,14 +146,17 @@ impl Style {
         file
     }
 
+    /// A pcapng block.
+    pub fn block(self, kind: u32, words: &[u32], rest: &[u8]) -> Vec<u8> {
+        let mut body = [&self.words(words), rest].concat();
+        body.resize(body.len().next_multiple_of(4), 0);
+        let length = 12 + body.len() as u32;
+        [self.words(&[kind, length]), body, self.words(&[length])].concat()
+    }
+
     /// One section, with the packets on the second of its two interfaces.
     pub fn pcapng(self, packets: &[Stamped]) -> Vec<u8> {
-        let block = |kind: u32, words: &[u32], rest: &[u8]| {
-            let mut body = [&self.words(words), rest].concat();
-            body.resize(body.len().next_multiple_of(4), 0);
-            let length = 12 + body.len() as u32;
-            [self.words(&[kind, length]), body, self.words(&[length])].concat()
-        };
+        let block = |kind, words: &[u32], rest: &[u8]| self.block(kind, words, rest);
         let resolution = [if self.nanos { 9 } else { 6 }, 0, 0, 0, 0, 0, 0, 0];
         let mut file = block(0x0a0d_0d0a, &[0x1a2b_3c4d, self.pair(1, 0), u32::MAX, u32::MAX], &[]);
         file.extend(block(1, &[self.pair(147, 0), 0], &[]));

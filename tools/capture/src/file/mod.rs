@@ -1,17 +1,16 @@
 //! Capture files: from stored bytes to packets.
 
 mod input;
-mod options;
+mod pcapng;
 
 use std::borrow::Cow;
 use std::error::Error;
 
 use pcap_file::DataLink;
 use pcap_file::pcap::{PcapParseError, PcapParser, PcapTsResolution};
-use pcap_file::pcapng::blocks::{ENHANCED_PACKET_BLOCK, PACKET_BLOCK, SIMPLE_PACKET_BLOCK};
-use pcap_file::pcapng::{Block, PcapNgParseError, PcapNgParser};
 
 pub(crate) use self::input::Input;
+use self::pcapng::Section;
 use crate::Nanos;
 use crate::feeds::itch;
 
@@ -19,7 +18,6 @@ use crate::feeds::itch;
 /// libpcap's largest snapshot length, and the second Wireshark's largest block.
 const MAX_PACKET_BYTES: usize = 256 << 10;
 pub(crate) const MAX_BLOCK_BYTES: usize = 16 << 20;
-const MAX_INTERFACES: usize = 1 << 16;
 
 /// One packet as it was captured.
 pub(crate) struct Packet<'a> {
@@ -66,34 +64,30 @@ pub(crate) enum Records {
     #[default]
     AtStart,
     Pcap(PcapParser),
-    PcapNg(PcapNgParser),
+    PcapNg(Section),
 }
 
 impl Records {
     pub fn next<'a>(&mut self, window: &'a [u8]) -> Result<Record<'a>, Stop> {
-        let (rest, packet) = match self {
-            Self::Pcap(parser) => pcap_packet(parser, window)?,
-            Self::PcapNg(parser) => pcapng_block(parser, window)?,
+        match self {
+            Self::Pcap(parser) => pcap_packet(parser, window),
+            Self::PcapNg(section) => section.next(window),
             Self::AtStart if Format::of(window) == Some(Format::Pcap) => {
                 let (rest, parser) = PcapParser::new(window)?;
                 *self = Self::Pcap(parser);
-                (rest, None)
+                Ok((window.len() - rest.len(), None))
             }
             Self::AtStart => {
-                let (rest, parser) = PcapNgParser::new(window)?;
-                *self = Self::PcapNg(parser);
-                (rest, None)
+                *self = Self::PcapNg(Section::default());
+                self.next(window)
             }
-        };
-        Ok((window.len() - rest.len(), packet))
+        }
     }
 }
 
-type Parsed<'a> = Result<(&'a [u8], Option<Packet<'a>>), Stop>;
-
 /// Reads the raw record, because real files break rules that the checked one holds them to, such
 /// as their own snapshot length.
-fn pcap_packet<'a>(parser: &PcapParser, window: &'a [u8]) -> Parsed<'a> {
+fn pcap_packet<'a>(parser: &PcapParser, window: &'a [u8]) -> Result<Record<'a>, Stop> {
     let header = parser.header();
     let (rest, record) = parser.next_raw_packet(window)?;
     if record.incl_len > record.orig_len && record.orig_len != 0 {
@@ -108,56 +102,13 @@ fn pcap_packet<'a>(parser: &PcapParser, window: &'a [u8]) -> Parsed<'a> {
         truncated: record.incl_len < record.orig_len,
         bytes: record.data,
     };
-    Ok((rest, Some(packet)))
-}
-
-fn pcapng_block<'a>(parser: &mut PcapNgParser, window: &'a [u8]) -> Parsed<'a> {
-    let order = parser.section().endianness;
-    let (rest, mut raw) = match parser.next_raw_block(window) {
-        Ok(parsed) => parsed,
-        Err(error) => {
-            let Some((rest, plain)) = options::plain_interface(window, order) else {
-                return Err(error.into());
-            };
-            parser.next_raw_block(&plain)?;
-            return Ok((rest, None));
-        }
-    };
-    if parser.interfaces().len() > MAX_INTERFACES {
-        return Err(Stop::Damaged(format!("a section has over {MAX_INTERFACES} interfaces")));
-    }
-    if !matches!(raw.type_, ENHANCED_PACKET_BLOCK | SIMPLE_PACKET_BLOCK | PACKET_BLOCK) {
-        return Ok((rest, None));
-    }
-    options::drop_from_packet(&mut raw, order);
-    let (interface, time, length, bytes) = match raw.try_into_block(parser.state()) {
-        Ok(Block::EnhancedPacket(it)) => (it.interface_id, it.timestamp, it.original_len, it.data),
-        Ok(Block::Packet(it)) => (it.interface_id.into(), it.timestamp, it.original_len, it.data),
-        Ok(Block::SimplePacket(it)) => (0, Default::default(), it.original_len, it.data),
-        Ok(_) => return Ok((rest, None)),
-        Err(error) => return Err(damaged(&error)),
-    };
-    let Some(interface) = parser.interfaces().get(interface as usize) else {
-        return Err(Stop::Damaged("a packet comes before its interface".to_owned()));
-    };
-    let time = time.as_nanos().try_into().unwrap_or(0);
-    let truncated = bytes.len() < length as usize;
-    Ok((rest, Some(Packet { time, link: interface.linktype, bytes, truncated })))
+    Ok((window.len() - rest.len(), Some(packet)))
 }
 
 impl From<PcapParseError> for Stop {
     fn from(error: PcapParseError) -> Self {
         match error {
             PcapParseError::IncompleteBuffer(needed, _) => incomplete(needed, MAX_PACKET_BYTES),
-            error => damaged(&error),
-        }
-    }
-}
-
-impl From<PcapNgParseError> for Stop {
-    fn from(error: PcapNgParseError) -> Self {
-        match error {
-            PcapNgParseError::IncompleteBuffer(needed, _) => incomplete(needed, MAX_BLOCK_BYTES),
             error => damaged(&error),
         }
     }

@@ -4,6 +4,7 @@ mod feeds;
 mod files;
 #[path = "../../../../tests/capture/fixtures.rs"]
 mod fixtures;
+mod pcapng;
 mod traffic;
 
 use std::io::Cursor;
