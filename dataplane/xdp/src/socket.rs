@@ -103,9 +103,10 @@ impl Socket {
         });
         if count > 0 {
             self.fill.publish();
-            if self.fill.needs_wakeup() {
-                net::recv(&self.fd, &mut [0_u8; 0], RecvFlags::DONTWAIT).ok();
-            }
+        }
+        // A driver that ran out of frames may ask only after the last of them has been given back.
+        if self.fill.needs_wakeup() {
+            net::recv(&self.fd, &mut [0_u8; 0], RecvFlags::DONTWAIT).ok();
         }
         count
     }
