@@ -34,5 +34,5 @@ pub use error::{FileError, Place};
 pub use events::{Events, Target, Watcher, infer};
 pub use options::{DateOrder, DecimalMark, Epoch, Format, Options};
 pub use printer::{Printer, Style};
-pub use settings::{read_filters, read_schemas, read_toml, schema_to_toml};
+pub use settings::{Version, read_filters, read_schemas, read_toml, schema_to_toml};
 pub use source::Source;

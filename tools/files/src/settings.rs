@@ -17,6 +17,24 @@ use crate::{FileError, Place, text};
 /// These files are read whole, so a device or a data file named by mistake must not fill the memory.
 const MAX_BYTES: u64 = 256 << 20;
 
+/// The format of every TOML file: schemas, configuration and tokens.
+const VERSION: u64 = 1;
+
+/// A file's `version`, which may be left out.
+#[derive(Deserialize, Default)]
+#[serde(try_from = "u64")]
+pub struct Version;
+
+impl TryFrom<u64> for Version {
+    type Error = String;
+
+    fn try_from(found: u64) -> Result<Self, String> {
+        let other =
+            || format!("the file has format version {found}, and this release reads version {VERSION}");
+        (found == VERSION).then_some(Self).ok_or_else(other)
+    }
+}
+
 /// Reads a TOML file into any structure.
 pub fn read_toml<T: DeserializeOwned>(path: &Path) -> Result<T, FileError> {
     read(path, parse_toml)
@@ -27,6 +45,8 @@ pub fn read_schemas(path: &Path) -> Result<Vec<Schema>, FileError> {
     #[derive(Deserialize)]
     #[serde(deny_unknown_fields)]
     struct SchemaFile {
+        #[serde(default, rename = "version")]
+        _version: Version,
         #[serde(default, rename = "type")]
         types: Vec<Spanned<Schema>>,
     }
@@ -34,7 +54,7 @@ pub fn read_schemas(path: &Path) -> Result<Vec<Schema>, FileError> {
     read(path, |text| {
         // Names are composed, as those of a table's header are, so that the two match.
         let text: String = text.nfc().collect();
-        let SchemaFile { types } = parse_toml(&text)?;
+        let SchemaFile { types, .. } = parse_toml(&text)?;
         if types.is_empty() {
             return Err(FileError::new("it has no [[type]] table; `tamis schema infer` writes one"));
         }
@@ -97,8 +117,15 @@ fn unfenced(text: &str) -> &str {
     inside.and_then(|inside| Some(&inside[inside.find('\n')?..])).unwrap_or(text)
 }
 
+/// The version is read first, since a later one explains any key that is not known.
 fn parse_toml<T: DeserializeOwned>(text: &str) -> Result<T, FileError> {
-    toml::from_str(text).map_err(|error| match error.span() {
+    #[derive(Deserialize)]
+    struct Versioned {
+        #[serde(default, rename = "version")]
+        _version: Version,
+    }
+
+    toml::from_str::<Versioned>(text).and_then(|_| toml::from_str(text)).map_err(|error| match error.span() {
         Some(span) => marked(text, span, error.message()),
         None => FileError::new(error.message()),
     })
