@@ -24,6 +24,7 @@ impl FieldId {
 /// What a field holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
+#[non_exhaustive]
 pub enum FieldType {
     /// True or false.
     Bool,

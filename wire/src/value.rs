@@ -50,6 +50,7 @@ impl fmt::Display for Decimal {
 
 /// What one field of one event holds.
 #[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
 pub enum Value<'a> {
     /// A `bool`.
     Bool(bool),

@@ -40,8 +40,8 @@ pub struct Options {
     pub tls_ca: Option<PathBuf>,
     /// What carries the events.
     pub transport: Transport,
-    /// For how long after its last message receiving polls, and does not sleep. With more than zero,
-    /// the default, the client's descriptor does not tell when to receive.
+    /// For how long after its last message receiving polls, and does not sleep. The default is zero.
+    /// With more, the client's descriptor does not tell when to receive.
     pub spin: Duration,
     /// What the router does if this client falls behind.
     pub on_slow: OnSlow,

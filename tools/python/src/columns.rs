@@ -82,7 +82,6 @@ impl Column {
     fn push(&mut self, row: usize, value: Option<Value<'_>>) {
         push_bit(&mut self.validity, row, value.is_some());
         let word = match value {
-            None => self.append(&[]),
             Some(Value::Bool(flag)) => flag.into(),
             Some(Value::Int(word) | Value::Timestamp(word) | Value::Decimal(Decimal { units: word, .. })) => {
                 word
@@ -91,6 +90,7 @@ impl Column {
             Some(Value::Float(float)) => float.to_bits().cast_signed(),
             Some(Value::Str(text)) => self.append(text.as_bytes()),
             Some(Value::Bytes(bytes)) => self.append(bytes),
+            _ => self.append(&[]),
         };
         match self.kind {
             FieldType::Bool => push_bit(&mut self.slots, row, word != 0),
@@ -177,6 +177,7 @@ impl Source {
             FieldType::Timestamp => Value::Timestamp(i64::from_ne_bytes(self.slot(row)?)),
             FieldType::String => str::from_utf8(span()?).ok()?.into(),
             FieldType::Bytes => span()?.into(),
+            _ => return None,
         })
     }
 

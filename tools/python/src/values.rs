@@ -32,6 +32,7 @@ pub fn to_python<'py>(py: Python<'py>, value: Value<'_>) -> PyResult<Bound<'py, 
         }
         Value::Str(text) => text.into_bound_py_any(py),
         Value::Bytes(bytes) => PyBytes::new(py, bytes).into_bound_py_any(py),
+        other => text::Plain(other).to_string().into_bound_py_any(py),
     }
 }
 

@@ -6,6 +6,7 @@
 use std::sync::Arc;
 
 use tamis_wire::codec::{Codec, Reader, put_counted};
+use tamis_wire::text::Plain;
 use tamis_wire::{Event, EventBuilder, FieldId, FieldType, Schema, Value};
 
 use crate::{KeyId, Secret, Unreadable};
@@ -110,6 +111,7 @@ impl Sealer {
                 Value::Decimal(value) => value.units.put(out),
                 Value::Str(text) => put_counted(text.as_bytes(), out),
                 Value::Bytes(bytes) => put_counted(bytes, out),
+                other => put_counted(Plain(other).to_string().as_bytes(), out),
             }
         }
     }

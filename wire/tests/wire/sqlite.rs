@@ -16,7 +16,7 @@ fn to_sql(value: Option<Value<'_>>) -> Sql {
         Some(Value::Float(float)) => float.into(),
         Some(Value::Decimal(decimal)) => Sql::Real(decimal.to_string().parse().unwrap()),
         Some(Value::Bytes(bytes)) => bytes.to_vec().into(),
-        Some(text @ (Value::Str(_) | Value::Timestamp(_))) => Plain(text).to_string().into(),
+        Some(text) => Plain(text).to_string().into(),
     }
 }
 
