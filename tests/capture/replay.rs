@@ -168,5 +168,5 @@ fn a_report_is_a_standard_log_and_one_page_and_two_can_be_compared() {
     assert_eq!(desk.run("report after --json", &[]).exits(0).json()["after"], results);
     desk.run("report before nowhere", &[]).exits(1).says("nowhere is not the report of a replay");
     desk.write("after/run.json", br#"{"version": 2}"#);
-    desk.run("report after", &[]).exits(1).says("its version is 2");
+    desk.run("report after", &[]).exits(1).says("format version 2");
 }

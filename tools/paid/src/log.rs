@@ -9,7 +9,8 @@ use tamis_seal::{Claim, KeyId, MAX_SLOTS, Receipt, Secret, Series, Wallet};
 
 use crate::Error;
 
-const MAGIC: &str = "tamis audit log 1";
+const MAGIC: &str = "tamis audit log ";
+const VERSION: u32 = 1;
 
 /// What a log is of. One log has one share of slots, so that its requests are one binomial sample.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -23,11 +24,23 @@ pub struct Heading {
 impl Heading {
     fn line(&self) -> String {
         let Self { type_name, series, slots, network_slots } = self;
-        format!("{MAGIC} type={type_name} series={series} slots={slots} network_slots={network_slots}\n")
+        format!(
+            "{MAGIC}{VERSION} type={type_name} series={series} slots={slots} network_slots={network_slots}\n"
+        )
     }
 
-    fn parse(line: &str) -> Option<Self> {
-        let mut words = line.strip_prefix(MAGIC)?.strip_prefix(' ')?.split_whitespace();
+    fn parse(line: &str) -> Result<Self, String> {
+        let mut words = line.strip_prefix(MAGIC).unwrap_or_default().split_whitespace();
+        match words.next().and_then(|version| version.parse().ok()) {
+            Some(VERSION) => Self::of_words(words).ok_or_else(|| "its first line is damaged".to_owned()),
+            Some(other) => {
+                Err(format!("the log has format version {other}, and this release reads version {VERSION}"))
+            }
+            None => Err("it is not an audit log".to_owned()),
+        }
+    }
+
+    fn of_words<'a>(mut words: impl Iterator<Item = &'a str>) -> Option<Self> {
         let mut value = |name| words.next()?.strip_prefix(name);
         Some(Self {
             type_name: value("type=")?.to_owned(),
@@ -60,8 +73,7 @@ impl Contents {
     pub fn read(file: &File) -> io::Result<Self> {
         let (mut reader, mut line) = (BufReader::new(file), String::new());
         let mut whole_bytes = reader.read_line(&mut line)? as u64;
-        let heading =
-            Heading::parse(&line).ok_or_else(|| io::Error::other("it is not an audit log of version 1"))?;
+        let heading = Heading::parse(&line).map_err(io::Error::other)?;
         let mut receipts = HashSet::new();
         for number in 2_u64.. {
             line.clear();

@@ -5,7 +5,8 @@ use std::str::FromStr;
 use crate::crypto::Signatory;
 use crate::{NetworkKey, PublicKey, Secret};
 
-const FIRST_LINE: &str = "tamis key file 1";
+const MAGIC: &str = "tamis key file ";
+const VERSION: u32 = 1;
 
 /// An account's secret, and the network that it deals with. It is parsed from a key file's text.
 ///
@@ -20,8 +21,15 @@ pub struct Wallet {
 
 /// Text is not a key file. The message quotes none of it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("it is not a key file of version 1; `tamis ctl keygen` makes one")]
-pub struct BadWallet;
+#[non_exhaustive]
+pub enum BadWallet {
+    /// It is something else, or damaged.
+    #[error("it is not a key file; `tamis ctl keygen` makes one")]
+    Malformed,
+    /// It is of another version.
+    #[error("the key file has format version {0}, and this release reads version {VERSION}")]
+    Version(u32),
+}
 
 impl Wallet {
     /// A new secret, for an account with this network.
@@ -47,7 +55,7 @@ impl Wallet {
     /// The text of its key file, secret included.
     pub fn to_key_file(&self) -> String {
         format!(
-            "{FIRST_LINE}\npublic {}\nnetwork {}\nsecret {}\n",
+            "{MAGIC}{VERSION}\npublic {}\nnetwork {}\nsecret {}\n",
             self.public_key(),
             self.network,
             self.secret.0
@@ -60,12 +68,15 @@ impl FromStr for Wallet {
 
     fn from_str(text: &str) -> Result<Self, BadWallet> {
         fn value<T: FromStr>(line: &str, name: &str) -> Result<T, BadWallet> {
-            line.strip_prefix(name).and_then(|value| value.trim().parse().ok()).ok_or(BadWallet)
+            line.strip_prefix(name).and_then(|value| value.trim().parse().ok()).ok_or(BadWallet::Malformed)
         }
-        let [FIRST_LINE, public, network, secret] = text.trim().lines().collect::<Vec<_>>()[..] else {
-            return Err(BadWallet);
-        };
+        let lines: Vec<_> = text.trim().lines().collect();
+        let version = value(lines.first().unwrap_or(&""), MAGIC)?;
+        if version != VERSION {
+            return Err(BadWallet::Version(version));
+        }
+        let [_, public, network, secret] = lines[..] else { return Err(BadWallet::Malformed) };
         let wallet = Self::new(Secret(value(secret, "secret")?), value(network, "network")?);
-        (wallet.public_key() == value(public, "public")?).then_some(wallet).ok_or(BadWallet)
+        (wallet.public_key() == value(public, "public")?).then_some(wallet).ok_or(BadWallet::Malformed)
     }
 }

@@ -214,9 +214,9 @@ impl Run {
             Versioned { version: VERSION } => {
                 serde_json::from_str(&text).map_err(|error| refuse(error.to_string()))
             }
-            Versioned { version } => {
-                Err(refuse(format!("its version is {version}, and this release reads {VERSION}")))
-            }
+            Versioned { version } => Err(refuse(format!(
+                "it has format version {version}, and this release reads version {VERSION}"
+            ))),
         }
     }
 }
