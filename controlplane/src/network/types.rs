@@ -115,7 +115,10 @@ impl Network {
         if named != remote || held.schema.name() != schema.name() || held.schema.reconcile(&schema).is_err() {
             return Err(Refusal::new(Code::Protocol, format!("the peer redefined its type {}", remote.0)));
         }
-        held.schema = schema;
+        // Its interest was checked against the latest stage, so an earlier one must not replace that.
+        if schema.fields().len() > held.schema.fields().len() {
+            held.schema = schema;
+        }
         self.reconcile(from, remote, context);
         Ok(())
     }
