@@ -3,6 +3,7 @@
 mod asynchronous;
 mod reconnecting;
 mod relay;
+mod strange_routers;
 mod typed;
 
 #[allow(dead_code)]

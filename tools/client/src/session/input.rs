@@ -116,14 +116,7 @@ impl Session {
                     filter_bytes: max_filter_bytes as usize,
                 });
             }
-            Reply::Type { id, schema } => {
-                if id.0 >= 1 << 24 {
-                    return Err(Error::protocol(format_args!("type id {} needs more than 24 bits", id.0)));
-                }
-                self.schemas.resize(self.schemas.len().max(id.index() + 1), None);
-                self.schemas[id.index()] = Some(schema.clone());
-                self.subscriptions.learn_type(id, schema);
-            }
+            Reply::Type { id, schema } => self.learn_type(id, schema)?,
             Reply::Done { request } => self.answer(request, false, None)?,
             Reply::Waiting { request } => self.answer(request, true, None)?,
             Reply::Refused { request, refusal } => self.answer(request, false, Some(refusal))?,
@@ -139,6 +132,24 @@ impl Session {
             Reply::Lane { key, offer } => self.lane_offer = Some((key, offer)),
             Reply::Bye { refusal } => self.bye = Some(refusal),
         }
+        Ok(())
+    }
+
+    /// Filters have been compiled against what the id stood for, so that may only grow.
+    fn learn_type(&mut self, id: TypeId, schema: Arc<Schema>) -> Result<(), Error> {
+        if id.0 >= TypeId::ANY.0 {
+            return Err(Error::protocol(format_args!("{} is too high for a type's id", id.0)));
+        }
+        self.schemas.resize(self.schemas.len().max(id.index() + 1), None);
+        match &self.schemas[id.index()] {
+            Some(held) if held.name() != schema.name() || held.reconcile(&schema).is_err() => {
+                return Err(Error::protocol(format_args!("it redefines type `{}`", held.name())));
+            }
+            Some(held) if held.fields().len() > schema.fields().len() => return Ok(()),
+            _ => {}
+        }
+        self.schemas[id.index()] = Some(schema.clone());
+        self.subscriptions.learn_type(id, schema);
         Ok(())
     }
 
