@@ -6,7 +6,7 @@ use tamis_fuzz::sample::{self, EVENTS, SCHEMA};
 use tamis_fuzz::{joined, pieces};
 use tamis_index::{BURST, InterfaceId, Matcher, Writer};
 use tamis_wire::codec::{Codec, Reader};
-use tamis_wire::filter::{self, DEFAULT_NESTING, Filter, Param, Params};
+use tamis_wire::filter::{self, DEFAULT_NESTING, Filter, NormalForm, Param, Params};
 use tamis_wire::frame::TypeId;
 use tamis_wire::{Decimal, Event};
 
@@ -52,6 +52,12 @@ fn check(input: &[u8]) {
 fn compile(text: &str, params: &Params) -> Option<Filter> {
     let compiled = Filter::compile(&SCHEMA, text, params).map_err(|error| error.to_string());
     assert!(compiled.is_err() || filter::check_syntax(text, DEFAULT_NESTING).is_ok());
+    let sooner =
+        NormalForm::compile(&SCHEMA, text, params, DEFAULT_NESTING).map_err(|error| error.to_string());
+    let boxes = |form: NormalForm| {
+        Vec::from_iter(form.terms.into_iter().map(|it| (it.bounds, it.residual.is_some())))
+    };
+    assert_eq!(sooner.map(boxes), compiled.clone().map(|filter| boxes(filter.normalize())));
     compiled.ok()
 }
 

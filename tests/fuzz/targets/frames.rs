@@ -10,7 +10,7 @@ use tamis_fuzz::{joined, pieces};
 use tamis_wire::filter::{Param, Params};
 use tamis_wire::frame::{PREAMBLE, TypeId, put_event};
 use tamis_wire::message::lane::LaneWish;
-use tamis_wire::message::{GapReason, Loss, OnSlow, Request, RequestId, SubscriptionId};
+use tamis_wire::message::{GapReason, Loss, OnSlow, Reply, Request, RequestId, SubscriptionId};
 use tamis_wire::testing::Generator;
 
 tamis_fuzz::target!(check, seeds);
@@ -95,6 +95,8 @@ fn seeds() -> Vec<Vec<u8>> {
     router.write(port, &session().output);
     let mut replies = [router.read(port), events(3)].concat();
     let filter = "i > :p OR s LIKE 'a%'".into();
-    tamis_wire::message::Reply::Changed { id, filter, params: params.clone() }.put_frame(&mut replies);
+    Reply::Changed { id, filter, params: params.clone() }.put_frame(&mut replies);
+    replies.extend(events(1));
+    Reply::Type { id: TypeId(0), schema: Generator::new(1).grown(&SCHEMA) }.put_frame(&mut replies);
     to_router.chain([[vec![TO_CLIENT], joined(steps(0, &[replies, events(2)].concat()))].concat()]).collect()
 }

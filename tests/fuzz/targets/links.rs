@@ -9,7 +9,10 @@ use tamis_fuzz::machine::{Machine, Port};
 use tamis_fuzz::sample::{self, EVENTS, SCHEMA};
 use tamis_fuzz::script::{self, DIALLED, advertise, connect, hello, play, requests, subscribe};
 use tamis_wire::frame::{TypeId, put_event};
+use tamis_wire::message::link::{Greeting, LinkId, LinkMessage, RouterId};
 use tamis_wire::message::{OnSlow, Request, RequestId, SubscriptionId};
+use tamis_wire::summary::{BoxId, Change, Edit, Step};
+use tamis_wire::{Field, FieldId, FieldType, Schema};
 
 tamis_fuzz::target!(play, seeds);
 
@@ -75,12 +78,37 @@ fn conversation(seed: u8, links: &[u8], filters: &[String]) -> Vec<u8> {
     joined(scene.steps)
 }
 
+/// A peer whose type conflicts with the router's, and which then describes it again.
+fn disagreement() -> Vec<u8> {
+    let (id, link) = (TypeId(0), LinkId { generation: 1, nonce: 1 });
+    let greeting = Greeting { features: 0, router: RouterId(1), name: "p".into(), link };
+    let stage = |fields: &[Field]| Schema::new("sample", fields.to_vec()).unwrap().into();
+    let other = [&SCHEMA.fields()[..2], &[Field::optional("z", FieldType::String)]].concat();
+    let edits = vec![Edit { field: FieldId(2), step: Step::Absent(false) }];
+    let mut stream = vec![];
+    for message in [
+        LinkMessage::Hello { greeting, token: None },
+        LinkMessage::Type { id, schema: stage(&other) },
+        LinkMessage::Interest { id, changes: vec![Change::Add { id: BoxId(0), edits }] },
+        LinkMessage::Type { id, schema: stage(&other[..2]) },
+        LinkMessage::Forget { id },
+        LinkMessage::Mark,
+        LinkMessage::Standby,
+    ] {
+        message.put_frame(&mut stream);
+    }
+    joined(
+        [script::steps(CLIENT, &requests([hello(), advertise(&SCHEMA)])), script::steps(1, &stream)].concat(),
+    )
+}
+
 fn seeds() -> Vec<Vec<u8>> {
     let list = |from: u32| {
         format!("i IN ({})", Vec::from_iter((from..from + 40).map(|n| (2 * n).to_string())).join(","))
     };
     let texts = ["s LIKE '%a'", "s NOT IN ('a', 'b') AND u <> 3", "r LIKE '%b%'", "s > 'a' AND f < 2"];
     let mut seeds = vec![
+        disagreement(),
         conversation(2, &[1], &[list(0), list(40)]),
         conversation(3, &[DIALLED], &texts.map(String::from)),
     ];
