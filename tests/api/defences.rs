@@ -74,6 +74,6 @@ fn every_mistake_is_a_problem() {
     rig.get("/v1/types?limt=1").refuses(400, "limit");
     rig.get("/v1/types/%ff").refuses(400, "UTF-8");
     rig.send("POST", "/v1/explain", json!({ "type": "quote", "filter": "(".repeat(100_000) }))
-        .refuses(400, "256");
+        .refuses(400, "limit.filter_nesting");
     rig.get("/readyz").ok();
 }

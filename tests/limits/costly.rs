@@ -5,10 +5,14 @@ use std::time::Duration;
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 use tamis_client::{Client, EventBuilder, Field, FieldType, Message, Params, Schema};
+use tamis_wire::filter::Filter;
 
-use crate::network::await_links;
+use crate::network::{await_links, link_total};
 use crate::rig::{Rig, sizes};
 use crate::support::{PATIENCE, Router, eventually};
+
+/// How long a busy machine takes is not what is tested.
+const PATIENT: [&str; 4] = ["--set", "link.timeout_ms=60000", "--set", "timeout.ack_ms=60000"];
 
 /// Each is `n` of something, and is true of the event whose numbers are 0 and whose string is `a0x`.
 type Shape = fn(usize) -> String;
@@ -65,13 +69,11 @@ fn cost(router: &Router, threads: &str, work: impl FnOnce()) -> Duration {
 #[test]
 fn each_is_served_within_the_caps() {
     const EVENTS: u32 = 32;
-    // How long it takes on a busy machine is not what is tested.
-    let patient = ["--set", "link.timeout_ms=60000", "--set", "timeout.ack_ms=60000"];
     let mut random = StdRng::seed_from_u64(1);
     for (name, shape) in SHAPES {
         for bytes in sizes(2 << 20) {
-            let source = Router::start(&[&patient[..], &["--set", "log.level=error"]].concat());
-            let mut rig = Rig::start(&[&patient[..], &["--peer", &source.address]].concat());
+            let source = Router::start(&[&PATIENT[..], &["--set", "log.level=error"]].concat());
+            let mut rig = Rig::start(&[&PATIENT[..], &["--peer", &source.address]].concat());
             await_links(&rig.router, 1, 0);
             let (mut publisher, mut subscriber) = (source.client(), rig.router.client());
             publish(&mut publisher, []);
@@ -94,5 +96,29 @@ fn each_is_served_within_the_caps() {
             rig.cap_mib = 512;
             rig.assert_unharmed();
         }
+    }
+}
+
+#[test]
+fn a_long_product_is_not_multiplied_out_in_full() {
+    let text = format!("({}) AND ({})", ranges("a", 10_000), ranges("b", 16));
+    let form = Filter::compile(&schema(), &text, &Params::new()).unwrap().normalize();
+    assert!((1..=10_000).contains(&form.terms.len()), "{} boxes", form.terms.len());
+}
+
+#[test]
+fn a_huge_or_is_summarized_in_fewer_boxes_that_lose_none_of_its_events() {
+    const TERMS: i64 = 5_000;
+    let source = Router::start(&PATIENT);
+    let sink = Router::start(&[&PATIENT[..], &["--peer", &source.address, "--set", "summary.budget=100000"]].concat());
+    await_links(&sink, 1, 0);
+    let (mut publisher, mut subscriber) = (source.client(), sink.client());
+    publish(&mut publisher, []);
+    let filter = join(TERMS as usize, " OR ", |n| format!("a={n} AND b={}", n * n % 1_000));
+    subscriber.subscribe("costly", &filter, Params::new()).unwrap();
+    assert!(link_total(&sink, "summary_boxes_out") <= 4_096);
+    publish(&mut publisher, (0..TERMS).map(|n| [n, n * n % 1_000, 0]));
+    for _ in 0..TERMS {
+        assert!(matches!(subscriber.recv_timeout(PATIENCE), Ok(Some(Message::Event(_)))));
     }
 }
