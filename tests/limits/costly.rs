@@ -110,7 +110,9 @@ fn a_long_product_is_not_multiplied_out_in_full() {
 fn a_huge_or_is_summarized_in_fewer_boxes_that_lose_none_of_its_events() {
     const TERMS: i64 = 5_000;
     let source = Router::start(&PATIENT);
-    let sink = Router::start(&[&PATIENT[..], &["--peer", &source.address, "--set", "summary.budget=100000"]].concat());
+    let sink = Router::start(
+        &[&PATIENT[..], &["--peer", &source.address, "--set", "summary.budget=100000"]].concat(),
+    );
     await_links(&sink, 1, 0);
     let (mut publisher, mut subscriber) = (source.client(), sink.client());
     publish(&mut publisher, []);

@@ -1,9 +1,13 @@
 //! What one subscriber is owed, and what became of it.
 
+use std::collections::VecDeque;
+use std::time::Instant;
+
 use tamis_client::{Gap, GapReason};
 
 /// Every subscriber always wants the digits below this, and one other digit at a time.
 pub const STEADY_DIGITS: u64 = 5;
+const HISTORY: usize = 8;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Totals {
@@ -41,13 +45,15 @@ pub struct Account {
     other_digit: u64,
     /// How many ticks all notices together can stand for.
     excused: u64,
+    /// The last notices and updates, to explain a failure.
+    history: VecDeque<(Instant, String)>,
     pub totals: Totals,
 }
 
 impl Account {
     pub fn new(sources: usize, other_digit: u64) -> Self {
         let streams = vec![Stream { next: 0, excused: 0, other_from: 0 }; sources];
-        Self { streams, other_digit, excused: 0, totals: Totals::default() }
+        Self { streams, other_digit, excused: 0, history: VecDeque::new(), totals: Totals::default() }
     }
 
     /// An update has returned. `owed_from` gives, for each source, the first tick that it promises.
@@ -55,6 +61,7 @@ impl Account {
         self.other_digit = other_digit;
         self.streams.iter_mut().zip(owed_from).for_each(|(stream, from)| stream.other_from = from);
         self.totals.updates += 1;
+        self.note(format!("digit {other_digit}"));
     }
 
     pub fn gap(&mut self, gap: &Gap) {
@@ -63,6 +70,20 @@ impl Account {
         self.streams.iter_mut().for_each(|stream| stream.excused = stream.excused.saturating_add(count));
         self.excused = self.excused.saturating_add(count);
         self.totals.notices += 1;
+        self.note(gap.to_string());
+    }
+
+    fn note(&mut self, what: String) {
+        let places = self.streams.iter().map(|stream| (stream.next, stream.other_from));
+        self.history.truncate(HISTORY - 1);
+        self.history.push_front((
+            Instant::now(),
+            format!("{what}; next and owed from: {:?}", Vec::from_iter(places)),
+        ));
+    }
+
+    fn recently(&self) -> String {
+        self.history.iter().map(|(when, what)| format!("\n{:?} ago: {what}", when.elapsed())).collect()
     }
 
     pub fn tick(&mut self, source: usize, n: u64) {
@@ -73,7 +94,8 @@ impl Account {
         let missing = (next..n).filter(|&n| is_wanted(n, other_from)).count() as u64;
         assert!(
             missing <= excused,
-            "source {source} lost {missing} ticks from {next} to {n}, and notices there cover {excused}"
+            "source {source} lost {missing} ticks from {next} to {n}, and notices there cover {excused}{}",
+            self.recently()
         );
         self.streams[source] = Stream { next: n + 1, excused: 0, other_from };
         self.totals.delivered += 1;

@@ -31,9 +31,9 @@ impl Site {
     /// Each is of another make: two cores, one on epoll, and one.
     pub fn triangle() -> [Self; 3] {
         let cpus = cpus();
-        let a = Self::start(&["--cores", &format!("{},{}", cpus[0], cpus[cpus.len() - 1])]);
-        let b = Self::start(&["--peer", &a.router.address, "--io", "epoll"]);
-        let c = Self::start(&["--peer", &a.router.address, "--peer", &b.router.address]);
+        let a = Self::start(&["--name", "a", "--cores", &format!("{},{}", cpus[0], cpus[cpus.len() - 1])]);
+        let b = Self::start(&["--name", "b", "--peer", &a.router.address, "--io", "epoll"]);
+        let c = Self::start(&["--name", "c", "--peer", &a.router.address, "--peer", &b.router.address]);
         let sites = [a, b, c];
         sites.iter().for_each(Self::await_links);
         sites

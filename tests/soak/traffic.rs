@@ -68,7 +68,7 @@ impl Traffic {
     fn subscribe(&mut self, router: &Router, transport: Transport, name: &'static str) {
         let subscriber = Subscriber::new(connect(router, transport, name), self.seen.len() as u64);
         self.seen.push(subscriber.seen.clone());
-        let place = format!("{name} on {} by {transport}", router.address);
+        let place = format!("{name} on {} by {transport}", router.get("/v1/stats")["name"]);
         self.spawn(place, move |signals| subscriber.run(name == STALLER, signals));
     }
 
