@@ -1,9 +1,10 @@
 //! Connections that break, and routers that restart.
 
+use std::net::TcpListener;
 use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use tamis_client::{Client, Code, Error, EventType, GapReason, Params};
+use tamis_client::{Client, Code, Error, EventType, GapReason, Params, SubscriptionId};
 
 use crate::relay::Relay;
 use crate::{Heard, PATIENCE, Tick, bare_router, connect, hear, publish, reconnecting, router};
@@ -177,4 +178,32 @@ fn a_caller_that_polls_is_not_blocked_by_an_outage_and_is_woken_after_it() {
         }
     };
     assert_eq!(heard, GAP);
+}
+
+#[test]
+fn events_that_come_before_every_subscription_is_back_fall_into_the_gap() {
+    let (router, mute_peer) = (router(), TcpListener::bind("127.0.0.1:0").unwrap());
+    let relay = Relay::to(&router);
+    let (mut client, mut publisher) = (through(&relay), connect(&router));
+    let id = client.subscribe_to::<Tick>("", Params::new()).unwrap();
+    let mut publish = |n| publisher.send(&Tick { n }).and_then(|()| publisher.sync()).unwrap();
+    publish(0);
+    assert_eq!(hear(&mut client), Heard::Tick(0, vec![id]));
+
+    // Until this peer answers or hangs up, a subscription is in force here and not acknowledged.
+    let (handle, address) = (router.handle(), mute_peer.local_addr().unwrap().to_string());
+    handle.call(move |control| control.add_peer(&address)).unwrap().unwrap();
+    let old = handle
+        .call(|control| control.subscriptions(0, SubscriptionId(0)).next().unwrap().connection)
+        .unwrap();
+    relay.cut(Some(&router));
+    while handle.call(move |control| control.subscriptions(old + 1, SubscriptionId(0)).count()).unwrap() == 0
+    {
+        assert!(client.recv_timeout(Duration::from_millis(1)).unwrap().is_none());
+    }
+    publish(1);
+    drop(mute_peer);
+    assert_eq!(hear(&mut client), GAP);
+    publish(2);
+    assert_eq!(hear(&mut client), Heard::Tick(2, vec![id]));
 }

@@ -82,6 +82,7 @@ impl Session {
     fn examine(&mut self, at: Position) -> Result<Option<Ready>, Error> {
         let frame = self.inbox.frame_at(at).expect("the frame was whole when it was found");
         let message = match frame.header.kind() {
+            Kind::EVENT if at < self.resumed => return Ok(None),
             Kind::EVENT => return Ok((!self.delivery(at)?.matched().is_empty()).then_some(Ready::Event(at))),
             Kind::GAP => {
                 let Loss { reason, count } = frame.decode().map_err(Error::protocol)?;

@@ -64,6 +64,8 @@ pub struct Session {
     scanned: Position,
     /// Events before this were matched against filters that have since changed.
     stale: Position,
+    /// Events before this came while a reconnection was still restoring subscriptions, and fall into its gap.
+    resumed: Position,
     /// How many of the requests that follow a reconnection have no answer yet.
     restoring: usize,
     /// Messages that come before anything in the inbox.

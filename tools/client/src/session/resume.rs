@@ -108,6 +108,8 @@ impl Session {
         refusal: Option<Refusal>,
     ) -> Result<(), Error> {
         self.restoring -= 1;
+        // What came so far met only some of the subscriptions, on some of the routers, and so has holes.
+        (self.resumed, self.stale) = (self.scanned, self.scanned);
         match (what, refusal) {
             (Restore::Type, refusal) => self.failures.extend(refusal.map(Error::Refused)),
             (Restore::Publication(slot), Some(refusal)) => self.publications.restored(slot, Err(refusal)),
