@@ -16,7 +16,7 @@ use tempfile::TempDir;
 use crate::network::cpus;
 use crate::raw::{Raw, hello};
 use crate::rig::{Rig, assert_refused};
-use crate::support::{Router, eventually, isolated, program, tamis};
+use crate::support::{Router, eventually, isolated, own_loopback, program, tamis};
 
 const NOBODY: u32 = 65_534;
 
@@ -111,6 +111,17 @@ fn without_the_first_cpu_no_thread_strays_onto_it() {
         let status = fs::read_to_string(thread.unwrap().path().join("status")).unwrap();
         assert!(status.contains(&format!("Cpus_allowed_list:\t{last}\n")), "{status}");
     }
+}
+
+#[test]
+fn a_router_takes_the_ports_of_one_that_was_killed_a_moment_ago() {
+    let mut router = Router::start(&["--listen", &format!("{}:0", own_loopback())]);
+    let address = router.address.clone();
+    for _ in 0..20 {
+        drop(router);
+        router = Router::start(&["--listen", &address, "--udp", &address, "--set", "log.level=error"]);
+    }
+    Rig::beside(router).assert_unharmed();
 }
 
 #[test]

@@ -1,12 +1,10 @@
 //! A router that can be killed, and started again where it was.
 
-use std::net::Ipv4Addr;
-
 use rustix::process::Signal;
 use tempfile::TempDir;
 
 use crate::network::{cpus, link_states};
-use crate::support::{Router, eventually};
+use crate::support::{Router, eventually, own_loopback};
 
 const TUNING: [&str; 4] = [
     // Small enough for a stalled subscriber to overflow it within seconds.
@@ -40,8 +38,7 @@ impl Site {
     }
 
     fn start(args: &[&str]) -> Self {
-        // No other test uses this loopback address, so none takes the port while its router is down.
-        let any_port = format!("{}:0", Ipv4Addr::from(0x7f40_0000 | std::process::id()));
+        let any_port = format!("{}:0", own_loopback());
         let folder = TempDir::new().unwrap();
         let shm = folder.path().join("shm");
         let lanes = ["--udp", &any_port, "--shm", shm.to_str().unwrap()];

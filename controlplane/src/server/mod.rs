@@ -15,6 +15,7 @@ use std::io;
 use std::net::{SocketAddr, TcpListener};
 use std::path::PathBuf;
 use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
 
 use crossbeam::channel;
 use rustix::process::{Resource, Rlimit};
@@ -33,6 +34,8 @@ use crate::LaneEndpoints;
 const SPARE_DESCRIPTORS: u64 = 64;
 /// Its ring or epoll instance, and two each for its doorbell and its UDP socket.
 const DESCRIPTORS_PER_CORE: u64 = 5;
+/// The kernel closes a killed process's ring, and the sockets in it, a moment after the process has gone.
+const PREDECESSOR_PATIENCE: Duration = Duration::from_secs(2);
 
 /// Why a router did not start.
 #[derive(Debug, thiserror::Error)]
@@ -139,7 +142,13 @@ impl Drop for Router {
 fn listen(address: SocketAddr) -> io::Result<TcpListener> {
     let socket = socket2::Socket::new(Domain::for_address(address), Type::STREAM, None)?;
     socket.set_reuse_address(true)?;
-    socket.bind(&address.into())?;
+    let deadline = Instant::now() + PREDECESSOR_PATIENCE;
+    while let Err(error) = socket.bind(&address.into()) {
+        if error.kind() != io::ErrorKind::AddrInUse || Instant::now() >= deadline {
+            return Err(error);
+        }
+        thread::sleep(PREDECESSOR_PATIENCE / 100);
+    }
     // The kernel lowers this to `net.core.somaxconn`.
     socket.listen(i32::MAX)?;
     Ok(socket.into())
