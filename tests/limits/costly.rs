@@ -91,7 +91,7 @@ fn each_is_served_within_the_caps() {
             let removing = cost(router, "control", || eventually("the filter is gone", is_gone));
             let mib = router.memory_mib("VmHWM");
             println!(
-                "{name}, {bytes} bytes: subscribe {subscribing:.0?}, remove {removing:.0?}, event {matching:.0?}, {mib} MiB"
+                "{name}, {bytes} bytes: subscribe {subscribing:.1?}, remove {removing:.1?}, event {matching:.1?}, {mib} MiB"
             );
             rig.cap_mib = 512;
             rig.assert_unharmed();

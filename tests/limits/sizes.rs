@@ -16,7 +16,7 @@ fn measure(what: &str, largest: usize, load: impl Fn(&Rig, usize)) {
         let before = rig.router.cpu_time("");
         load(&rig, size);
         println!(
-            "{size} {what}: {:.0?}, {} MiB",
+            "{size} {what}: {:.1?}, {} MiB",
             rig.router.cpu_time("") - before,
             rig.router.memory_mib("VmHWM")
         );
