@@ -1,12 +1,10 @@
 //! A router that can be killed, and started again where it was.
 
-use std::net::Ipv4Addr;
-
 use rustix::process::Signal;
 use tempfile::TempDir;
 
 use crate::network::{cpus, link_states};
-use crate::support::{Router, eventually};
+use crate::support::{Router, eventually, own_loopback};
 
 const TUNING: [&str; 4] = [
     // Small enough for a stalled subscriber to overflow it within seconds.
@@ -31,17 +29,16 @@ impl Site {
     /// Each is of another make: two cores, one on epoll, and one.
     pub fn triangle() -> [Self; 3] {
         let cpus = cpus();
-        let a = Self::start(&["--cores", &format!("{},{}", cpus[0], cpus[cpus.len() - 1])]);
-        let b = Self::start(&["--peer", &a.router.address, "--io", "epoll"]);
-        let c = Self::start(&["--peer", &a.router.address, "--peer", &b.router.address]);
+        let a = Self::start(&["--name", "a", "--cores", &format!("{},{}", cpus[0], cpus[cpus.len() - 1])]);
+        let b = Self::start(&["--name", "b", "--peer", &a.router.address, "--io", "epoll"]);
+        let c = Self::start(&["--name", "c", "--peer", &a.router.address, "--peer", &b.router.address]);
         let sites = [a, b, c];
         sites.iter().for_each(Self::await_links);
         sites
     }
 
     fn start(args: &[&str]) -> Self {
-        // No other test uses this loopback address, so none takes the port while its router is down.
-        let any_port = format!("{}:0", Ipv4Addr::from(0x7f40_0000 | std::process::id()));
+        let any_port = format!("{}:0", own_loopback());
         let folder = TempDir::new().unwrap();
         let shm = folder.path().join("shm");
         let lanes = ["--udp", &any_port, "--shm", shm.to_str().unwrap()];
