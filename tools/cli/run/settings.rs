@@ -9,11 +9,10 @@ use serde_json::{Map, Value};
 use tamis_api::log;
 use tamis_controlplane::tuning::Tuning;
 use tamis_controlplane::{Config, IoMode};
+use tamis_files::Version;
 
 use super::{tls, tokens};
 
-/// The format of the config file and of the tokens file.
-const VERSION: u64 = 1;
 const LOOPBACK: IpAddr = IpAddr::V4(Ipv4Addr::LOCALHOST);
 const DEFAULT_LISTEN: SocketAddr = SocketAddr::new(LOOPBACK, 7420);
 const DEFAULT_API: SocketAddr = SocketAddr::new(LOOPBACK, 7421);
@@ -97,21 +96,6 @@ pub struct Settings {
 enum LogFormat {
     Text,
     Json,
-}
-
-/// A file's `version`, which may be left out.
-#[derive(Deserialize, Default)]
-#[serde(try_from = "u64")]
-pub struct Version;
-
-impl TryFrom<u64> for Version {
-    type Error = String;
-
-    fn try_from(found: u64) -> Result<Self, String> {
-        let other =
-            || format!("the file has format version {found}, and this release reads version {VERSION}");
-        (found == VERSION).then_some(Self).ok_or_else(other)
-    }
 }
 
 impl Settings {

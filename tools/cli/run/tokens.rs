@@ -7,10 +7,11 @@ use anyhow::{Context, anyhow, bail, ensure};
 use serde::Deserialize;
 use serde_json::Value;
 use tamis_controlplane::access::{Access, Grant, Secret};
+use tamis_files::Version;
 use tamis_wire::Schema;
 use tamis_wire::filter::{DEFAULT_NESTING, check_syntax};
 
-use super::settings::{Settings, Version, beside};
+use super::settings::{Settings, beside};
 
 const ADMIN_VARIABLE: &str = "TAMIS_ADMIN_TOKEN";
 const PEER_VARIABLE: &str = "TAMIS_PEER_TOKEN";
