@@ -1,31 +1,63 @@
 //! Routers that say what none of this release would.
 
 use std::io::Write;
-use std::net::TcpListener;
+use std::net::{TcpListener, TcpStream};
+use std::sync::Arc;
+use std::thread::{self, JoinHandle};
 
-use tamis_client::{Client, Error, Field, FieldType, Schema};
-use tamis_wire::frame::{PREAMBLE, TypeId};
+use tamis_client::{Client, Error, EventBuilder, Field, FieldType, Message, Params, Schema};
+use tamis_wire::frame::{PREAMBLE, TypeId, put_event};
 use tamis_wire::message::Reply;
 
-#[test]
-fn a_type_that_is_redefined_under_its_id_is_an_error() {
+use crate::PATIENCE;
+
+/// Welcomes one client, and then sends it these frames.
+fn router(frames: Vec<u8>) -> (String, JoinHandle<TcpStream>) {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let address = listener.local_addr().unwrap().to_string();
-    let router = std::thread::spawn(move || {
+    let serve = move || {
         let (mut stream, router) = (PREAMBLE.to_vec(), "strange".to_owned());
         Reply::Welcome { features: 0, router, connection: 1, max_event_bytes: 64, max_filter_bytes: 64 }
             .put_frame(&mut stream);
-        for kind in [FieldType::I64, FieldType::String] {
-            let schema = Schema::new("tick", vec![Field::required("n", kind)]).unwrap().into();
-            Reply::Type { id: TypeId(0), schema }.put_frame(&mut stream);
-        }
         let (mut socket, _) = listener.accept().unwrap();
-        socket.write_all(&stream).map(|()| socket).unwrap()
-    });
-    let outcome = Client::connect(&address).and_then(|mut it| it.recv_timeout(crate::PATIENCE).map(drop));
+        socket.write_all(&[stream, frames].concat()).map(|()| socket).unwrap()
+    };
+    (address, thread::spawn(serve))
+}
+
+fn tick(kind: FieldType) -> Arc<Schema> {
+    Schema::new("tick", vec![Field::required("n", kind)]).unwrap().into()
+}
+
+#[test]
+fn a_type_that_is_redefined_under_its_id_is_an_error() {
+    let mut frames = vec![];
+    for kind in [FieldType::I64, FieldType::String] {
+        Reply::Type { id: TypeId(0), schema: tick(kind) }.put_frame(&mut frames);
+    }
+    let (address, router) = router(frames);
+    let outcome = Client::connect(&address).and_then(|mut it| it.recv_timeout(PATIENCE).map(drop));
     assert!(
         matches!(&outcome, Err(Error::Protocol(cause)) if cause.contains("redefines type `tick`")),
         "{outcome:?}"
     );
     router.join().unwrap();
+}
+
+#[test]
+fn the_highest_type_id_sizes_no_table() {
+    let (id, schema, mut frames) = (TypeId(TypeId::ANY.0 - 1), tick(FieldType::I64), vec![]);
+    Reply::Type { id, schema: schema.clone() }.put_frame(&mut frames);
+    put_event(id, EventBuilder::new(schema).put("n", 7).unwrap().finish().unwrap().as_bytes(), &mut frames);
+    let (address, router) = router(frames);
+    let mut client = Client::connect(&address).unwrap();
+    let subscription = client.begin_subscribe("tick", "n = 7", Params::new()).unwrap();
+    let Some(Message::Event(mut delivery)) = client.recv_timeout(PATIENCE).unwrap() else { panic!() };
+    assert_eq!(delivery.matched(), [subscription]);
+    router.join().unwrap();
+
+    // Tables of that size would take over 2 GiB.
+    let status = std::fs::read_to_string("/proc/self/status").unwrap();
+    let peak = status.split_whitespace().skip_while(|&word| word != "VmHWM:").nth(1).unwrap();
+    assert!(peak.parse::<u64>().unwrap() < 1 << 20, "the peak is {peak} KiB");
 }

@@ -64,7 +64,7 @@ impl Subscriptions {
 
     pub fn learn_type(&mut self, id: TypeId, schema: Arc<Schema>) {
         if let Some(index) = &mut self.index {
-            index.writer.declare(id, schema.clone());
+            index.declare(id, schema.clone());
             index.stale.append(&mut index.uncompiled);
         }
         self.types.insert(schema.name().to_owned(), (id, schema));
@@ -104,9 +104,9 @@ impl Subscriptions {
 
     pub fn matching(&mut self, type_id: TypeId, event: Event<'_>) -> &[SubscriptionId] {
         let index = self.index.get_or_insert_with(|| {
-            let mut writer = Writer::new();
-            self.types.values().for_each(|(id, schema)| writer.declare(*id, schema.clone()));
-            Box::new(LocalIndex::new(writer, self.by_id.keys().copied().collect()))
+            let mut index = Box::new(LocalIndex::new(self.by_id.keys().copied().collect()));
+            self.types.values().for_each(|(id, schema)| index.declare(*id, schema.clone()));
+            index
         });
         index.refresh(&self.by_id, &self.types);
         index.matching(type_id, event)
@@ -132,6 +132,8 @@ struct LocalIndex {
     writer: Writer,
     snapshot: Snapshot,
     matcher: Matcher,
+    /// The index's id for each of the router's. It needs dense ones, and a router can send any.
+    tables: BTreeMap<TypeId, TypeId>,
     entries: HashMap<SubscriptionId, (InterfaceId, Vec<Entry>)>,
     owners: Vec<SubscriptionId>,
     vacant: Vec<InterfaceId>,
@@ -142,11 +144,13 @@ struct LocalIndex {
 }
 
 impl LocalIndex {
-    fn new(mut writer: Writer, stale: Vec<SubscriptionId>) -> Self {
+    fn new(stale: Vec<SubscriptionId>) -> Self {
+        let mut writer = Writer::new();
         Self {
             snapshot: writer.snapshot(),
             writer,
             matcher: Matcher::default(),
+            tables: BTreeMap::new(),
             entries: HashMap::new(),
             owners: vec![],
             vacant: vec![],
@@ -154,6 +158,11 @@ impl LocalIndex {
             uncompiled: vec![],
             matched: vec![],
         }
+    }
+
+    fn declare(&mut self, id: TypeId, schema: Arc<Schema>) {
+        let next = TypeId(self.tables.len() as u32);
+        self.writer.declare(*self.tables.entry(id).or_insert(next), schema);
     }
 
     fn refresh(
@@ -187,7 +196,7 @@ impl LocalIndex {
         subscription: &Subscription,
         of: &(TypeId, Arc<Schema>),
     ) -> bool {
-        let (type_id, schema) = of;
+        let (table, schema) = (self.tables[&of.0], &of.1);
         let interface = self.vacant.pop().unwrap_or_else(|| {
             self.owners.push(id);
             InterfaceId(self.owners.len() as u32 - 1)
@@ -196,7 +205,7 @@ impl LocalIndex {
         let mut index = |wording: &Wording| {
             let text = wording.filter.as_deref().unwrap_or_default();
             let filter = Filter::compile_within(schema, text, &wording.params, MAX_NESTING).ok()?;
-            Some(self.writer.insert(*type_id, interface, filter.normalize()))
+            Some(self.writer.insert(table, interface, filter.normalize()))
         };
         let mut wording = subscription.current.clone();
         let mut entries = Vec::from_iter(index(&wording));
@@ -216,7 +225,7 @@ impl LocalIndex {
 
     fn matching(&mut self, type_id: TypeId, event: Event<'_>) -> &[SubscriptionId] {
         self.matched.clear();
-        if let Some(table) = self.snapshot.table(type_id) {
+        if let Some(table) = self.tables.get(&type_id).and_then(|&table| self.snapshot.table(table)) {
             self.matcher.run(table, &[event]);
             self.matched
                 .extend(self.matcher.matched(0).iter().map(|interface| self.owners[interface.0 as usize]));

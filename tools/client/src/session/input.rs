@@ -1,5 +1,6 @@
 //! What the router sends, as answers and messages.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use tamis_wire::frame::{self, Kind, TypeId};
@@ -141,15 +142,14 @@ impl Session {
         if id.0 >= TypeId::ANY.0 {
             return Err(Error::protocol(format_args!("{} is too high for a type's id", id.0)));
         }
-        self.schemas.resize(self.schemas.len().max(id.index() + 1), None);
-        match &self.schemas[id.index()] {
+        match self.schemas.get(&id) {
             Some(held) if held.name() != schema.name() || held.reconcile(&schema).is_err() => {
                 return Err(Error::protocol(format_args!("it redefines type `{}`", held.name())));
             }
             Some(held) if held.fields().len() > schema.fields().len() => return Ok(()),
             _ => {}
         }
-        self.schemas[id.index()] = Some(schema.clone());
+        self.schemas.insert(id, schema.clone());
         self.subscriptions.learn_type(id, schema);
         Ok(())
     }
@@ -209,7 +209,6 @@ impl Session {
 }
 
 #[inline]
-fn schema_of(schemas: &[Option<Arc<Schema>>], id: TypeId) -> Result<&Arc<Schema>, Error> {
-    let schema = schemas.get(id.index()).and_then(Option::as_ref);
-    schema.ok_or_else(|| Error::protocol(format_args!("type {} was never described", id.0)))
+fn schema_of(schemas: &BTreeMap<TypeId, Arc<Schema>>, id: TypeId) -> Result<&Arc<Schema>, Error> {
+    schemas.get(&id).ok_or_else(|| Error::protocol(format_args!("type {} was never described", id.0)))
 }

@@ -4,11 +4,11 @@
 mod input;
 mod resume;
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use tamis_wire::codec::Codec;
-use tamis_wire::frame::{self, PREAMBLE};
+use tamis_wire::frame::{self, PREAMBLE, TypeId};
 use tamis_wire::message::lane::{LaneKey, LaneOffer, LaneWish};
 use tamis_wire::message::{FEATURES, Loss, Request, RequestId};
 
@@ -52,7 +52,7 @@ pub struct Session {
     pub subscriptions: Subscriptions,
     pub publications: Publications,
     pub lane_offer: Option<(LaneKey, LaneOffer)>,
-    schemas: Vec<Option<Arc<Schema>>>,
+    schemas: BTreeMap<TypeId, Arc<Schema>>,
     limits: Option<Limits>,
     pending: VecDeque<Pending>,
     answered: u32,
