@@ -44,6 +44,13 @@ fn deliveries_stay_exact_while_subscriptions_are_replaced() {
 }
 
 #[test]
+fn deliveries_stay_exact_when_a_core_reads_on_before_it_sends() {
+    let report = report("throughput --workload keyed --subscriptions 2100 --subscribers 700");
+    assert!(count(&report, "expected") > 700, "{report}");
+    assert_eq!(report["delivered"], report["expected"]);
+}
+
+#[test]
 fn latency_has_ascending_quantiles_with_and_without_a_rate() {
     for arguments in ["latency", "latency --rate 1000"] {
         let report = report(arguments);

@@ -36,6 +36,11 @@ const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
 /// What the kernel may hold unsent for a subscriber whose lag the router must notice early.
 const UNSENT_BYTES: u32 = 128 << 10;
 
+/// About what a send costs, however little it carries.
+const SEND_COST: Duration = Duration::from_micros(5);
+/// Up to so many sends share one turn's input well enough.
+const FEW_SENDS: usize = 512;
+
 /// What a core is given when it starts.
 pub struct Wiring {
     pub number: usize,
@@ -78,7 +83,7 @@ impl<I: Io> Core<I> {
                 drop(routes);
                 self.obey(orders, &mut Turn { now, routes: &reader.pin(), forwarder, carriers });
             };
-            let wake_at = self.turn(&mut Turn { now, routes: &routes, forwarder, carriers });
+            let wake_at = self.turn(&mut Turn { now, routes: &routes, forwarder, carriers })?;
             // A sleeping core delays no reclamation.
             drop(routes);
             self.wait(now, wake_at)?;
@@ -87,11 +92,12 @@ impl<I: Io> Core<I> {
     }
 
     /// Returns when the next turn is due, if nothing arrives before.
-    fn turn(&mut self, turn: &mut Turn<'_>) -> Option<Instant> {
+    fn turn(&mut self, turn: &mut Turn<'_>) -> io::Result<Option<Instant>> {
         let taken = self.wiring.counters.flow.events_in.get();
         let worked = self.receive(turn) | self.take_handoffs(turn);
         if worked {
             self.spin.worked(turn.now);
+            self.read_on(turn)?;
         }
         self.flush(turn);
         let taken = self.wiring.counters.flow.events_in.get() - taken;
@@ -103,9 +109,9 @@ impl<I: Io> Core<I> {
         }
         // A device's queue wakes the core only for new frames, and not for those left in it.
         if self.spin.is_on(turn.now) || (worked && turn.carriers.queues().next().is_some()) {
-            return Some(turn.now);
+            return Ok(Some(turn.now));
         }
-        self.connections.park(turn).into_iter().chain(self.accept_at).min()
+        Ok(self.connections.park(turn).into_iter().chain(self.accept_at).min())
     }
 
     fn wait(&mut self, now: Instant, wake_at: Option<Instant>) -> io::Result<()> {
@@ -160,6 +166,22 @@ impl<I: Io> Core<I> {
             .mesh
             .handoffs
             .receive(self.wiring.number, |batch| turn.forwarder.handle_handoff(turn.routes, batch))
+    }
+
+    /// Spread over thousands of interfaces, one round of buffers would make a send of each event. So
+    /// while input keeps coming, more is taken first, for at most as long as those sends would last.
+    fn read_on(&mut self, turn: &mut Turn<'_>) -> io::Result<()> {
+        while let Some(sends) = turn.forwarder.patient_interfaces()
+            && sends > FEW_SENDS
+            && turn.now.elapsed() < SEND_COST * sends as u32
+        {
+            self.hand_off(turn);
+            self.io.wait(Some(Duration::ZERO))?;
+            if !(self.receive(turn) | self.take_handoffs(turn)) {
+                break;
+            }
+        }
+        Ok(())
     }
 
     /// Input has run dry: pass on everything that has gathered. No timer ever does.

@@ -21,6 +21,8 @@ pub struct Commons {
     pub pool: Pool,
     pub handoff: Handoff,
     pub attention: VecDeque<InterfaceId>,
+    /// One of those must not wait for more input: its queue is long, or it is to be read no further.
+    pub pressing: bool,
     pub notices: Vec<(InterfaceId, Notice)>,
     /// Interfaces to disconnect for being slow.
     pub evictions: Vec<(InterfaceId, Refusal)>,
@@ -59,6 +61,7 @@ impl Egress {
             pool: Pool::new(memory),
             handoff: Handoff::new(placement),
             attention: VecDeque::new(),
+            pressing: false,
             notices: vec![],
             evictions: vec![],
         };
@@ -155,6 +158,7 @@ impl Egress {
     }
 
     pub fn poll_attention(&mut self) -> Option<InterfaceId> {
+        self.commons.pressing = false;
         let id = self.commons.attention.pop_front()?;
         self.with_output(id, Output::attend);
         Some(id)

@@ -84,6 +84,7 @@ impl Input {
         let paused = u64::from(!self.wants_bytes());
         if paused != self.traffic.paused.get() {
             self.traffic.paused.set(paused);
+            egress.commons.pressing = true;
             egress.with_output(self.id, |output, commons| output.call_attention(commons));
         }
     }

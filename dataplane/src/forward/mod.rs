@@ -160,6 +160,11 @@ impl Forwarder {
         }
     }
 
+    /// How many interfaces want attention, unless one of them cannot wait while more is read.
+    pub fn patient_interfaces(&self) -> Option<usize> {
+        (!self.egress.commons.pressing).then(|| self.egress.commons.attention.len())
+    }
+
     /// The next interface that may have a parcel to send, or whose wishes may have changed.
     pub fn poll_attention(&mut self) -> Option<InterfaceId> {
         self.egress.poll_attention()

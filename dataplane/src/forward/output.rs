@@ -20,6 +20,9 @@ const OVERDRAFT_BYTES: usize = 16 << 20;
 /// A run of events this long is worth a system call of its own, which spares it the copy.
 const CUT_THROUGH_BYTES: usize = 24 << 10;
 
+/// A queue that holds one part in so many of what it may is sent before more is read.
+const PRESSING_SHARE: usize = 16;
+
 /// Sends two slices in a row without waiting, and says how many of their bytes were taken.
 pub type Outlet = Box<dyn FnMut([&[u8]; 2]) -> usize + Send>;
 
@@ -118,6 +121,7 @@ impl Output {
         self.queue.set_fast_path(true);
         self.uncounted += u64::from(count);
         self.call_attention(commons);
+        commons.pressing |= self.queue.bytes() >= Self::capacity_bytes(commons) / PRESSING_SHARE;
     }
 
     fn count_sent(&self, bytes: usize, commons: &Commons) {
@@ -151,6 +155,7 @@ impl Output {
             return self.count_drops(|drops| &drops.closing, 1, commons);
         }
         self.call_attention(commons);
+        commons.pressing = true;
         let full = self.is_full(frame.header.frame_bytes(), commons);
         match &self.lag.policy {
             OnSlow::Block if full || self.queue.bytes() >= commons.settings.block_bytes => {

@@ -1,11 +1,11 @@
-//! Sending straight from the receive buffer changes no byte of what a subscriber gets.
+//! When a forwarder sends: at once from the receive buffer, or after reading on.
 
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use tamis_dataplane::{Command, Forwarder, InterfaceId, Placement, QueueMemory, Role, Routes, Settings};
 use tamis_index::Writer;
-use tamis_wire::frame::{PREAMBLE, TypeId, put_event};
+use tamis_wire::frame::{Kind, PREAMBLE, TypeId, put_event, put_message};
 use tamis_wire::testing::{Rng, compile};
 use tamis_wire::{EventBuilder, Field, FieldType, Schema};
 
@@ -88,4 +88,32 @@ fn subscribers_get_the_same_bytes_however_much_their_sockets_take_at_once() {
         }
     }
     assert!(*cut_through.lock().unwrap() > 5 * published.len());
+}
+
+#[test]
+fn a_long_queue_or_a_paused_input_does_not_wait_for_more_to_be_read() {
+    let schema = Arc::new(Schema::new("tick", vec![Field::required("n", FieldType::U32)]).unwrap());
+    let (mut writer, mut event) = (Writer::new(), vec![]);
+    writer.declare(TYPE, schema.clone());
+    writer.insert(TYPE, InterfaceId(1), compile(&schema, "").normalize());
+    put_event(TYPE, EventBuilder::new(schema).put("n", 1).unwrap().finish().unwrap().as_bytes(), &mut event);
+    let routes = Routes { filters: writer.snapshot(), audiences: Arc::new(Writer::new().snapshot()) };
+    let settings = Settings { queue_bytes: 1 << 20, ..SETTINGS };
+    let mut request = vec![];
+    put_message(Kind::REQUEST, TypeId(0), &"x".repeat(300 << 10), &mut request);
+
+    for last_straw in [event.repeat((128 << 10) / event.len()), request] {
+        let mut forwarder = Forwarder::new(0, Placement::new(1), settings, Arc::default(), Arc::default());
+        for id in [PUBLISHER, InterfaceId(1)] {
+            forwarder.handle_command(&routes, id, Command::Open(Arc::default()));
+            forwarder.handle_command(&routes, id, Command::Role(Role::Client));
+        }
+        forwarder.handle_command(&routes, PUBLISHER, Command::Admit(TYPE, Some(TYPE)));
+        forwarder.handle_bytes(&routes, PUBLISHER, &[&PREAMBLE[..], &event.repeat(100)].concat());
+        assert_eq!(forwarder.patient_interfaces(), Some(2));
+        forwarder.handle_bytes(&routes, PUBLISHER, &last_straw);
+        assert_eq!(forwarder.patient_interfaces(), None);
+        while forwarder.poll_attention().is_some() {}
+        assert_eq!(forwarder.patient_interfaces(), Some(0));
+    }
 }
