@@ -57,16 +57,19 @@ impl Source {
     }
 
     /// The normal form, narrowed by a token's filter. Without a type there is only the syntax to check.
+    /// A caller that still has the [`wording`](Self::wording) passes it as `written`, which saves unpacking it.
     pub(super) fn compile(
         &self,
+        written: Option<(&str, &Params)>,
         schema: Option<&Arc<Schema>>,
         entitlement: Option<&str>,
         max_nesting: usize,
     ) -> Result<Option<NormalForm>, Refusal> {
         let bad = |error| Refusal::new(Code::BadFilter, error);
-        let (text, params) = self.wording().unwrap_or_default();
+        let unpacked = written.is_none().then(|| self.wording()).flatten().unwrap_or_default();
+        let (text, params) = written.unwrap_or((&unpacked.0, &unpacked.1));
         let Some(schema) = schema else {
-            return check_syntax(&text, max_nesting).map(|()| None).map_err(bad);
+            return check_syntax(text, max_nesting).map(|()| None).map_err(bad);
         };
         let entitlement = entitlement.map(|text| Filter::compile(schema, text, &Params::new())).transpose();
         let entitlement = entitlement.map_err(|error| {
@@ -80,8 +83,8 @@ impl Source {
             return Ok(Some(NormalForm { terms: vec![term] }));
         }
         let form = match entitlement {
-            None => NormalForm::compile(schema, &text, &params, max_nesting),
-            Some(entitlement) => Filter::compile_within(schema, &text, &params, max_nesting)
+            None => NormalForm::compile(schema, text, params, max_nesting),
+            Some(entitlement) => Filter::compile_within(schema, text, params, max_nesting)
                 .map(|filter| filter.and(&entitlement).normalize()),
         };
         form.map(Some).map_err(bad)

@@ -14,7 +14,7 @@ use std::sync::Arc;
 use slab::Slab;
 use tamis_dataplane::{InterfaceId, Routes};
 use tamis_index::{Entry, Snapshot, Writer};
-use tamis_wire::filter::{FilterBox, NormalForm, Term};
+use tamis_wire::filter::{FilterBox, NormalForm, Params, Term};
 use tamis_wire::frame::TypeId;
 use tamis_wire::message::{Code, Refusal};
 use tamis_wire::{Growth, Schema};
@@ -213,7 +213,8 @@ impl Catalog {
     }
 
     pub fn get(&self, interface: InterfaceId, key: u64) -> Option<(TypeId, &Interest)> {
-        self.held_from(interface, key).next().filter(|(_, interest)| interest.key == key)
+        let place = self.holdings.get(interface.0 as usize)?.places.get(&key)?;
+        Some((place.type_id, &self[place.type_id].interests[place.slot as usize]))
     }
 
     /// An interface's interests from this key on, by key.
@@ -238,6 +239,7 @@ impl Catalog {
         key: u64,
         type_id: TypeId,
         source: Source,
+        written: Option<(&str, &Params)>,
         tuning: &Tuning,
     ) -> Result<bool, Refusal> {
         let holdings = &mut self.holdings[interface.0 as usize];
@@ -250,7 +252,8 @@ impl Catalog {
         } else if is_new && !is_subscription && held >= MAX_LINK_BOXES {
             Err(Refusal::new(Code::Limit, format!("a link's summaries hold at most {MAX_LINK_BOXES} boxes")))
         } else {
-            source.compile(of_type.schema(), holdings.entitlement.as_deref(), tuning.filter_nesting as usize)
+            let entitlement = holdings.entitlement.as_deref();
+            source.compile(written, of_type.schema(), entitlement, tuning.filter_nesting as usize)
         };
         let form = match form {
             Ok(form) => form,
@@ -365,10 +368,11 @@ impl Catalog {
             };
             let (interface, key, work) = (interest.interface, interest.key, interest.source.work());
             let entitlement = self.holdings[interface.0 as usize].entitlement.as_deref();
-            let outcome = interest.source.compile(of_type.schema(), entitlement, usize::MAX).map(|form| {
-                form.into_iter().for_each(|form| self.enforce(type_id, slot, form));
-                type_id
-            });
+            let outcome =
+                interest.source.compile(None, of_type.schema(), entitlement, usize::MAX).map(|form| {
+                    form.into_iter().for_each(|form| self.enforce(type_id, slot, form));
+                    type_id
+                });
             if outcome.is_err() {
                 self.remove(interface, key);
             }

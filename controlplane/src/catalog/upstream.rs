@@ -86,7 +86,7 @@ impl Catalog {
                     limit = limit.saturating_sub(interest.source.work() - 1);
                     let entitlement = self.holdings[interest.interface.0 as usize].entitlement.as_deref();
                     let schema = of_type.stages.get(usize::from(interest.stage));
-                    if let Ok(Some(form)) = interest.source.compile(schema, entitlement, usize::MAX) {
+                    if let Ok(Some(form)) = interest.source.compile(None, schema, entitlement, usize::MAX) {
                         upstream.set_members(slot, &interest.source.boxes(&form));
                     }
                 }

@@ -107,15 +107,16 @@ fn split(text: &str, shape: &mut Vec<u8>, numbers: &mut Vec<u8>) {
     shape.clear();
     numbers.clear();
     let is_digit = |byte: &u8| byte.is_ascii_digit() || *byte == b'.';
-    for run in text.as_bytes().chunk_by(|a, b| is_digit(a) == is_digit(b)) {
-        if is_digit(&run[0]) {
-            shape.push(NUMBER);
-            numbers.extend(run.iter().map(|&digit| if digit == b'.' { 10 } else { digit - b'0' }));
-            numbers.push(END_OF_NUMBER);
-        } else {
-            shape.extend_from_slice(run);
-        }
+    let mut rest = text.as_bytes();
+    while let Some(start) = rest.iter().position(is_digit) {
+        let end = start + rest[start..].iter().take_while(|byte| is_digit(byte)).count();
+        shape.extend_from_slice(&rest[..start]);
+        shape.push(NUMBER);
+        numbers.extend(rest[start..end].iter().map(|&digit| if digit == b'.' { 10 } else { digit - b'0' }));
+        numbers.push(END_OF_NUMBER);
+        rest = &rest[end..];
     }
+    shape.extend_from_slice(rest);
     let bytes = numbers.len().div_ceil(2);
     for at in 0..bytes {
         numbers[at] = numbers[2 * at] << 4 | numbers.get(2 * at + 1).unwrap_or(&0);

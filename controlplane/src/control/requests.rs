@@ -153,7 +153,8 @@ impl Control {
         }
         let source = Source::Filter(state.catalog.shapes.word(filter, params, state.tuning.filter_bytes)?);
         let type_id = state.catalog.name(type_name, &state.tuning)?;
-        let in_force = state.catalog.put(from, id.0, type_id, source, &state.tuning)?;
+        let in_force =
+            state.catalog.put(from, id.0, type_id, source, Some((filter, params)), &state.tuning)?;
         self.describe(from, type_id);
         Ok(if in_force { Granted::Everywhere } else { Granted::Waiting })
     }
@@ -179,7 +180,8 @@ impl Control {
         };
         let source =
             Source::Filter(state.catalog.shapes.word(&filter, &params, state.tuning.filter_bytes)?);
-        let in_force = state.catalog.put(from, id.0, type_id, source, &state.tuning)?;
+        let in_force =
+            state.catalog.put(from, id.0, type_id, source, Some((&filter, &params)), &state.tuning)?;
         if was_waiting && in_force {
             self.report_activation(from, id, Ok(type_id));
         }

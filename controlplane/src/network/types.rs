@@ -42,7 +42,7 @@ impl RemoteType {
         let key = self.key(piece.0);
         match (bounds, &self.local) {
             (Some(bounds), &Ok(local)) if grant.may_subscribe(self.schema.name()) => {
-                match context.catalog.put(self.link, key, local, Source::Box(bounds), context.tuning) {
+                match context.catalog.put(self.link, key, local, Source::Box(bounds), None, context.tuning) {
                     // A token's filter that does not fit a type lets none of it through.
                     Err(refusal) if refusal.code != Code::Denied => return Err(refusal),
                     _ => {}
