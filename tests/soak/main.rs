@@ -37,7 +37,7 @@ const DEFAULT_SECONDS: u32 = 20;
 const ROUND_SECONDS: u32 = 75;
 /// Each router that is ever killed is killed at least once.
 const MIN_ROUNDS: u32 = 2;
-/// A crowd takes the most: up to one chunk of a queue for each connection, if all are answered at once.
+/// For a run too short to compare its halves.
 const MEMORY_CAP_MIB: u64 = 400;
 /// How many are answered at once is chance, so peaks are comparable only after so many crowds.
 const WARM_ROUNDS: usize = 8;

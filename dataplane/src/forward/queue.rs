@@ -10,6 +10,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use tamis_index::prefetch;
 
 const CHUNK_BYTES: usize = 16 << 10;
+/// A new chunk has only this much room until it needs more. Otherwise ten thousand connections that are
+/// greeted at once would take 160 MiB, and the pool would keep much of it.
+const NEW_CHUNK_BYTES: usize = 256;
 /// A core keeps this many free chunks, and gives the rest back to the allocator.
 const POOLED_CHUNKS: usize = 4096;
 
@@ -45,7 +48,7 @@ impl Pool {
 
     fn take(&mut self) -> Vec<u8> {
         self.memory.charge(CHUNK_BYTES);
-        self.free.pop().unwrap_or_else(|| Vec::with_capacity(CHUNK_BYTES))
+        self.free.pop().unwrap_or_else(|| Vec::with_capacity(NEW_CHUNK_BYTES))
     }
 
     fn give(&mut self, mut chunk: Vec<u8>) {
@@ -140,6 +143,9 @@ impl Queue {
                 self.filling = pool.take();
             }
             let (now, later) = bytes.split_at(bytes.len().min(CHUNK_BYTES - self.filling.len()));
+            if self.filling.len() + now.len() > NEW_CHUNK_BYTES {
+                self.filling.reserve_exact(CHUNK_BYTES - self.filling.len());
+            }
             self.filling.extend_from_slice(now);
             bytes = later;
         }
@@ -205,4 +211,15 @@ impl Queue {
             self.sealed.push_back(std::mem::take(&mut self.filling));
         }
     }
+}
+
+#[test]
+fn a_new_chunk_stays_small_until_it_is_needed_and_never_outgrows_its_size() {
+    let (mut queue, mut pool) = (Queue::default(), Pool::new(Arc::default()));
+    queue.write(&[1; 100], &mut pool);
+    assert_eq!(queue.filling.capacity(), NEW_CHUNK_BYTES);
+    (0..4).for_each(|_| queue.write(&[2; 9_000], &mut pool));
+    let parcel = queue.take(usize::MAX).unwrap();
+    assert_eq!(Vec::from_iter(parcel.chunks.iter().map(Vec::capacity)), [CHUNK_BYTES; 3]);
+    assert_eq!(Vec::from_iter(parcel.slices()).concat(), [vec![1; 100], vec![2; 36_000]].concat());
 }
