@@ -162,7 +162,7 @@ impl Forwarder {
 
     /// How many interfaces want attention, unless one of them cannot wait while more is read.
     pub fn patient_interfaces(&self) -> Option<usize> {
-        (!self.egress.commons.pressing).then(|| self.egress.commons.attention.len())
+        (!self.egress.commons.pressing).then_some(self.egress.commons.attention.len())
     }
 
     /// The next interface that may have a parcel to send, or whose wishes may have changed.
