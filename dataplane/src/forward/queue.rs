@@ -10,8 +10,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use tamis_index::prefetch;
 
 const CHUNK_BYTES: usize = 16 << 10;
-/// A new chunk has only this much room until it needs more. Otherwise ten thousand connections that are
-/// greeted at once would take 160 MiB, and the pool would keep much of it.
+/// A new chunk has only this much room until it needs more or takes events, and is not pooled before.
+/// Otherwise ten thousand connections that are greeted at once would take 160 MiB, and the pool would keep much of it.
 const NEW_CHUNK_BYTES: usize = 256;
 /// A core keeps this many free chunks, and gives the rest back to the allocator.
 const POOLED_CHUNKS: usize = 4096;
@@ -53,7 +53,7 @@ impl Pool {
 
     fn give(&mut self, mut chunk: Vec<u8>) {
         self.memory.refund(CHUNK_BYTES);
-        if self.free.len() < POOLED_CHUNKS {
+        if chunk.capacity() >= CHUNK_BYTES && self.free.len() < POOLED_CHUNKS {
             chunk.clear();
             self.free.push(chunk);
         }
@@ -133,7 +133,8 @@ impl Queue {
 
     /// Opens or shuts the fast path. Sealing a chunk shuts it too.
     pub fn set_fast_path(&mut self, open: bool) {
-        self.fill_limit = if open { self.filling.capacity().min(CHUNK_BYTES) } else { 0 };
+        self.fill_limit = if open && !self.filling.is_empty() { CHUNK_BYTES } else { 0 };
+        self.filling.reserve_exact(self.fill_limit.saturating_sub(self.filling.len()));
     }
 
     pub fn write(&mut self, mut bytes: &[u8], pool: &mut Pool) {
@@ -214,12 +215,17 @@ impl Queue {
 }
 
 #[test]
-fn a_new_chunk_stays_small_until_it_is_needed_and_never_outgrows_its_size() {
-    let (mut queue, mut pool) = (Queue::default(), Pool::new(Arc::default()));
-    queue.write(&[1; 100], &mut pool);
-    assert_eq!(queue.filling.capacity(), NEW_CHUNK_BYTES);
-    (0..4).for_each(|_| queue.write(&[2; 9_000], &mut pool));
-    let parcel = queue.take(usize::MAX).unwrap();
-    assert_eq!(Vec::from_iter(parcel.chunks.iter().map(Vec::capacity)), [CHUNK_BYTES; 3]);
-    assert_eq!(Vec::from_iter(parcel.slices()).concat(), [vec![1; 100], vec![2; 36_000]].concat());
+fn only_a_chunk_that_needed_its_room_gets_it_and_is_pooled() {
+    for (bytes, for_events, pooled) in
+        [(100, false, 0), (100, true, 1), (5_000, false, 1), (18_000, false, 3)]
+    {
+        let (mut queue, mut pool) = (Queue::default(), Pool::new(Arc::default()));
+        (0..2).for_each(|_| queue.write(&vec![7; bytes], &mut pool));
+        queue.set_fast_path(for_events);
+        let parcel = queue.take(usize::MAX).unwrap();
+        assert_eq!(Vec::from_iter(parcel.slices()).concat(), vec![7; 2 * bytes]);
+        queue.restore(parcel, 2 * bytes, &mut pool);
+        assert_eq!(Vec::from_iter(pool.free.iter().map(Vec::capacity)), vec![CHUNK_BYTES; pooled]);
+        assert_eq!(pool.memory.bytes(), 0);
+    }
 }
