@@ -24,8 +24,8 @@ pub fn draw(rates: &[Row], latencies_ns: &[Row], file: &Path) -> anyhow::Result<
     let area = SVGBackend::new(file, (860, upper + lower)).into_drawing_area();
     area.fill(&WHITE)?;
     let (top, bottom) = area.split_vertically(upper);
-    panel(&top, rates, "per second", amount)?;
-    panel(&bottom, latencies_ns, "latency", |ns| nanos(ns.round() as u64))?;
+    panel(&top, rates, "per second", SeriesLabelPosition::LowerRight, amount)?;
+    panel(&bottom, latencies_ns, "latency", SeriesLabelPosition::UpperRight, |ns| nanos(ns.round() as u64))?;
     Ok(area.present()?)
 }
 
@@ -33,6 +33,7 @@ fn panel(
     area: &DrawingArea<SVGBackend<'_>, Shift>,
     rows: &[Row],
     what: &str,
+    free_corner: SeriesLabelPosition,
     show: fn(f64) -> String,
 ) -> anyhow::Result<()> {
     let all = || rows.iter().flat_map(|(_, figures)| figures.iter().flatten().copied());
@@ -42,7 +43,7 @@ fn panel(
         .margin(12)
         .x_label_area_size(44)
         .y_label_area_size(320)
-        .build_cartesian_2d((least / 2.0..most * 8.0).log_scale(), 0..count + 1)?;
+        .build_cartesian_2d((least / 2.0..most * 20.0).log_scale(), 0..count + 1)?;
     let name =
         |&line: &i32| rows.get((count - line) as usize).map_or(String::new(), |row| row.0.replace('`', ""));
     chart
@@ -62,5 +63,5 @@ fn panel(
             .legend(move |(x, y)| Circle::new((x + 10, y), 5, colour.filled()));
     }
     let mut legend = chart.configure_series_labels();
-    Ok(legend.position(SeriesLabelPosition::UpperRight).label_font(FONT).background_style(WHITE).draw()?)
+    Ok(legend.position(free_corner).label_font(FONT).background_style(WHITE).draw()?)
 }
