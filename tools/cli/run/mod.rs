@@ -12,6 +12,8 @@ mod tokens;
 use std::io::{self, Write};
 use std::net::{SocketAddr, TcpListener};
 use std::path::PathBuf;
+use std::sync::mpsc::{Receiver, RecvTimeoutError, channel};
+use std::time::Duration;
 
 use anyhow::{Context, bail};
 use serde_json::json;
@@ -122,13 +124,23 @@ fn serve(settings: &Settings, mut config: Config, json: bool) -> anyhow::Result<
     notify::ready();
     let listening = signals.handle();
     std::thread::scope(|scope| {
+        let (_running, stopped) = channel();
         scope.spawn(|| obey(&mut signals, settings, &handle, &api));
+        scope.spawn(|| return_memory(stopped));
         let outcome = router.wait();
         listening.close();
         outcome.map_err(anyhow::Error::msg)
     })?;
     tracing::info!("stopped");
     Ok(())
+}
+
+/// The allocator returns what has been free for a few seconds only in the course of a later call. A
+/// router that just forwards makes none, and would keep all that loading its subscriptions took.
+fn return_memory(stopped: Receiver<()>) {
+    while stopped.recv_timeout(Duration::from_millis(500)) == Err(RecvTimeoutError::Timeout) {
+        mimalloc::collect(false);
+    }
 }
 
 fn obey(signals: &mut Signals, settings: &Settings, router: &Handle, api: &Api) {
