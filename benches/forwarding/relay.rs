@@ -15,6 +15,11 @@ const BUFFER_BYTES: usize = 256 << 10;
 /// How long a spinning relay goes without input before it sleeps, and leaves the core to the next turn.
 const SPIN: Duration = Duration::from_millis(1);
 
+/// Aligned, because the kernel's copy into a buffer that starts 16 bytes into a page, as `malloc`'s do, is
+/// several times slower on some AMD processors.
+#[repr(align(4096))]
+struct Buffer([u8; BUFFER_BYTES]);
+
 /// Copies what its first connection sends to each of the next `subscribers`, until that one closes.
 pub fn serve(subscribers: usize, spin: bool) -> io::Result<()> {
     let listener = TcpListener::bind("127.0.0.1:0")?;
@@ -24,10 +29,10 @@ pub fn serve(subscribers: usize, spin: bool) -> io::Result<()> {
     source.set_nonblocking(spin)?;
     let mut sinks: Vec<TcpStream> = listener.incoming().take(subscribers).collect::<Result<_, _>>()?;
     sinks.iter().try_for_each(|sink| sink.set_nodelay(true))?;
-    let mut buffer = vec![0; BUFFER_BYTES];
+    let Buffer(buffer) = &mut Buffer([0; BUFFER_BYTES]);
     let mut last_input = Instant::now();
     loop {
-        match source.read(&mut buffer) {
+        match source.read(buffer) {
             Ok(0) => return Ok(()),
             Ok(read) => {
                 sinks.iter_mut().try_for_each(|sink| sink.write_all(&buffer[..read]))?;
