@@ -66,8 +66,14 @@ impl Source {
         max_nesting: usize,
     ) -> Result<Option<NormalForm>, Refusal> {
         let bad = |error| Refusal::new(Code::BadFilter, error);
-        let unpacked = written.is_none().then(|| self.wording()).flatten().unwrap_or_default();
-        let (text, params) = written.unwrap_or((&unpacked.0, &unpacked.1));
+        let unpacked;
+        let (text, params) = match written {
+            Some(written) => written,
+            None => {
+                unpacked = self.wording().unwrap_or_default();
+                (unpacked.0.as_str(), &unpacked.1)
+            }
+        };
         let Some(schema) = schema else {
             return check_syntax(text, max_nesting).map(|()| None).map_err(bad);
         };

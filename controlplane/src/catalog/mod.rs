@@ -213,8 +213,11 @@ impl Catalog {
     }
 
     pub fn get(&self, interface: InterfaceId, key: u64) -> Option<(TypeId, &Interest)> {
-        let place = self.holdings.get(interface.0 as usize)?.places.get(&key)?;
-        Some((place.type_id, &self[place.type_id].interests[place.slot as usize]))
+        self.holdings.get(interface.0 as usize)?.places.get(&key).map(|&place| self.at(place))
+    }
+
+    fn at(&self, Place { type_id, slot }: Place) -> (TypeId, &Interest) {
+        (type_id, &self[type_id].interests[slot as usize])
     }
 
     /// An interface's interests from this key on, by key.
@@ -224,7 +227,7 @@ impl Catalog {
             .get(interface.0 as usize)
             .into_iter()
             .flat_map(move |held| held.places.range(key..));
-        places.map(|(_, place)| (place.type_id, &self[place.type_id].interests[place.slot as usize]))
+        places.map(|(_, &place)| self.at(place))
     }
 
     pub fn held_count(&self, interface: InterfaceId) -> usize {
