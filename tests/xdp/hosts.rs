@@ -113,6 +113,8 @@ impl Host {
             libc::bind(socket.as_raw_fd(), (&raw const address).cast(), size_of_val(&address) as u32)
         };
         assert_eq!(bound, 0);
+        // Room for a test's every frame, so that none is lost while its reader waits for a CPU.
+        sockopt::set_socket_recv_buffer_size_force(&socket, 16 << 20).unwrap();
         sockopt::set_socket_timeout(&socket, sockopt::Timeout::Recv, Some(timeout)).unwrap();
         socket.into()
     }
