@@ -129,14 +129,14 @@ struct Retired {
 // SAFETY: `Heap::retire` takes only blocks whose contents may be dropped on any thread.
 unsafe impl Send for Retired {}
 
-/// What a heap leaves to the snapshots that outlive it.
+/// The retired blocks of a heap that has been dropped, which are freed with its last snapshot.
 #[derive(Default)]
-struct Estate(Mutex<Vec<Retired>>);
+struct DeferredFrees(Mutex<Vec<Retired>>);
 
-impl Drop for Estate {
+impl Drop for DeferredFrees {
     fn drop(&mut self) {
         for Retired { tagged, empty } in self.0.lock().iter_mut().flat_map(|left| left.drain(..)) {
-            // SAFETY: the heap and every snapshot held the estate, so all of them are gone.
+            // SAFETY: the heap and every snapshot held this list, so all of them are gone.
             drop(unsafe { empty(tagged) });
         }
     }
@@ -144,7 +144,7 @@ impl Drop for Estate {
 
 /// Held by a snapshot for as long as it may be read.
 struct Lease {
-    _estate: Arc<Estate>,
+    _deferred: Arc<DeferredFrees>,
 }
 
 /// One snapshot's lease, and the blocks that it was the last to see.
@@ -175,7 +175,7 @@ pub struct Heap {
     spares: Spares,
     /// Oldest first.
     past: VecDeque<Generation>,
-    estate: Arc<Estate>,
+    deferred: Arc<DeferredFrees>,
 }
 
 impl Heap {
@@ -234,7 +234,7 @@ impl Heap {
     /// Ends the generation, and gives an alias of `root` that later edits do not change.
     pub fn freeze<R>(&mut self, root: &R) -> Frozen<R> {
         const { assert!(!mem::needs_drop::<R>(), "what is copied has no destructor") };
-        let lease = Arc::new(Lease { _estate: self.estate.clone() });
+        let lease = Arc::new(Lease { _deferred: self.deferred.clone() });
         self.past.push_back(Generation { lease: lease.clone(), retired: Vec::new() });
         self.now += 1;
         // SAFETY: the alias is only lent out shared. Every block that it reaches is now of a past
@@ -279,8 +279,8 @@ impl Heap {
 
 impl Drop for Heap {
     fn drop(&mut self) {
-        if let Ok(mut estate) = self.estate.0.lock() {
-            estate.extend(self.past.drain(..).flat_map(|generation| generation.retired));
+        if let Ok(mut deferred) = self.deferred.0.lock() {
+            deferred.extend(self.past.drain(..).flat_map(|generation| generation.retired));
         }
     }
 }

@@ -24,7 +24,7 @@
 //!
 //! A filter's way in:
 //!
-//! - `writer`, `ledger`: take changes, and pace the upkeep.
+//! - `writer`, `table_writer`: take changes, and pace the upkeep.
 //! - `rule`, `piece`, `probe`, `anchor`: turn each box into pieces, which are spans of 64-bit keys.
 //! - `cover`: keeps out the pieces that another one on their interface covers.
 //! - `tree`, `node`, `split`: deal a piece down to its `leaf` (made of `column`s) or `bitmap`.
@@ -49,7 +49,6 @@ mod drift;
 mod found;
 mod heap;
 mod leaf;
-mod ledger;
 mod matcher;
 mod node;
 mod piece;
@@ -60,6 +59,7 @@ mod simd;
 mod slab;
 mod snapshot;
 mod split;
+mod table_writer;
 mod tree;
 mod writer;
 

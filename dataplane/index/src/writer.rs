@@ -12,12 +12,12 @@ use crate::InterfaceId;
 use crate::anchor::Runs;
 use crate::census::Census;
 use crate::heap::Heap;
-use crate::ledger::{Change, Ledger};
 use crate::node::Node;
 use crate::plan::Place;
 use crate::probe::Hasher;
 use crate::slab::Slab;
 use crate::snapshot::{Snapshot, Table};
+use crate::table_writer::{Change, TableWriter};
 
 /// If [`Writer::maintain`] is not called for this many changes, the next change takes a step itself.
 const MOST_NEGLECT: u32 = 32;
@@ -45,7 +45,7 @@ pub struct Writer {
     tables: Slab<Table>,
     hasher: Hasher,
     /// By type, each with whether it is in `pending`.
-    ledgers: Vec<(Ledger, bool)>,
+    table_writers: Vec<(TableWriter, bool)>,
     /// The types that have upkeep to do. They take turns.
     pending: VecDeque<TypeId>,
     neglect: u32,
@@ -72,12 +72,12 @@ impl Writer {
 
     fn with_hasher(hasher: Hasher) -> Self {
         let (heap, tables, pending) = Default::default();
-        Self { heap, tables, hasher, ledgers: vec![], pending, neglect: 0, batch: (TypeId(0), vec![]) }
+        Self { heap, tables, hasher, table_writers: vec![], pending, neglect: 0, batch: (TypeId(0), vec![]) }
     }
 
     /// Adds a type, or notes that it has grown.
     pub fn declare(&mut self, id: TypeId, schema: Arc<Schema>) {
-        self.ledgers.resize_with(self.ledgers.len().max(id.0 as usize + 1), Default::default);
+        self.table_writers.resize_with(self.table_writers.len().max(id.0 as usize + 1), Default::default);
         let schema = self.heap.alloc(schema, 0, || ());
         match self.tables.open(&mut self.heap, id.0) {
             Some(table) => self.heap.retire(mem::replace(&mut table.schema, schema)),
@@ -100,10 +100,10 @@ impl Writer {
     /// # Panics
     /// If the type was not declared, or lacks a field that `form` names.
     pub fn insert(&mut self, table: TypeId, interface: InterfaceId, form: NormalForm) -> Entry {
-        let first = self.change(table, |ledger, heap, table| {
+        let first = self.change(table, |table_writer, heap, table| {
             form.terms
                 .into_iter()
-                .fold(None, |next, term| Some(ledger.add(heap, table, interface, term, next)))
+                .fold(None, |next, term| Some(table_writer.add(heap, table, interface, term, next)))
         });
         first.into_iter().for_each(|rule| self.defer(table, Change::Enter(rule)));
         Entry { table, rule: first.unwrap_or(Entry::NO_RULE) }
@@ -121,8 +121,8 @@ impl Writer {
         self.apply_batch();
         self.neglect = 0;
         if let Some(id) = self.pending.pop_front() {
-            self.ledgers[id.0 as usize].1 = false;
-            self.change(id, Ledger::tend);
+            self.table_writers[id.0 as usize].1 = false;
+            self.change(id, TableWriter::tend);
         }
         self.heap.reclaim(FREED_PER_STEP) || !self.pending.is_empty()
     }
@@ -139,7 +139,7 @@ impl Writer {
     /// tree that has grown.
     pub fn rebuild(&mut self) {
         while self.maintain() {}
-        for id in (0..self.ledgers.len() as u32).map(TypeId) {
+        for id in (0..self.table_writers.len() as u32).map(TypeId) {
             if self.tables.get(id.0).is_some() {
                 self.change(id, |_, heap, table| {
                     let (mut editor, root) = table.open(heap);
@@ -152,9 +152,10 @@ impl Writer {
     /// The bytes that the writer and its snapshots hold, without the allocator's overhead, the types
     /// and the residuals. It reads every rule.
     pub fn memory_bytes(&self) -> usize {
-        let outside_heap = self.each_table().map(|(table, ledger)| {
-            let tests = (0..ledger.ids).filter_map(|id| table.rules.get(id)).flat_map(|rule| rule.items());
-            ledger.bytes() + tests.map(|test| test.outer_bytes()).sum::<usize>()
+        let outside_heap = self.each_table().map(|(table, table_writer)| {
+            let tests =
+                (0..table_writer.ids).filter_map(|id| table.rules.get(id)).flat_map(|rule| rule.items());
+            table_writer.bytes() + tests.map(|test| test.outer_bytes()).sum::<usize>()
         });
         self.heap.bytes() + outside_heap.sum::<usize>()
     }
@@ -163,23 +164,29 @@ impl Writer {
     pub fn census(&mut self) -> Census {
         self.apply_batch();
         let mut census = Census::default();
-        for (table, ledger) in self.each_table() {
+        for (table, table_writer) in self.each_table() {
             census.pieces += table.root.len();
-            census.hidden += ledger.covers.hidden();
+            census.hidden += table_writer.covers.hidden();
             census.count(&table.root, 0);
         }
         census
     }
 
-    fn each_table(&self) -> impl Iterator<Item = (&Table, &Ledger)> {
-        (0..).zip(&self.ledgers).filter_map(|(id, (ledger, _))| Some((self.tables.get(id)?, ledger)))
+    fn each_table(&self) -> impl Iterator<Item = (&Table, &TableWriter)> {
+        (0..)
+            .zip(&self.table_writers)
+            .filter_map(|(id, (table_writer, _))| Some((self.tables.get(id)?, table_writer)))
     }
 
-    fn change<R>(&mut self, id: TypeId, change: impl FnOnce(&mut Ledger, &mut Heap, &mut Table) -> R) -> R {
+    fn change<R>(
+        &mut self,
+        id: TypeId,
+        change: impl FnOnce(&mut TableWriter, &mut Heap, &mut Table) -> R,
+    ) -> R {
         let table = self.tables.open(&mut self.heap, id.0).as_mut().expect("the type is declared");
-        let (ledger, is_queued) = &mut self.ledgers[id.0 as usize];
-        let result = change(ledger, &mut self.heap, table);
-        if !*is_queued && ledger.is_pending(table) {
+        let (table_writer, is_queued) = &mut self.table_writers[id.0 as usize];
+        let result = change(table_writer, &mut self.heap, table);
+        if !*is_queued && table_writer.is_pending(table) {
             *is_queued = true;
             self.pending.push_back(id);
         }
@@ -201,7 +208,7 @@ impl Writer {
     fn apply_batch(&mut self) {
         if !self.batch.1.is_empty() {
             let mut changes = mem::take(&mut self.batch.1);
-            self.change(self.batch.0, |ledger, heap, table| ledger.apply(heap, table, &changes));
+            self.change(self.batch.0, |table_writer, heap, table| table_writer.apply(heap, table, &changes));
             changes.clear();
             self.batch.1 = changes;
         }

@@ -15,14 +15,14 @@ use crate::counters::{CoreCounters, Traffic};
 use crate::{Notice, Placement, Routes, Settings};
 
 /// What all of a core's outputs share.
-pub struct Commons {
+pub struct Shared {
     pub settings: Settings,
     pub counters: Arc<CoreCounters>,
     pub pool: Pool,
     pub handoff: Handoff,
     pub attention: VecDeque<InterfaceId>,
     /// One of those must not wait for more input: its queue is long, or it is to be read no further.
-    pub pressing: bool,
+    pub urgent: bool,
     pub notices: Vec<(InterfaceId, Notice)>,
     /// Interfaces to disconnect for being slow.
     pub evictions: Vec<(InterfaceId, Refusal)>,
@@ -33,15 +33,15 @@ pub struct Egress {
     placement: Placement,
     /// By slot.
     outputs: Vec<Option<Output>>,
-    train: Train,
-    pub commons: Commons,
+    run: PendingRun,
+    pub shared: Shared,
 }
 
 /// Bursts in a row, and the interfaces that wanted every event of them. A link or a recorder may,
 /// and its share is then one stretch of the receive buffer, which needs no copy.
 #[derive(Default)]
-struct Train {
-    riders: Vec<InterfaceId>,
+struct PendingRun {
+    recipients: Vec<InterfaceId>,
     /// Where its frames lie in the caller's input.
     frames: Range<usize>,
     events: u32,
@@ -55,17 +55,17 @@ impl Egress {
         memory: Arc<QueueMemory>,
         counters: Arc<CoreCounters>,
     ) -> Self {
-        let commons = Commons {
+        let shared = Shared {
             settings,
             counters,
             pool: Pool::new(memory),
             handoff: Handoff::new(placement),
             attention: VecDeque::new(),
-            pressing: false,
+            urgent: false,
             notices: vec![],
             evictions: vec![],
         };
-        Self { core, placement, outputs: vec![], train: Train::default(), commons }
+        Self { core, placement, outputs: vec![], run: PendingRun::default(), shared }
     }
 
     /// Sends a burst's frames where `deliveries` say.
@@ -77,18 +77,18 @@ impl Egress {
         deliveries: impl Iterator<Item = Delivery>,
         burst: &Burst<'_>,
     ) {
-        self.commons.handoff.next_burst();
+        self.shared.handoff.next_burst();
         for delivery in deliveries {
             if self.placement.core(delivery.interface) == self.core {
                 self.deliver_here(routes, from, delivery, burst);
             } else {
-                self.commons.handoff.deliver(from, delivery, burst);
+                self.shared.handoff.deliver(from, delivery, burst);
             }
         }
     }
 
-    /// The same for the burst at `at` in `input`, except that those who want all of it board the
-    /// train. [`unload`](Self::unload) must follow the last burst of that input.
+    /// The same for the burst at `at` in `input`, except that for those who want all of it, it joins
+    /// the pending run. [`flush_run`](Self::flush_run) must follow the last burst of that input.
     #[inline]
     pub fn deliver_in_place(
         &mut self,
@@ -99,25 +99,25 @@ impl Egress {
         burst: &Burst<'_>,
     ) {
         let (placement, core, all) = (self.placement, self.core, burst.all());
-        let rides =
+        let takes_all =
             |delivery: &Delivery| delivery.events == all && placement.core(delivery.interface) == core;
-        let riders = || deliveries.clone().filter(rides).map(|delivery| delivery.interface);
-        if !riders().eq(self.train.riders.iter().copied()) {
-            self.unload(routes, from, input);
-            self.train.riders.extend(riders());
-            (self.train.frames.start, self.train.events) = (at, 0);
+        let recipients = || deliveries.clone().filter(takes_all).map(|delivery| delivery.interface);
+        if !recipients().eq(self.run.recipients.iter().copied()) {
+            self.flush_run(routes, from, input);
+            self.run.recipients.extend(recipients());
+            (self.run.frames.start, self.run.events) = (at, 0);
         }
-        self.train.frames.end = at + burst.frames().len();
-        self.train.events = self.train.events.wrapping_add(burst.len() as u32);
-        self.deliver(routes, from, deliveries.filter(|delivery| !rides(delivery)), burst);
+        self.run.frames.end = at + burst.frames().len();
+        self.run.events = self.run.events.wrapping_add(burst.len() as u32);
+        self.deliver(routes, from, deliveries.filter(|delivery| !takes_all(delivery)), burst);
     }
 
-    /// Gives each rider the train's frames.
-    pub fn unload(&mut self, routes: &Routes, from: InterfaceId, input: &[u8]) {
-        let Train { riders, frames, events } = &mut self.train;
-        for rider in riders.drain(..) {
-            if let Some(Some(output)) = self.outputs.get_mut(self.placement.slot(rider)) {
-                output.push(routes, from, &input[frames.clone()], *events, &mut self.commons);
+    /// Gives the pending run's frames to each of its recipients.
+    pub fn flush_run(&mut self, routes: &Routes, from: InterfaceId, input: &[u8]) {
+        let PendingRun { recipients, frames, events } = &mut self.run;
+        for recipient in recipients.drain(..) {
+            if let Some(Some(output)) = self.outputs.get_mut(self.placement.slot(recipient)) {
+                output.push(routes, from, &input[frames.clone()], *events, &mut self.shared);
             }
         }
     }
@@ -135,7 +135,7 @@ impl Egress {
             return;
         };
         for (frames, count) in burst.runs(delivery.events) {
-            output.push(routes, from, frames, count, &mut self.commons);
+            output.push(routes, from, frames, count, &mut self.shared);
         }
     }
 
@@ -147,25 +147,25 @@ impl Egress {
 
     pub fn remove(&mut self, id: InterfaceId) {
         if let Some(mut output) = self.outputs.get_mut(self.placement.slot(id)).and_then(Option::take) {
-            output.discard(&mut self.commons);
+            output.discard(&mut self.shared);
         }
     }
 
-    pub fn with_output(&mut self, id: InterfaceId, action: impl FnOnce(&mut Output, &mut Commons)) {
+    pub fn with_output(&mut self, id: InterfaceId, action: impl FnOnce(&mut Output, &mut Shared)) {
         if let Some(Some(output)) = self.outputs.get_mut(self.placement.slot(id)) {
-            action(output, &mut self.commons);
+            action(output, &mut self.shared);
         }
     }
 
     pub fn poll_attention(&mut self) -> Option<InterfaceId> {
-        self.commons.pressing = false;
-        let id = self.commons.attention.pop_front()?;
+        self.shared.urgent = false;
+        let id = self.shared.attention.pop_front()?;
         self.with_output(id, Output::attend);
         Some(id)
     }
 
     pub fn poll_parcel(&mut self, id: InterfaceId) -> Option<Parcel> {
-        self.outputs.get_mut(self.placement.slot(id))?.as_mut()?.take_parcel(&self.commons)
+        self.outputs.get_mut(self.placement.slot(id))?.as_mut()?.take_parcel(&self.shared)
     }
 
     pub fn is_drained(&self, id: InterfaceId) -> bool {

@@ -84,8 +84,8 @@ impl Input {
         let paused = u64::from(!self.wants_bytes());
         if paused != self.traffic.paused.get() {
             self.traffic.paused.set(paused);
-            egress.commons.pressing = true;
-            egress.with_output(self.id, |output, commons| output.call_attention(commons));
+            egress.shared.urgent = true;
+            egress.with_output(self.id, |output, shared| output.call_attention(shared));
         }
     }
 
@@ -105,7 +105,7 @@ pub struct Ingress<'a> {
 
 impl Ingress<'_> {
     pub fn limits(&self) -> Limits {
-        let settings = &self.egress.commons.settings;
+        let settings = &self.egress.shared.settings;
         let (event_bytes, control_bytes) = match self.input.role {
             Role::Stranger => (GREETING_BYTES, GREETING_BYTES),
             Role::Client => (settings.event_bytes, settings.filter_bytes + REQUEST_SLACK_BYTES),
@@ -144,7 +144,7 @@ impl Ingress<'_> {
     /// Forwards the event that starts `bytes`, and those of its type that follow it, a burst at a time.
     fn events(&mut self, first: Header, type_id: TypeId, table: &Table, bytes: &mut &[u8]) {
         let (input, schema) = (*bytes, &**table.schema());
-        let (max_bytes, max_events) = (self.limits().event_bytes, self.egress.commons.settings.burst_events);
+        let (max_bytes, max_events) = (self.limits().event_bytes, self.egress.shared.settings.burst_events);
         let (from, echo) = (self.input.id, !self.input.is_link());
         let (mut events, mut rest) = (ArrayVec::new(), input);
         let misfit = loop {
@@ -168,7 +168,7 @@ impl Ingress<'_> {
             }
         };
         *bytes = &input[input.len() - rest.len()..];
-        self.egress.unload(self.routes, from, input);
+        self.egress.flush_run(self.routes, from, input);
         if let Some(error) = misfit {
             self.reject(first, Refusal::new(Code::BadEvent, error));
         }
@@ -187,7 +187,7 @@ impl Ingress<'_> {
         if self.input.is_link() {
             // Subscribers were told when the link stopped forwarding, and are again when it starts.
             self.input.traffic.drops.route.add(1);
-            self.egress.commons.counters.drops.route.add(1);
+            self.egress.shared.counters.drops.route.add(1);
         } else {
             let message = format!("type {} is not advertised on this connection", header.type_id().0);
             self.reject(header, Refusal::new(Code::Denied, message));
@@ -217,7 +217,7 @@ impl Ingress<'_> {
         );
         self.input.lost_events = self.input.lost_events.wrapping_add(events);
         self.input.traffic.drops.datagram.add(events);
-        self.egress.commons.counters.drops.datagram.add(events);
+        self.egress.shared.counters.drops.datagram.add(events);
         for type_id in self.input.admitted_types() {
             self.announce(type_id, Loss { reason: GapReason::Datagram, count: None });
         }
@@ -230,7 +230,7 @@ impl Ingress<'_> {
             (flow.events_in.get() + flow.events_rejected.get() + ahead).wrapping_add(self.input.lost_events);
         let mut frame = vec![];
         Reply::Rejected { nth, refusal }.put_frame(&mut frame);
-        self.egress.with_output(self.input.id, |output, commons| output.send(&frame, commons));
+        self.egress.with_output(self.input.id, |output, shared| output.send(&frame, shared));
     }
 
     /// Tells everyone who has an interest in a type that events from this interface are missing.
@@ -281,7 +281,7 @@ impl Ingress<'_> {
         if !self.input.control.is_empty() {
             let frames = std::mem::take(&mut self.input.control);
             self.input.control_backlog_bytes += frames.len();
-            self.egress.commons.notices.push((self.input.id, Notice::Frames(frames)));
+            self.egress.shared.notices.push((self.input.id, Notice::Frames(frames)));
             self.input.review(self.egress);
         }
     }
@@ -289,6 +289,6 @@ impl Ingress<'_> {
     #[inline]
     pub fn count(&self, counter: impl Fn(&Flow) -> &Counter, amount: u64) {
         counter(&self.input.traffic.flow).add(amount);
-        counter(&self.egress.commons.counters.flow).add(amount);
+        counter(&self.egress.shared.counters.flow).add(amount);
     }
 }

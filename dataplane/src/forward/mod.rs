@@ -63,7 +63,7 @@ impl Forwarder {
 
     /// Applies new settings from the next event on.
     pub fn tune(&mut self, settings: Settings) {
-        self.egress.commons.settings = settings;
+        self.egress.shared.settings = settings;
     }
 
     /// Gives an interface a way past its queue for long runs of events, or takes that away.
@@ -103,19 +103,19 @@ impl Forwarder {
 
     /// A parcel is back, with this many of its bytes sent. None means that nothing can be sent again.
     pub fn handle_sent(&mut self, routes: &Routes, to: InterfaceId, parcel: Parcel, bytes: Option<usize>) {
-        self.egress.with_output(to, |output, commons| output.sent(parcel, bytes, commons));
+        self.egress.with_output(to, |output, shared| output.sent(parcel, bytes, shared));
         self.settle(routes);
     }
 
     /// An interface has reported that this many of the events sent to it never came.
     pub fn handle_lost(&mut self, by: InterfaceId, events: u64) {
         self.egress
-            .with_output(by, |output, commons| output.count_drops(|drops| &drops.datagram, events, commons));
+            .with_output(by, |output, shared| output.count_drops(|drops| &drops.datagram, events, shared));
     }
 
     /// Has [`poll_attention`](Self::poll_attention) name an interface.
     pub fn call_attention(&mut self, id: InterfaceId) {
-        self.egress.with_output(id, |output, commons| output.call_attention(commons));
+        self.egress.with_output(id, |output, shared| output.call_attention(shared));
     }
 
     /// Takes what another core handed off.
@@ -132,17 +132,17 @@ impl Forwarder {
                 self.inputs.resize_with(self.inputs.len().max(slot + 1), || None);
                 self.inputs[slot] = Some((Reassembly::default(), Input::new(id, traffic.clone())));
                 self.egress.open(id, traffic);
-                self.egress.with_output(id, |output, commons| output.send(&PREAMBLE, commons));
+                self.egress.with_output(id, |output, shared| output.send(&PREAMBLE, shared));
             }
             Command::Role(role) => self.set_role(routes, id, role),
             Command::Admit(sent_as, type_id) => self.with_input(id, |input| input.admit(sent_as, type_id)),
             Command::Interrupt(type_id) => self.interrupt(routes, id, type_id),
             Command::Consumed(bytes) => self.with_input(id, |input| input.consumed(bytes)),
             Command::OnSlow(policy) => {
-                self.egress.with_output(id, |output, commons| output.set_policy(policy, commons))
+                self.egress.with_output(id, |output, shared| output.set_policy(policy, shared))
             }
             Command::Send(frames) => {
-                self.egress.with_output(id, |output, commons| output.send(&frames, commons))
+                self.egress.with_output(id, |output, shared| output.send(&frames, shared))
             }
             Command::OfferLane(_) => {}
             Command::Close => self.stop(routes, id),
@@ -156,13 +156,13 @@ impl Forwarder {
         self.stop(routes, id);
         if self.inputs.get_mut(self.placement.slot(id)).and_then(Option::take).is_some() {
             self.egress.remove(id);
-            self.egress.commons.notices.push((id, Notice::Gone));
+            self.egress.shared.notices.push((id, Notice::Gone));
         }
     }
 
     /// How many interfaces want attention, unless one of them cannot wait while more is read.
     pub fn patient_interfaces(&self) -> Option<usize> {
-        (!self.egress.commons.pressing).then_some(self.egress.commons.attention.len())
+        (!self.egress.shared.urgent).then_some(self.egress.shared.attention.len())
     }
 
     /// The next interface that may have a parcel to send, or whose wishes may have changed.
@@ -177,12 +177,12 @@ impl Forwarder {
 
     /// What to tell the control plane.
     pub fn poll_notices(&mut self) -> impl Iterator<Item = (InterfaceId, Notice)> {
-        self.egress.commons.notices.drain(..)
+        self.egress.shared.notices.drain(..)
     }
 
     /// What has gathered for another core. The caller swaps it for an empty buffer.
     pub fn handoff_for(&mut self, core: usize) -> &mut Vec<u8> {
-        self.egress.commons.handoff.batch_for(core)
+        self.egress.shared.handoff.batch_for(core)
     }
 
     /// Whether more should be read from an interface now.
@@ -231,7 +231,7 @@ impl Forwarder {
     fn end(&mut self, routes: &Routes, id: InterfaceId, ending: Ending) {
         if matches!(self.inputs.get(self.placement.slot(id)), Some(Some((_, input))) if !input.ended) {
             self.stop(routes, id);
-            self.egress.commons.notices.push((id, Notice::Ended(ending)));
+            self.egress.shared.notices.push((id, Notice::Ended(ending)));
         }
     }
 
@@ -239,7 +239,7 @@ impl Forwarder {
     fn stop(&mut self, routes: &Routes, id: InterfaceId) {
         self.set_role(routes, id, Role::Stranger);
         self.with_input(id, |input| input.ended = true);
-        self.egress.with_output(id, |output, commons| output.stop(commons));
+        self.egress.with_output(id, |output, shared| output.stop(shared));
     }
 
     fn unpack(&mut self, routes: &Routes, batch: &[u8]) {
@@ -255,7 +255,7 @@ impl Forwarder {
 
     /// Does what outputs asked for while they were borrowed.
     fn settle(&mut self, routes: &Routes) {
-        while let Some((id, refusal)) = self.egress.commons.evictions.pop() {
+        while let Some((id, refusal)) = self.egress.shared.evictions.pop() {
             self.end(routes, id, Ending::Refused(refusal));
         }
         let core = self.egress.core;

@@ -8,7 +8,7 @@ use tamis_wire::frame::{Frame, Header, Kind, TypeId};
 use tamis_wire::message::{Code, GapReason, Loss, OnSlow, Refusal};
 
 use super::conflate::Conflation;
-use super::egress::Commons;
+use super::egress::Shared;
 use super::queue::{Parcel, Queue};
 use crate::Routes;
 use crate::counters::{Counter, Drops, Traffic};
@@ -21,7 +21,7 @@ const OVERDRAFT_BYTES: usize = 16 << 20;
 const CUT_THROUGH_BYTES: usize = 24 << 10;
 
 /// A queue that holds one part in so many of what it may is sent before more is read.
-const PRESSING_SHARE: usize = 16;
+const URGENT_SHARE: usize = 16;
 
 /// Sends two slices in a row without waiting, and says how many of their bytes were taken.
 pub type Outlet = Box<dyn FnMut([&[u8]; 2]) -> usize + Send>;
@@ -81,200 +81,199 @@ impl Output {
         from: InterfaceId,
         frames: &[u8],
         count: u32,
-        commons: &mut Commons,
+        shared: &mut Shared,
     ) {
         match Header::peek(frames).filter(|header| header.kind() == Kind::EVENT) {
             Some(_) if self.queue.try_push(frames) => self.uncounted += u64::from(count),
-            Some(_) if self.is_keeping_up(frames.len(), commons) => self.push_run(frames, count, commons),
+            Some(_) if self.is_keeping_up(frames.len(), shared) => self.push_run(frames, count, shared),
             // A stalled subscriber must cost the others little, so it loses a run at a time.
-            Some(header) if self.is_dropping(frames.len(), commons) => {
-                self.drop_events(header.type_id(), GapReason::QueueFull, count.into(), commons);
+            Some(header) if self.is_dropping(frames.len(), shared) => {
+                self.drop_events(header.type_id(), GapReason::QueueFull, count.into(), shared);
             }
-            _ => self.push_singly(routes, from, frames, commons),
+            _ => self.push_singly(routes, from, frames, shared),
         }
     }
 
     /// Whether no limit and no policy has anything to say about this many more bytes.
-    fn is_keeping_up(&self, more_bytes: usize, commons: &Commons) -> bool {
+    fn is_keeping_up(&self, more_bytes: usize, shared: &Shared) -> bool {
         let threshold = match self.lag.policy {
-            OnSlow::Block => commons.settings.block_bytes,
-            OnSlow::Conflate(_) => commons.settings.conflate_bytes,
+            OnSlow::Block => shared.settings.block_bytes,
+            OnSlow::Conflate(_) => shared.settings.conflate_bytes,
             _ => usize::MAX,
         };
         self.state == State::Open
             && self.lag.losses.is_empty()
             && self.lag.conflation.is_empty()
-            && self.queue.bytes() + more_bytes <= threshold.min(Self::capacity_bytes(commons))
+            && self.queue.bytes() + more_bytes <= threshold.min(Self::capacity_bytes(shared))
     }
 
     #[inline(never)]
-    fn push_run(&mut self, mut frames: &[u8], count: u32, commons: &mut Commons) {
+    fn push_run(&mut self, mut frames: &[u8], count: u32, shared: &mut Shared) {
         if frames.len() >= CUT_THROUGH_BYTES
             && let Some((outlet, waiting)) = self.outlet.as_mut().zip(self.queue.only_chunk())
         {
             let sent = outlet([waiting, frames]);
             frames = &frames[sent.saturating_sub(waiting.len())..];
-            self.queue.forget(sent, &mut commons.pool);
-            self.count_sent(sent, commons);
+            self.queue.forget(sent, &mut shared.pool);
+            self.count_sent(sent, shared);
         }
-        self.queue.write(frames, &mut commons.pool);
+        self.queue.write(frames, &mut shared.pool);
         self.queue.set_fast_path(true);
         self.uncounted += u64::from(count);
-        self.call_attention(commons);
-        commons.pressing |= self.queue.bytes() >= Self::capacity_bytes(commons) / PRESSING_SHARE;
+        self.call_attention(shared);
+        shared.urgent |= self.queue.bytes() >= Self::capacity_bytes(shared) / URGENT_SHARE;
     }
 
-    fn count_sent(&self, bytes: usize, commons: &Commons) {
+    fn count_sent(&self, bytes: usize, shared: &Shared) {
         self.traffic.flow.bytes_out.add(bytes as u64);
-        commons.counters.flow.bytes_out.add(bytes as u64);
+        shared.counters.flow.bytes_out.add(bytes as u64);
     }
 
-    fn is_dropping(&self, more_bytes: usize, commons: &Commons) -> bool {
-        !self.lag.losses.is_empty() && self.lag.policy == OnSlow::Drop && self.is_full(more_bytes, commons)
+    fn is_dropping(&self, more_bytes: usize, shared: &Shared) -> bool {
+        !self.lag.losses.is_empty() && self.lag.policy == OnSlow::Drop && self.is_full(more_bytes, shared)
     }
 
     #[inline(never)]
-    fn push_singly(&mut self, routes: &Routes, from: InterfaceId, mut frames: &[u8], commons: &mut Commons) {
+    fn push_singly(&mut self, routes: &Routes, from: InterfaceId, mut frames: &[u8], shared: &mut Shared) {
         while let (whole, Some(frame)) = (frames, Frame::split_off(&mut frames)) {
             if frame.header.kind() != Kind::EVENT {
                 frame
                     .decode()
                     .into_iter()
-                    .for_each(|loss| self.push_gap(frame.header.type_id(), loss, commons));
+                    .for_each(|loss| self.push_gap(frame.header.type_id(), loss, shared));
             } else if self.queue.try_push(&whole[..frame.header.frame_bytes()]) {
                 self.uncounted += 1;
             } else {
-                self.push_slowly(routes, from, frame, commons);
+                self.push_slowly(routes, from, frame, shared);
             }
         }
     }
 
     /// Runs once a chunk, and so can afford the limits and the policy.
-    fn push_slowly(&mut self, routes: &Routes, from: InterfaceId, frame: Frame<'_>, commons: &mut Commons) {
+    fn push_slowly(&mut self, routes: &Routes, from: InterfaceId, frame: Frame<'_>, shared: &mut Shared) {
         if self.state != State::Open {
-            return self.count_drops(|drops| &drops.closing, 1, commons);
+            return self.count_drops(|drops| &drops.closing, 1, shared);
         }
-        self.call_attention(commons);
-        commons.pressing = true;
-        let full = self.is_full(frame.header.frame_bytes(), commons);
+        self.call_attention(shared);
+        shared.urgent = true;
+        let full = self.is_full(frame.header.frame_bytes(), shared);
         match &self.lag.policy {
-            OnSlow::Block if full || self.queue.bytes() >= commons.settings.block_bytes => {
-                self.hold(from, commons)
+            OnSlow::Block if full || self.queue.bytes() >= shared.settings.block_bytes => {
+                self.hold(from, shared)
             }
-            OnSlow::Conflate(_) if full || self.is_conflating(commons) => {
-                return self.conflate(routes, frame, full, commons);
+            OnSlow::Conflate(_) if full || self.is_conflating(shared) => {
+                return self.conflate(routes, frame, full, shared);
             }
             OnSlow::Disconnect if full => {
-                self.count_drops(|drops| &drops.closing, 1, commons);
-                return self.evict("its queue is full, and it asked to be disconnected then", commons);
+                self.count_drops(|drops| &drops.closing, 1, shared);
+                return self.evict("its queue is full, and it asked to be disconnected then", shared);
             }
-            _ if full => return self.drop_events(frame.header.type_id(), GapReason::QueueFull, 1, commons),
+            _ if full => return self.drop_events(frame.header.type_id(), GapReason::QueueFull, 1, shared),
             _ => {}
         }
-        self.catch_up(commons);
-        self.queue.write(&frame.header.to_bytes(), &mut commons.pool);
-        self.queue.write(frame.body, &mut commons.pool);
+        self.catch_up(shared);
+        self.queue.write(&frame.header.to_bytes(), &mut shared.pool);
+        self.queue.write(frame.body, &mut shared.pool);
         self.queue.set_fast_path(true);
         self.uncounted += 1;
     }
 
-    fn push_gap(&mut self, type_id: TypeId, loss: Loss, commons: &mut Commons) {
+    fn push_gap(&mut self, type_id: TypeId, loss: Loss, shared: &mut Shared) {
         if self.state == State::Open {
             self.note_loss(type_id, loss);
-            if self.lag.conflation.is_empty() && !self.is_full(0, commons) {
-                self.catch_up(commons);
-                self.call_attention(commons);
+            if self.lag.conflation.is_empty() && !self.is_full(0, shared) {
+                self.catch_up(shared);
+                self.call_attention(shared);
             }
         }
     }
 
     /// Queues control frames behind every event and gap so far.
-    pub fn send(&mut self, frames: &[u8], commons: &mut Commons) {
+    pub fn send(&mut self, frames: &[u8], shared: &mut Shared) {
         if self.state == State::Dead {
             return;
         }
         let before = self.queue.bytes();
-        let full = self.is_full(0, commons);
-        self.catch_up(commons);
-        self.queue.write(frames, &mut commons.pool);
-        self.call_attention(commons);
+        let full = self.is_full(0, shared);
+        self.catch_up(shared);
+        self.queue.write(frames, &mut shared.pool);
+        self.call_attention(shared);
         self.lag.overdraft_bytes =
             if full { self.lag.overdraft_bytes + self.queue.bytes() - before } else { 0 };
         if self.lag.overdraft_bytes > OVERDRAFT_BYTES && self.state == State::Open {
-            self.evict("it sends requests and does not read the answers", commons);
+            self.evict("it sends requests and does not read the answers", shared);
         }
     }
 
-    pub fn take_parcel(&mut self, commons: &Commons) -> Option<Parcel> {
-        self.queue.take(commons.settings.send_bytes)
+    pub fn take_parcel(&mut self, shared: &Shared) -> Option<Parcel> {
+        self.queue.take(shared.settings.send_bytes)
     }
 
-    pub fn sent(&mut self, parcel: Parcel, bytes: Option<usize>, commons: &mut Commons) {
-        self.queue.restore(parcel, bytes.unwrap_or(0), &mut commons.pool);
+    pub fn sent(&mut self, parcel: Parcel, bytes: Option<usize>, shared: &mut Shared) {
+        self.queue.restore(parcel, bytes.unwrap_or(0), &mut shared.pool);
         if bytes == Some(0) {
             return;
         }
-        self.call_attention(commons);
-        let Some(bytes) = bytes else { return self.discard(commons) };
-        self.count_sent(bytes, commons);
+        self.call_attention(shared);
+        let Some(bytes) = bytes else { return self.discard(shared) };
+        self.count_sent(bytes, shared);
         if !self.lag.held.is_empty() {
-            let relieved =
-                self.queue.bytes() <= commons.settings.block_bytes / 2 && !self.is_full(0, commons);
+            let relieved = self.queue.bytes() <= shared.settings.block_bytes / 2 && !self.is_full(0, shared);
             if relieved {
-                self.release(commons);
+                self.release(shared);
             }
         }
         let conflated = !self.lag.conflation.is_empty();
         if (conflated && self.queue.bytes() == 0)
-            || (!conflated && !self.lag.losses.is_empty() && !self.is_full(0, commons))
+            || (!conflated && !self.lag.losses.is_empty() && !self.is_full(0, shared))
         {
-            self.catch_up(commons);
+            self.catch_up(shared);
         }
     }
 
-    pub fn set_policy(&mut self, policy: OnSlow, commons: &mut Commons) {
+    pub fn set_policy(&mut self, policy: OnSlow, shared: &mut Shared) {
         self.lag.policy = policy;
-        self.catch_up(commons);
-        self.release(commons);
-        self.call_attention(commons);
+        self.catch_up(shared);
+        self.release(shared);
+        self.call_attention(shared);
     }
 
-    pub fn stop(&mut self, commons: &mut Commons) {
+    pub fn stop(&mut self, shared: &mut Shared) {
         if self.state == State::Open {
             self.state = State::Stopped;
-            self.catch_up(commons);
+            self.catch_up(shared);
             self.queue.set_fast_path(false);
-            self.release(commons);
+            self.release(shared);
         }
-        self.call_attention(commons);
+        self.call_attention(shared);
     }
 
-    pub fn discard(&mut self, commons: &mut Commons) {
-        self.stop(commons);
+    pub fn discard(&mut self, shared: &mut Shared) {
+        self.stop(shared);
         self.state = State::Dead;
-        self.queue.discard(&mut commons.pool);
-        self.bring_counters_up_to_date(commons);
+        self.queue.discard(&mut shared.pool);
+        self.bring_counters_up_to_date(shared);
     }
 
     pub fn is_drained(&self) -> bool {
         self.queue.bytes() == 0
     }
 
-    pub fn call_attention(&mut self, commons: &mut Commons) {
+    pub fn call_attention(&mut self, shared: &mut Shared) {
         if !std::mem::replace(&mut self.needs_attention, true) {
-            commons.attention.push_back(self.id);
+            shared.attention.push_back(self.id);
         }
     }
 
-    pub fn attend(&mut self, commons: &mut Commons) {
+    pub fn attend(&mut self, shared: &mut Shared) {
         self.needs_attention = false;
-        self.bring_counters_up_to_date(commons);
+        self.bring_counters_up_to_date(shared);
     }
 
-    fn bring_counters_up_to_date(&mut self, commons: &Commons) {
+    fn bring_counters_up_to_date(&mut self, shared: &Shared) {
         let events = std::mem::take(&mut self.uncounted);
         self.traffic.flow.events_out.add(events);
-        commons.counters.flow.events_out.add(events);
+        shared.counters.flow.events_out.add(events);
         self.traffic.queued_bytes.set(self.backlog_bytes() as u64);
     }
 
@@ -284,46 +283,42 @@ impl Output {
 
     /// A queue may hold no more than is still free of the total, as in a switch with dynamic
     /// thresholds: however many have stalled, as much as each holds is left for the healthy ones.
-    fn capacity_bytes(commons: &Commons) -> usize {
-        let free = commons.settings.queue_total_bytes.saturating_sub(commons.pool.memory.bytes());
-        commons.settings.queue_bytes.min(free)
+    fn capacity_bytes(shared: &Shared) -> usize {
+        let free = shared.settings.queue_total_bytes.saturating_sub(shared.pool.memory.bytes());
+        shared.settings.queue_bytes.min(free)
     }
 
     /// An empty queue takes any event.
-    fn is_full(&self, more_bytes: usize, commons: &Commons) -> bool {
+    fn is_full(&self, more_bytes: usize, shared: &Shared) -> bool {
         let backlog = self.backlog_bytes();
-        backlog > 0 && backlog + more_bytes > Self::capacity_bytes(commons)
+        backlog > 0 && backlog + more_bytes > Self::capacity_bytes(shared)
     }
 
-    fn is_conflating(&self, commons: &Commons) -> bool {
+    fn is_conflating(&self, shared: &Shared) -> bool {
         !self.lag.conflation.is_empty()
-            || (self.queue.is_backed_up() && self.queue.bytes() >= commons.settings.conflate_bytes)
+            || (self.queue.is_backed_up() && self.queue.bytes() >= shared.settings.conflate_bytes)
     }
 
-    fn conflate(&mut self, routes: &Routes, frame: Frame<'_>, full: bool, commons: &mut Commons) {
+    fn conflate(&mut self, routes: &Routes, frame: Frame<'_>, full: bool, shared: &mut Shared) {
         let (type_id, Lag { policy, conflation, .. }) = (frame.header.type_id(), &mut *self.lag);
         let OnSlow::Conflate(field) = policy else { return };
         let schema = routes.filters.table(type_id).map(|table| &**table.schema());
         let key = schema.and_then(|schema| Some((schema, schema.find(field)?)));
         self.queue.set_fast_path(false);
-        if let Some(reason) = conflation.push(frame, key, full, &commons.pool.memory) {
-            self.drop_events(type_id, reason, 1, commons);
+        if let Some(reason) = conflation.push(frame, key, full, &shared.pool.memory) {
+            self.drop_events(type_id, reason, 1, shared);
         }
     }
 
-    fn drop_events(&mut self, type_id: TypeId, reason: GapReason, count: u64, commons: &Commons) {
+    fn drop_events(&mut self, type_id: TypeId, reason: GapReason, count: u64, shared: &Shared) {
         let conflated = reason == GapReason::Conflated;
-        self.count_drops(
-            |drops| if conflated { &drops.conflated } else { &drops.queue_full },
-            count,
-            commons,
-        );
+        self.count_drops(|drops| if conflated { &drops.conflated } else { &drops.queue_full }, count, shared);
         self.note_loss(type_id, Loss { reason, count: Some(count) });
     }
 
-    pub fn count_drops(&self, counter: impl Fn(&Drops) -> &Counter, events: u64, commons: &Commons) {
+    pub fn count_drops(&self, counter: impl Fn(&Drops) -> &Counter, events: u64, shared: &Shared) {
         counter(&self.traffic.drops).add(events);
-        counter(&commons.counters.drops).add(events);
+        counter(&shared.counters.drops).add(events);
     }
 
     fn note_loss(&mut self, type_id: TypeId, loss: Loss) {
@@ -336,40 +331,40 @@ impl Output {
     }
 
     /// Queues what was held back: gap notices, and then the events that conflation kept.
-    fn catch_up(&mut self, commons: &mut Commons) {
+    fn catch_up(&mut self, shared: &mut Shared) {
         if !self.lag.losses.is_empty() {
             let mut frames = vec![];
             for ((type_id, _), loss) in std::mem::take(&mut self.lag.losses) {
                 loss.put_frame(type_id, &mut frames);
             }
-            self.queue.write(&frames, &mut commons.pool);
+            self.queue.write(&frames, &mut shared.pool);
         }
         if !self.lag.conflation.is_empty() {
-            let memory = commons.pool.memory.clone();
+            let memory = shared.pool.memory.clone();
             self.lag.conflation.drain(&memory, |frame| {
-                self.queue.write(frame, &mut commons.pool);
+                self.queue.write(frame, &mut shared.pool);
                 self.uncounted += 1;
             });
         }
     }
 
     /// Asks again for every chunk, since `publisher` may by now name a new connection.
-    fn hold(&mut self, publisher: InterfaceId, commons: &mut Commons) {
-        commons.handoff.hold(self.id, publisher, true);
+    fn hold(&mut self, publisher: InterfaceId, shared: &mut Shared) {
+        shared.handoff.hold(self.id, publisher, true);
         if let Err(at) = self.lag.held.binary_search_by_key(&publisher.0, |held| held.0) {
             self.lag.held.insert(at, publisher);
             self.traffic.holding.add(1);
         }
     }
 
-    fn release(&mut self, commons: &mut Commons) {
-        self.lag.held.drain(..).for_each(|publisher| commons.handoff.hold(self.id, publisher, false));
+    fn release(&mut self, shared: &mut Shared) {
+        self.lag.held.drain(..).for_each(|publisher| shared.handoff.hold(self.id, publisher, false));
         self.traffic.holding.set(0);
     }
 
-    fn evict(&mut self, cause: &str, commons: &mut Commons) {
+    fn evict(&mut self, cause: &str, shared: &mut Shared) {
         let message = format!("the subscriber is {} bytes behind: {cause}", self.backlog_bytes());
-        commons.evictions.push((self.id, Refusal::new(Code::Slow, message)));
-        self.stop(commons);
+        shared.evictions.push((self.id, Refusal::new(Code::Slow, message)));
+        self.stop(shared);
     }
 }

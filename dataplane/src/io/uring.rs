@@ -77,7 +77,7 @@ struct Socket {
     wants_bytes: bool,
     receive: Receive,
     /// When it last got bytes, in completions.
-    fed: u64,
+    last_receive: u64,
     parcel: Option<Parcel>,
     slices: Vec<libc::iovec>,
     /// Boxed, because the slab moves its entries as it grows.
@@ -103,8 +103,8 @@ pub struct Uring {
     started: Vec<squeue::Entry>,
     completed: Vec<cqueue::Entry>,
     receives: u64,
-    /// The sockets whose receive has stopped in this turn, each with its `fed`.
-    hungry: Vec<(u64, usize)>,
+    /// The sockets whose receive has stopped in this turn, each with its `last_receive`.
+    to_rearm: Vec<(u64, usize)>,
 }
 
 impl Io for Uring {
@@ -133,7 +133,7 @@ impl Io for Uring {
             listener,
             started: vec![],
             receives: 0,
-            hungry: vec![],
+            to_rearm: vec![],
             completed: Vec::with_capacity(COMPLETIONS as usize),
         };
         uring.receive_datagrams();
@@ -163,7 +163,7 @@ impl Io for Uring {
             interface,
             wants_bytes: false,
             receive,
-            fed: 0,
+            last_receive: 0,
             parcel: None,
             slices: vec![],
             message,
@@ -238,8 +238,8 @@ impl Io for Uring {
         }
         self.completed = completed;
         // The first to be armed can take every buffer, so that is whoever has waited longest.
-        self.hungry.sort_unstable_by_key(|&(fed, _)| Reverse(fed));
-        while let Some((_, key)) = self.hungry.pop() {
+        self.to_rearm.sort_unstable_by_key(|&(last_receive, _)| Reverse(last_receive));
+        while let Some((_, key)) = self.to_rearm.pop() {
             self.sockets[key].receive = Receive::Idle;
             self.review(key);
         }
@@ -336,7 +336,7 @@ impl Uring {
         self.buffers.consume(entry, |bytes| {
             if let Some(interface) = socket.interface.filter(|_| !bytes.is_empty()) {
                 self.receives += 1;
-                socket.fed = self.receives;
+                socket.last_receive = self.receives;
                 each(Completion::Received(interface, bytes));
             }
         });
@@ -346,7 +346,7 @@ impl Uring {
         // A multishot also stops when the buffers or the completion queue run out.
         let result = entry.result();
         if result > 0 || [libc::ENOBUFS, libc::ECANCELED, libc::EINTR, libc::EAGAIN].contains(&-result) {
-            return self.hungry.push((socket.fed, key));
+            return self.to_rearm.push((socket.last_receive, key));
         }
         socket.receive = Receive::Ended;
         if let Some(interface) = socket.interface {

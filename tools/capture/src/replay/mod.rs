@@ -1,12 +1,12 @@
 //! Publishes a capture on a schedule, and times each delivery from when its event was due.
 //!
-//! The `player` thread follows the `schedule` and pairs deliveries with events in its `ledger`.
+//! The `player` thread follows the `schedule` and pairs deliveries with events in its `tracker`.
 //! The calling thread keeps the `statistics`.
 
-mod ledger;
 mod player;
 mod schedule;
 mod statistics;
+mod tracker;
 
 use std::io::{self, Write};
 use std::path::PathBuf;
@@ -20,10 +20,10 @@ use hdrhistogram::serialization::V2DeflateSerializer;
 use hdrhistogram::serialization::interval_log::IntervalLogWriterBuilder;
 use tamis_client::Client;
 
-pub use self::ledger::Wanted;
 use self::player::Player;
 pub use self::schedule::Pace;
 use self::statistics::Statistics;
+pub use self::tracker::Wanted;
 use crate::report::{Deliveries, HISTOGRAM_LOG, Lag, Percentiles, Run, Summary};
 use crate::{Capture, Ending, Error, Nanos, SECOND, Tally};
 

@@ -8,8 +8,8 @@ use std::time::{Duration, Instant};
 use tamis_client::{Client, Message, Params, Publication};
 use tamis_wire::Event;
 
-use super::ledger::Ledger;
 use super::schedule::{Lateness, Schedule};
+use super::tracker::Tracker;
 use super::{Plan, Sample, Status, Update};
 use crate::report::Lag;
 use crate::{Batch, Capture, Ending, Error, Item, Kind, Nanos, SECOND, Tally};
@@ -30,7 +30,7 @@ pub(super) struct Player {
     /// By kind.
     publications: Vec<Publication>,
     schedule: Schedule,
-    ledger: Ledger,
+    tracker: Tracker,
     lateness: Lateness,
     origin: Instant,
     /// The clock as it was last read.
@@ -61,7 +61,7 @@ impl Player {
             subscriber,
             publications: vec![],
             schedule: Schedule::new(plan.pace),
-            ledger: Ledger::new(&plan.subscriptions),
+            tracker: Tracker::new(&plan.subscriptions),
             lateness: Lateness::default(),
             origin: Instant::now(),
             now: 0,
@@ -79,7 +79,7 @@ impl Player {
 
     pub fn run(mut self, capture: Capture, plan: &Plan) -> Result<Option<Ending>, Error> {
         let outcome = self.play(capture, plan);
-        self.ledger.write_off(self.ledger.awaited());
+        self.tracker.count_lost(self.tracker.awaited());
         self.update();
         outcome
     }
@@ -104,7 +104,7 @@ impl Player {
         self.publisher.sync()?;
         capture.verdict()?;
         if !self.is_stopped() {
-            self.ledger.check_types(false)?;
+            self.tracker.check_types(false)?;
         }
         Ok(capture.ending().cloned())
     }
@@ -148,9 +148,9 @@ impl Player {
         let began = if self.publications.is_empty() { self.origin } else { Instant::now() };
         let types = &batch.types()[self.publications.len()..];
         let filters =
-            types.iter().map(|schema| self.ledger.add_type(schema)).collect::<Result<Vec<_>, _>>()?;
+            types.iter().map(|schema| self.tracker.add_type(schema)).collect::<Result<Vec<_>, _>>()?;
         if are_all {
-            self.ledger.check_types(true)?;
+            self.tracker.check_types(true)?;
         }
         for (schema, filters) in types.iter().zip(filters) {
             self.publications.push(self.publisher.advertise(schema.clone())?);
@@ -165,9 +165,9 @@ impl Player {
 
     #[inline]
     fn publish(&mut self, captured: Nanos, kind: Kind, event: Event<'_>) -> Result<(), Error> {
-        if self.ledger.is_full() {
+        if self.tracker.is_full() {
             let began = self.read_clock();
-            self.drain(self.ledger.awaited() - 1)?;
+            self.drain(self.tracker.awaited() - 1)?;
             self.lateness.excuse(self.now - began);
         }
         self.next_due = self.schedule.due(captured).unwrap_or(self.now);
@@ -177,7 +177,7 @@ impl Player {
         let publication = &self.publications[kind.0];
         // Each pass has its own copy of the type, and the client is quickest with the one it knows.
         self.publisher.publish(publication, Event::trusted(publication.schema(), event.as_bytes()))?;
-        self.ledger.published(kind, event, self.next_due);
+        self.tracker.published(kind, event, self.next_due);
         self.lateness.sent(self.now - self.next_due);
         self.unflushed += 1;
         Ok(())
@@ -218,12 +218,12 @@ impl Player {
     fn drain(&mut self, left: usize) -> Result<(), Error> {
         self.flush()?;
         let (mut heard, mut confirmed) = (self.now, false);
-        while self.ledger.awaited() > left {
+        while self.tracker.awaited() > left {
             self.receive(UPDATE_INTERVAL)?;
             heard = heard.max(self.last_activity);
             match (self.now - heard > GRACE, confirmed) {
                 (false, _) => {}
-                (true, true) => self.ledger.write_off(self.ledger.awaited()),
+                (true, true) => self.tracker.count_lost(self.tracker.awaited()),
                 (true, false) => {
                     self.publisher.sync()?;
                     (heard, confirmed) = (self.read_clock(), true);
@@ -250,7 +250,7 @@ impl Player {
                 }
                 continue;
             };
-            let Some(due) = self.ledger.delivered(delivery.event()) else { continue };
+            let Some(due) = self.tracker.delivered(delivery.event()) else { continue };
             self.last_activity = self.now;
             match self.samples.last_mut() {
                 Some(Sample::Delivered { due: same, at, count }) if (*same, *at) == (due, self.now) => {
@@ -272,7 +272,7 @@ impl Player {
         tally += &self.tallies.1;
         let status = Status {
             tally,
-            deliveries: self.ledger.snapshot(),
+            deliveries: self.tracker.snapshot(),
             lag: Lag { late_events: self.lateness.events, worst_ns: self.lateness.worst },
             elapsed: self.last_activity,
             next_due_in: self.next_due.saturating_sub(self.now),

@@ -36,7 +36,7 @@ impl Change {
 }
 
 #[derive(Default)]
-pub struct Ledger {
+pub struct TableWriter {
     /// Rule ids from here on were never used.
     pub ids: u32,
     free: Vec<u32>,
@@ -61,7 +61,7 @@ impl Table {
     }
 }
 
-impl Ledger {
+impl TableWriter {
     pub fn bytes(&self) -> usize {
         size_of::<Self>() + self.free.capacity() * size_of::<u32>() + self.covers.bytes()
     }

@@ -40,7 +40,7 @@ struct Expected {
     kind: Kind,
 }
 
-pub(super) struct Ledger {
+pub(super) struct Tracker {
     /// Whether each type is subscribed to, unfiltered, as it appears.
     takes_all: bool,
     /// For each kind, its filters with their places among the subscriptions.
@@ -50,7 +50,7 @@ pub(super) struct Ledger {
     pub deliveries: Deliveries,
 }
 
-impl Ledger {
+impl Tracker {
     pub fn new(wanted: &[Wanted]) -> Self {
         let subscriptions = wanted.iter().map(|it| Subscription::new(&it.type_name, &it.filter)).collect();
         Self {
@@ -130,7 +130,7 @@ impl Ledger {
         if self.on_the_way.front().is_none_or(|it| it.fingerprint != fingerprint) {
             let overtaken = self.on_the_way.iter().position(|it| it.fingerprint == fingerprint);
             self.deliveries.foreign += u64::from(overtaken.is_none());
-            self.write_off(overtaken?);
+            self.count_lost(overtaken?);
         }
         let Expected { due, kind, .. } = self.on_the_way.pop_front()?;
         let filters = &self.filters[kind.0];
@@ -143,7 +143,7 @@ impl Ledger {
     }
 
     /// Counts the oldest awaited events as lost.
-    pub fn write_off(&mut self, count: usize) {
+    pub fn count_lost(&mut self, count: usize) {
         self.deliveries.lost += self.on_the_way.drain(..count).len() as u64;
     }
 
@@ -165,14 +165,15 @@ mod tests {
     fn losses_and_strangers_do_not_shift_the_pairing() {
         let schema = Arc::new(Schema::new("tick", vec![Field::required("n", FieldType::U64)]).unwrap());
         let mut builder = EventBuilder::new(schema.clone());
-        let mut ledger = Ledger::new(&["tick: n % 2 = 0", "tick:n >= 4"].map(|text| text.parse().unwrap()));
-        assert_eq!(ledger.add_type(&schema).unwrap(), ["n % 2 = 0", "n >= 4"]);
+        let mut tracker = Tracker::new(&["tick: n % 2 = 0", "tick:n >= 4"].map(|text| text.parse().unwrap()));
+        assert_eq!(tracker.add_type(&schema).unwrap(), ["n % 2 = 0", "n >= 4"]);
         for n in 0..6_u64 {
-            ledger.published(Kind(0), builder.put("n", n).unwrap().finish().unwrap(), 100 + n);
+            tracker.published(Kind(0), builder.put("n", n).unwrap().finish().unwrap(), 100 + n);
         }
-        let due = [0_u64, 88, 4, 5].map(|n| ledger.delivered(builder.put("n", n).unwrap().finish().unwrap()));
+        let due =
+            [0_u64, 88, 4, 5].map(|n| tracker.delivered(builder.put("n", n).unwrap().finish().unwrap()));
         assert_eq!(due, [Some(100), None, Some(104), Some(105)]);
-        let Deliveries { published, expected, delivered, lost, foreign, subscriptions } = ledger.snapshot();
+        let Deliveries { published, expected, delivered, lost, foreign, subscriptions } = tracker.snapshot();
         assert_eq!([published, expected, delivered, lost, foreign], [6, 4, 3, 1, 1]);
         assert_eq!(
             Vec::from_iter(subscriptions.iter().map(|it| (it.expected, it.delivered))),
