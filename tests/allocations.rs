@@ -6,7 +6,7 @@ use std::alloc::{GlobalAlloc, Layout, System};
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use tamis_client::{Client, EventBuilder, Field, FieldType, Message, Params, Schema};
-use tamis_controlplane::{Config, IoMode, Router};
+use tamis_server::{Config, IoMode, Router};
 
 static ON_CORES: AtomicU64 = AtomicU64::new(0);
 

@@ -9,7 +9,7 @@
 //! - `network`: links, the spanning tree, and what routers tell each other.
 //! - `outbox`: the commands that all this produces, gathered into a [`Commit`].
 //!
-//! `server` runs it on a thread beside the cores, as a [`Router`]. [`tuning`] holds its keys.
+//! `tamis-server` runs it on a thread beside the cores. [`tuning`] holds its keys.
 
 #![doc(hidden)]
 #![forbid(unsafe_code)]
@@ -19,10 +19,8 @@ mod catalog;
 mod control;
 mod network;
 mod outbox;
-mod server;
 pub mod tuning;
 
 pub use control::{Control, LaneEndpoints, Origin, admin};
 pub use outbox::Commit;
-pub use server::{Config, Handle, Router, StartError, Stopped, Tls};
-pub use tamis_dataplane::{IoMode, counters};
+pub use tamis_dataplane::counters;

@@ -117,7 +117,7 @@ fn reference(rig: &Rig) -> Result<String, std::fmt::Error> {
     for ((name, help), (_, kind)) in comments("# HELP ").zip(comments("# TYPE ")) {
         writeln!(page, "| `{name}` | {kind} | {help} |")?;
     }
-    let disconnects = tamis_controlplane::Config::ephemeral().control().unwrap().overview().disconnects;
+    let disconnects = tamis_server::Config::ephemeral().control().unwrap().overview().disconnects;
     for (title, reasons) in [("a drop", Drops::default().readings()), ("a disconnect", disconnects)] {
         writeln!(page, "\n## Reasons for {title}\n\n| Reason | Meaning |\n|---|---|")?;
         reasons.iter().try_for_each(|reason| writeln!(page, "| `{}` | {} |", reason.name, reason.help))?;

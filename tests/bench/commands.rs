@@ -70,7 +70,7 @@ fn every_transport_delivers_through_the_client_library() {
 
 #[test]
 fn the_load_uses_a_router_that_it_is_given() {
-    let router = tamis_controlplane::Router::start(tamis_controlplane::Config::ephemeral()).unwrap();
+    let router = tamis_server::Router::start(tamis_server::Config::ephemeral()).unwrap();
     let report = report(&format!("throughput --router {}", router.address()));
     assert!(count(&report, "delivered") > 0);
     assert_eq!(report.get("memory_bytes"), None);

@@ -16,7 +16,7 @@ mod price_band;
 use std::time::Duration;
 
 use tamis_client::{Client, EventType, GapReason, Message, Options, SubscriptionId};
-use tamis_controlplane::{Config, Router};
+use tamis_server::{Config, Router};
 
 const PATIENCE: Duration = Duration::from_secs(20);
 

@@ -5,7 +5,7 @@ use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
 use std::sync::{Arc, Mutex, Weak};
 use std::thread;
 
-use tamis_controlplane::Router;
+use tamis_server::Router;
 
 #[derive(Default)]
 struct State {

@@ -77,7 +77,7 @@ pub(crate) async fn identify(
         })
         .await?;
     if is_open {
-        check_host(request.headers(), &context.hosts)?;
+        check_host(request.headers(), context.hosts())?;
     }
     let grant = grant.map_err(|refusal| {
         tracing::warn!(%address, cause = %refusal, "refused a request to the API");

@@ -5,6 +5,7 @@
 //! - `server`: the listener, on one thread of its own.
 //! - `guard`: keeps other origins out, and checks the caller's token.
 //! - `routes`: one module per resource. Each asks the control thread through a [`Context`].
+//! - `backend`: what they need of the running router, as a trait that `tamis-server` implements.
 //! - `session`: the event routes' own connections to the router.
 //! - `state`: the changes that outlast a restart.
 //! - `problem`: errors, as `application/problem+json`.
@@ -14,6 +15,7 @@
 #![doc(hidden)]
 #![forbid(unsafe_code)]
 
+mod backend;
 mod context;
 mod guard;
 pub mod log;
@@ -23,10 +25,11 @@ mod server;
 mod session;
 mod state;
 
+pub use backend::{Action, Backend, RouterInfo, Stopped};
 pub use context::Context;
 use guard::Caller;
 pub use problem::{Json, Path, Problem, Query};
 pub use routes::{MAX_BODY_BYTES, Routes};
 pub use server::{Api, Options};
-pub use state::{State, StateError};
+pub use state::{Editable, State, StateError};
 pub use {axum, utoipa, utoipa_axum};

@@ -6,9 +6,10 @@ use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use tamis_controlplane::Stopped;
 use tamis_wire::message::{Code, Refusal};
 use utoipa::ToSchema;
+
+use crate::Stopped;
 
 pub(crate) const MEDIA_TYPE: &str = "application/problem+json";
 /// An error that quotes its input stays readable.

@@ -14,7 +14,6 @@ use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use rustls::ServerConfig;
-use tamis_controlplane::Handle;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{Semaphore, watch};
@@ -22,7 +21,7 @@ use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 use tower_layer::Layer;
 
-use crate::{Context, Routes, State};
+use crate::{Backend, Context, Routes, State};
 
 /// Further callers wait in the kernel's backlog.
 const MAX_CONNECTIONS: u32 = 1024;
@@ -56,7 +55,7 @@ impl Api {
     /// Serves `router`'s API on `listener`.
     pub fn start(
         listener: std::net::TcpListener,
-        router: Handle,
+        router: Arc<dyn Backend>,
         state: State,
         options: Options,
     ) -> io::Result<Self> {
@@ -67,11 +66,7 @@ impl Api {
             .build()?;
         listener.set_nonblocking(true)?;
         let listener = runtime.block_on(async { TcpListener::from_std(listener) })?;
-        let app = options.routes.into_app(Context {
-            router,
-            hosts: options.hosts.into(),
-            state: Arc::new(state.into()),
-        });
+        let app = options.routes.into_app(Context::new(router, options.hosts, state));
         let (tls, certificate) = watch::channel(options.tls);
         let serve = move || runtime.block_on(serve(listener, app, certificate));
         Ok(Self { tls: Some(tls), thread: Some(thread::Builder::new().name("api".to_owned()).spawn(serve)?) })

@@ -40,7 +40,7 @@ pub struct Session {
 
 impl Session {
     pub async fn open(context: &Context, caller: &Caller, name: &str) -> Result<Self, Problem> {
-        let socket = context.router.connect(caller.address.to_string()).map_err(broken)?;
+        let socket = context.router().connect(caller.address.to_string()).map_err(broken)?;
         let socket =
             socket.set_nonblocking(true).and_then(|()| UnixStream::from_std(socket)).map_err(broken)?;
         let mut session =

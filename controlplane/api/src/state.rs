@@ -11,8 +11,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use serde_json::{Map, Value};
-use tamis_controlplane::Config;
-use tamis_controlplane::tuning::{Tuning, TuningError};
+use tamis_controlplane::tuning::{KEYS, Tuning, TuningError};
 use tamis_wire::Schema;
 
 const VERSION: u64 = 1;
@@ -34,14 +33,37 @@ pub enum StateError {
     Misfit { path: PathBuf, cause: String },
 }
 
+/// The part of a router's configuration that the API can change.
+#[derive(Clone)]
+pub struct Editable {
+    /// Its types.
+    pub schemas: Vec<Schema>,
+    /// The routers that it dials.
+    pub peers: Vec<String>,
+    /// Its tuning.
+    pub tuning: Tuning,
+}
+
 #[derive(Default, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct Changes {
-    pub types: BTreeMap<String, Schema>,
-    pub peers_added: BTreeSet<String>,
+struct Changes {
+    types: BTreeMap<String, Schema>,
+    peers_added: BTreeSet<String>,
     /// Only those that the configuration names.
-    pub peers_removed: BTreeSet<String>,
-    pub tuning: Map<String, Value>,
+    peers_removed: BTreeSet<String>,
+    tuning: Map<String, Value>,
+}
+
+/// Keys that are set through the API, checked, with the tuning that they give.
+pub(crate) struct Tuned {
+    keys: Map<String, Value>,
+    tuning: Tuning,
+}
+
+impl Tuned {
+    pub fn tuning(&self) -> Tuning {
+        self.tuning
+    }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -54,38 +76,51 @@ struct Envelope<'a> {
 
 /// A router's changes, and the configuration that they lie over.
 pub struct State {
-    pub(crate) changes: Changes,
-    pub(crate) configured_tuning: Tuning,
-    pub(crate) configured_peers: Vec<String>,
+    configured: Editable,
+    changes: Changes,
+    /// The configured tuning with the changed keys.
+    tuning: Tuning,
     /// The file, and its directory, which stays locked.
     home: Option<(PathBuf, File)>,
 }
 
 impl State {
     /// State that ends with the process.
-    pub fn transient(config: &Config) -> Self {
-        let (configured_tuning, configured_peers) = (config.tuning, config.peers.clone());
-        Self { changes: Changes::default(), configured_tuning, configured_peers, home: None }
+    pub fn transient(configured: Editable) -> Self {
+        Self { tuning: configured.tuning, configured, changes: Changes::default(), home: None }
     }
 
-    /// Lays the changes that `directory` holds over `config`, and touches nothing.
-    pub fn inspect(directory: &Path, config: &mut Config) -> Result<Self, StateError> {
+    /// Reads the changes that `directory` holds, checks that they fit `configured`, and touches nothing.
+    pub fn inspect(directory: &Path, configured: Editable) -> Result<Self, StateError> {
         let path = directory.join(FILE);
-        let mut state = Self { changes: read(&path)?, ..Self::transient(config) };
-        state.changes.peers_removed.retain(|peer| config.peers.contains(peer));
-        state.apply(config).map_err(|cause| StateError::Misfit { path, cause })?;
-        Ok(state)
+        let mut changes = read(&path)?;
+        changes.peers_removed.retain(|peer| configured.peers.contains(peer));
+        let misfit = |cause: String| StateError::Misfit { path: path.clone(), cause };
+        for schema in &configured.schemas {
+            if let Some(kept) = changes.types.get(schema.name()) {
+                kept.reconcile(schema).map_err(|error| misfit(error.to_string()))?;
+            }
+        }
+        let tuning = tune(configured.tuning, &changes.tuning).map_err(|error| misfit(error.to_string()))?;
+        for (key, value) in &changes.tuning {
+            tracing::info!(key, %value, "keeping a key that was set through the API");
+        }
+        for peer in &changes.peers_removed {
+            tracing::info!(peer, "not dialling a peer that was removed through the API");
+        }
+        Ok(Self { configured, changes, tuning, home: None })
     }
 
     /// The same, and takes the directory for the changes to come.
-    pub fn open(directory: &Path, config: &mut Config) -> Result<Self, StateError> {
+    pub fn open(directory: &Path, configured: Editable) -> Result<Self, StateError> {
         let failed = |cause| StateError::Io { path: directory.to_owned(), cause };
         let lock = fs::create_dir_all(directory).and_then(|()| File::open(directory)).map_err(failed)?;
         lock.try_lock().map_err(|error| match error {
             TryLockError::WouldBlock => StateError::Taken(directory.to_owned()),
             TryLockError::Error(cause) => failed(cause),
         })?;
-        let state = Self { home: Some((directory.join(FILE), lock)), ..Self::inspect(directory, config)? };
+        let state =
+            Self { home: Some((directory.join(FILE), lock)), ..Self::inspect(directory, configured)? };
         // A directory that can never be written should stop the start, not the first change. A full disk
         // passes, and the router can work meanwhile.
         match state.save() {
@@ -99,28 +134,50 @@ impl State {
         Ok(state)
     }
 
-    fn apply(&self, config: &mut Config) -> Result<(), String> {
-        let Changes { types, peers_added, peers_removed, tuning } = &self.changes;
-        for configured in &config.schemas {
-            if let Some(kept) = types.get(configured.name()) {
-                kept.reconcile(configured).map_err(|error| error.to_string())?;
-            }
-        }
-        config.schemas.extend(types.values().cloned());
-        config.peers.retain(|peer| !peers_removed.contains(peer));
-        config.peers.extend(peers_added.iter().cloned());
-        config.tuning = self.tuning_with(tuning).map_err(|error| error.to_string())?;
-        for (key, value) in tuning {
-            tracing::info!(key, %value, "keeping a key that was set through the API");
-        }
-        for peer in peers_removed {
-            tracing::info!(peer, "not dialling a peer that was removed through the API");
-        }
-        Ok(())
+    /// The configuration with the changes laid over it.
+    pub fn in_force(&self) -> Editable {
+        let Editable { mut schemas, mut peers, .. } = self.configured.clone();
+        schemas.extend(self.changes.types.values().cloned());
+        peers.retain(|peer| !self.changes.peers_removed.contains(peer));
+        peers.extend(self.changes.peers_added.iter().cloned());
+        Editable { schemas, peers, tuning: self.tuning }
     }
 
-    pub(crate) fn tuning_with(&self, changes: &Map<String, Value>) -> Result<Tuning, TuningError> {
-        self.configured_tuning.with(changes.iter().map(|(key, value)| (key.as_str(), value)))
+    pub(crate) fn configured_tuning(&self) -> Tuning {
+        self.configured.tuning
+    }
+
+    pub(crate) fn put_type(&mut self, schema: Schema) {
+        self.changes.types.insert(schema.name().to_owned(), schema);
+    }
+
+    pub(crate) fn remove_type(&mut self, name: &str) {
+        self.changes.types.remove(name);
+    }
+
+    pub(crate) fn add_peer(&mut self, peer: &str) {
+        self.changes.peers_removed.remove(peer);
+        self.changes.peers_added.insert(peer.to_owned());
+    }
+
+    pub(crate) fn remove_peer(&mut self, peer: &str) {
+        self.changes.peers_added.remove(peer);
+        if self.configured.peers.iter().any(|configured| configured == peer) {
+            self.changes.peers_removed.insert(peer.to_owned());
+        }
+    }
+
+    /// What `patch` would make of the tuning. A null returns its key to the configured value.
+    pub(crate) fn patched_tuning(&self, patch: Map<String, Value>) -> Result<Tuned, TuningError> {
+        let mut keys = self.changes.tuning.clone();
+        keys.extend(patch);
+        keys.retain(|name, value| !(value.is_null() && KEYS.iter().any(|key| key.name == name)));
+        Ok(Tuned { tuning: tune(self.configured.tuning, &keys)?, keys })
+    }
+
+    pub(crate) fn set_tuning(&mut self, Tuned { keys, tuning }: Tuned) {
+        self.changes.tuning = keys;
+        self.tuning = tuning;
     }
 
     pub(crate) fn save(&self) -> io::Result<()> {
@@ -137,6 +194,10 @@ impl State {
         fs::rename(draft, path)?;
         directory.sync_all()
     }
+}
+
+fn tune(configured: Tuning, keys: &Map<String, Value>) -> Result<Tuning, TuningError> {
+    configured.with(keys.iter().map(|(key, value)| (key.as_str(), value)))
 }
 
 fn read(path: &Path) -> Result<Changes, StateError> {

@@ -10,8 +10,8 @@ use tamis_capture::replay::{self, Pace, Plan, Replayed, Status, Wanted};
 use tamis_capture::units::grouped;
 use tamis_capture::{Error, SECOND, report};
 use tamis_client::Client;
-use tamis_controlplane::{Config, Router};
 use tamis_load::latency::nanos;
+use tamis_server::{Config, Router};
 
 use super::Source;
 use crate::Outcome;

@@ -6,13 +6,13 @@ use std::time::Duration;
 use anyhow::{Context, anyhow, bail, ensure};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
+use tamis_server::tls;
 use ureq::http::{Method, Request, header};
 use ureq::tls::{Certificate, RootCerts, TlsConfig};
 use ureq::{Agent, Body};
 
 use super::show::printable;
 use crate::connect::Credentials;
-use crate::run::tls;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(60);

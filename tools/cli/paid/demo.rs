@@ -9,10 +9,8 @@ use std::{fs, thread};
 use anyhow::{Context, anyhow, bail, ensure};
 use tamis_billing::Ledger;
 use tamis_client::{Client, EventBuilder, Field, FieldType, Options, Params, Schema, Value};
-use tamis_controlplane::{Config, Router};
 use tamis_paid::{Audit, Buyer, Offer, PublicKey, Received, Seller, Terms, Wallet};
-
-use super::billing;
+use tamis_server::{Config, Router};
 
 const PUBLISHER: &str = "newsroom";
 const TYPE: &str = "report";
@@ -31,19 +29,18 @@ pub fn run(out: Option<&Path>) -> anyhow::Result<()> {
     }
     let scratch = tempfile::tempdir()?;
     let [log, statement] = ["audit.log", "statement.csv"].map(|name| scratch.path().join(name));
-    let routers = three_routers()?;
+    let routers = three_routers(scratch.path())?;
     let [west, east] = [&routers[0], &routers[2]].map(|router| router.address().to_string());
-    let ledger = billing::open(scratch.path())?;
-    let _service = billing::serve(ledger.clone(), routers[1].handle())?;
+    let ledger = routers[1].ledger().context("the middle router has no ledger")?;
     say("Three routers in a row: the publisher is on the first, the ledger on the second, readers on the third.".into())?;
 
-    let publisher = account(&ledger, PUBLISHER, 0)?;
+    let publisher = account(ledger, PUBLISHER, 0)?;
     ledger.set_price(PUBLISHER, TYPE, Some(PRICE))?;
     let (schema, pinned) = (Arc::new(schema()?), publisher.public_key());
     let mut seller =
         Seller::connect(&west, &Options::default(), publisher, schema.clone(), &log, Offer::default())?;
     let readers =
-        READERS.map(|(name, urgency)| Reader::join(&east, account(&ledger, name, CREDIT)?, pinned, urgency));
+        READERS.map(|(name, urgency)| Reader::join(&east, account(ledger, name, CREDIT)?, pinned, urgency));
     let readers = readers.into_iter().collect::<anyhow::Result<Vec<_>>>()?;
     say(format!("`{PUBLISHER}` seals {REPORTS} reports, each under a key of its own that costs {PRICE}.\n"))?;
     let began = Instant::now();
@@ -76,11 +73,20 @@ pub fn run(out: Option<&Path>) -> anyhow::Result<()> {
     Ok(())
 }
 
-fn three_routers() -> anyhow::Result<Vec<Router>> {
+/// The one in the middle does the billing, and keeps its ledger in `state`.
+fn three_routers(state: &Path) -> anyhow::Result<Vec<Router>> {
     let mut routers: Vec<Router> = vec![];
     for name in ["west", "middle", "east"] {
         let peers = routers.last().iter().map(|previous| previous.address().to_string()).collect();
-        routers.push(Router::start(Config { name: name.to_owned(), peers, ..Config::ephemeral() })?);
+        let billing = name == "middle";
+        let state = billing.then(|| state.to_owned());
+        routers.push(Router::start(Config {
+            name: name.to_owned(),
+            peers,
+            billing,
+            state,
+            ..Config::ephemeral()
+        })?);
     }
     let deadline = Instant::now() + PATIENCE;
     for router in &routers {

@@ -1,10 +1,9 @@
 //! Paid streams.
 //!
 //! - `flags`: what `tamis pub` and `tamis sub` gain.
-//! - `billing`: what `tamis run --billing` starts, with its HTTP routes. `ctl`: the commands for those.
+//! - `ctl`: the commands for the accounts and prices of a router that runs with `--billing`.
 //! - `demo`: `tamis demo paid`. `tamis audit` is here.
 
-pub mod billing;
 pub mod ctl;
 pub mod demo;
 pub mod flags;

@@ -3,15 +3,15 @@
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, ensure};
+use anyhow::Context;
 use serde::{Deserialize, Deserializer};
 use serde_json::{Map, Value};
-use tamis_api::log;
+use tamis_controlplane::access::{Access, Secret};
 use tamis_controlplane::tuning::Tuning;
-use tamis_controlplane::{Config, IoMode};
 use tamis_files::Version;
+use tamis_server::{Config, Credentials, IoMode, Tls, log};
 
-use super::{tls, tokens};
+use super::tokens;
 
 const LOOPBACK: IpAddr = IpAddr::V4(Ipv4Addr::LOCALHOST);
 const DEFAULT_LISTEN: SocketAddr = SocketAddr::new(LOOPBACK, 7420);
@@ -56,10 +56,10 @@ pub struct Settings {
     shm: Option<PathBuf>,
     /// Keep the types, links and tuning that are set through the API here
     #[arg(long, value_name = "DIR")]
-    pub state: Option<PathBuf>,
+    state: Option<PathBuf>,
     /// Keep the accounts of paid streams under --state, and sell their keys; one router does this for all
     #[arg(long)]
-    pub billing: bool,
+    billing: bool,
     /// A tuning key's value; `tamis ctl tuning` lists the keys
     #[arg(long = "set", value_name = "KEY=VALUE", value_parser = crate::ctl::assignment)]
     #[serde(deserialize_with = "tuning")]
@@ -70,25 +70,25 @@ pub struct Settings {
 
     /// A file of the tokens to accept, with their rights. TAMIS_ADMIN_TOKEN adds one with every right
     #[arg(long, env = "TAMIS_TOKENS", value_name = "FILE", help_heading = "Access")]
-    pub tokens: Option<PathBuf>,
+    tokens: Option<PathBuf>,
     /// A file with the token to show to peers; or put the token itself in TAMIS_PEER_TOKEN
     #[arg(long, value_name = "FILE", help_heading = "Access")]
-    pub peer_token_file: Option<PathBuf>,
+    peer_token_file: Option<PathBuf>,
     /// Take only TLS, on --listen and --api, with the certificate chain in this PEM file
     #[arg(long, value_name = "FILE", help_heading = "Access")]
-    pub tls_cert: Option<PathBuf>,
+    tls_cert: Option<PathBuf>,
     /// That certificate's private key
     #[arg(long, value_name = "FILE", help_heading = "Access")]
-    pub tls_key: Option<PathBuf>,
+    tls_key: Option<PathBuf>,
     /// Dial peers with TLS, and trust the authorities in this PEM file
     #[arg(long, value_name = "FILE", help_heading = "Access")]
-    pub tls_ca: Option<PathBuf>,
+    tls_ca: Option<PathBuf>,
     /// Listen beyond loopback without tokens
     #[arg(long, help_heading = "Access")]
-    pub insecure: bool,
+    insecure: bool,
     /// A DNS name by which the API of a router without tokens may be called
     #[arg(long = "api-host", value_name = "NAME", help_heading = "Access")]
-    pub api_hosts: Vec<String>,
+    api_hosts: Vec<String>,
 }
 
 #[derive(clap::ValueEnum, Deserialize, Clone, Copy)]
@@ -141,17 +141,11 @@ impl Settings {
 
     /// Reads every file that the settings name, but the state.
     pub fn config(&self) -> anyhow::Result<Config> {
-        let name = self.name.clone().unwrap_or_default();
-        ensure!(
-            name.len() <= 128 && !name.contains(char::is_control),
-            "a name is at most 128 bytes of plain text"
-        );
-        ensure!(!self.billing || self.state.is_some(), "--billing needs --state DIR, to keep its ledger in");
         let schemas = self.schemas.iter().map(|path| tamis_files::read_schemas(path));
-        let (access, peer_token) = tokens::load(self)?;
+        let (access, peer_token) = self.tokens()?;
         Ok(Config {
-            name,
-            listen: self.listen(),
+            name: self.name.clone().unwrap_or_default(),
+            listen: self.listen.unwrap_or(DEFAULT_LISTEN),
             cores: self.cores.clone(),
             io: self.io.unwrap_or_default(),
             udp: self.udp,
@@ -162,24 +156,13 @@ impl Settings {
             tuning: tune(Tuning::default(), &self.tuning)?,
             access,
             peer_token,
-            tls: tls::load(self)?,
+            tls: self.certificates()?,
+            insecure: self.insecure,
+            api: Some(self.api.unwrap_or(DEFAULT_API)),
+            api_hosts: self.api_hosts.clone(),
+            state: self.state.clone(),
+            billing: self.billing,
         })
-    }
-
-    /// Every address that it listens on, with its flag.
-    pub fn addresses(&self) -> Vec<(&'static str, SocketAddr)> {
-        [("--listen", self.listen()), ("--api", self.api())]
-            .into_iter()
-            .chain(self.udp.map(|udp| ("--udp", udp)))
-            .collect()
-    }
-
-    fn listen(&self) -> SocketAddr {
-        self.listen.unwrap_or(DEFAULT_LISTEN)
-    }
-
-    pub fn api(&self) -> SocketAddr {
-        self.api.unwrap_or(DEFAULT_API)
     }
 
     pub fn log_format(&self) -> log::Format {
@@ -187,6 +170,16 @@ impl Settings {
             Some(LogFormat::Json) => log::Format::Json,
             Some(LogFormat::Text) | None => log::Format::Text,
         }
+    }
+}
+
+impl Credentials for Settings {
+    fn tokens(&self) -> anyhow::Result<(Access, Option<Secret>)> {
+        tokens::load(self.tokens.as_deref(), self.peer_token_file.as_deref())
+    }
+
+    fn certificates(&self) -> anyhow::Result<Tls> {
+        Tls::load(self.tls_cert.as_deref(), self.tls_key.as_deref(), self.tls_ca.as_deref())
     }
 }
 

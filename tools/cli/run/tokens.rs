@@ -11,7 +11,7 @@ use tamis_files::Version;
 use tamis_wire::Schema;
 use tamis_wire::filter::{DEFAULT_NESTING, check_syntax};
 
-use super::settings::{Settings, beside};
+use super::settings::beside;
 
 const ADMIN_VARIABLE: &str = "TAMIS_ADMIN_TOKEN";
 const PEER_VARIABLE: &str = "TAMIS_PEER_TOKEN";
@@ -44,8 +44,11 @@ struct Entry {
 }
 
 /// The tokens to accept, and the one to show to peers.
-pub fn load(settings: &Settings) -> anyhow::Result<(Access, Option<Secret>)> {
-    let mut tokens = settings.tokens.as_deref().map(read).transpose()?;
+pub fn load(
+    tokens_file: Option<&Path>,
+    peer_token_file: Option<&Path>,
+) -> anyhow::Result<(Access, Option<Secret>)> {
+    let mut tokens = tokens_file.map(read).transpose()?;
     if let Some(secret) = from_variable(ADMIN_VARIABLE)? {
         tokens
             .get_or_insert_default()
@@ -56,15 +59,11 @@ pub fn load(settings: &Settings) -> anyhow::Result<(Access, Option<Secret>)> {
         ensure!(names.insert(name), "two tokens are named {name:?}");
         ensure!(secrets.insert(secret), "token {name:?} has the same secret as another");
     }
-    let peer_token = match &settings.peer_token_file {
+    let peer_token = match peer_token_file {
         Some(path) => Some(from_file(path)?),
         None => from_variable(PEER_VARIABLE)?,
     };
-    let mut access = tokens.map(Access::tokens).unwrap_or_default();
-    if settings.billing {
-        crate::paid::billing::admit(&mut access);
-    }
-    Ok((access, peer_token))
+    Ok((tokens.map(Access::tokens).unwrap_or_default(), peer_token))
 }
 
 fn read(path: &Path) -> anyhow::Result<Vec<(Secret, Grant)>> {

@@ -43,8 +43,7 @@ async fn add_link(
         let address = peer.clone();
         let (is_new, links) = router
             .call(move |control| control.add_peer(&address).map(|is_new| (is_new, control.links())))??;
-        state.changes.peers_removed.remove(&peer);
-        state.changes.peers_added.insert(peer.clone());
+        state.add_peer(&peer);
         Ok((is_new, links.into_iter().find(|link| link.dialled && link.peer == peer)))
     });
     let (is_new, link) = adding.await?;
@@ -63,10 +62,7 @@ async fn remove_link(
     let removing = context.change(move |router, state| {
         let address = peer.clone();
         router.call(move |control| control.remove_peer(&address))??;
-        state.changes.peers_added.remove(&peer);
-        if state.configured_peers.contains(&peer) {
-            state.changes.peers_removed.insert(peer);
-        }
+        state.remove_peer(&peer);
         Ok(StatusCode::NO_CONTENT)
     });
     removing.await

@@ -5,7 +5,6 @@ use std::fmt::{Display, Write};
 use axum::extract::State;
 use axum::http::header;
 use axum::response::IntoResponse;
-use tamis_controlplane::Handle;
 use tamis_controlplane::admin::{ConnectionView, LinkState, LinkView, Overview};
 use tamis_controlplane::counters::Flow;
 use utoipa_axum::router::OpenApiRouter;
@@ -13,7 +12,7 @@ use utoipa_axum::routes;
 
 use super::connections::laggards;
 use super::status::Durations;
-use crate::{Context, Problem, log};
+use crate::{Context, Problem, RouterInfo, log};
 
 /// Only so many connections get series of their own, however many there are.
 const LAGGARDS: usize = 10;
@@ -29,8 +28,8 @@ async fn metrics(State(context): State<Context>) -> Result<impl IntoResponse, Pr
         .ask(|control| (control.overview(), control.links(), Durations::of([control.update_delay()])))
         .await?;
     let mut page = Page::default();
-    page.router(&context.router, &overview);
-    page.cores(&context.router);
+    page.router(context.router().info(), &overview);
+    page.cores(context.router().info());
     let help = "The time from a change of subscription to its acknowledgement.";
     page.histogram("update_delay_seconds", help, &update_delay);
     page.links(&links);
@@ -49,7 +48,7 @@ struct Page {
 }
 
 impl Page {
-    fn router(&mut self, router: &Handle, overview: &Overview) {
+    fn router(&mut self, router: &RouterInfo, overview: &Overview) {
         self.metric("info", "Always 1; by `name`, `version` and the `io` mode really in use.");
         self.sample(
             &[("name", &overview.name), ("version", &env!("CARGO_PKG_VERSION")), ("io", &router.io)],
@@ -75,7 +74,7 @@ impl Page {
         }
     }
 
-    fn cores(&mut self, Handle { cores, .. }: &Handle) {
+    fn cores(&mut self, RouterInfo { cores, .. }: &RouterInfo) {
         let flows: Vec<_> = cores.iter().map(|core| core.flow.readings()).collect();
         for (nth, counter) in Flow::default().readings().iter().enumerate() {
             self.metric(&format!("{}_total", counter.name), &format!("{} By `core`.", counter.help));

@@ -5,13 +5,12 @@ use std::collections::BTreeMap;
 use axum::extract::State;
 use axum::http::StatusCode;
 use serde::Serialize;
-use tamis_controlplane::Handle;
 use tamis_controlplane::counters::{CoreCounters, Histogram, Reading};
 use utoipa::ToSchema;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use crate::{Context, Json, Problem};
+use crate::{Context, Json, Problem, RouterInfo};
 
 pub fn probes() -> OpenApiRouter<Context> {
     OpenApiRouter::new().routes(routes!(health)).routes(routes!(readiness))
@@ -122,7 +121,7 @@ impl Durations {
 async fn stats(State(context): State<Context>) -> Result<Json<Stats>, Problem> {
     let (overview, update_delay) =
         context.ask(|control| (control.overview(), Durations::of([control.update_delay()]))).await?;
-    let Handle { address, io, cores, queue_memory, lanes, .. } = &context.router;
+    let RouterInfo { address, io, cores, queue_memory, lanes } = context.router().info();
     let total =
         |readings: fn(&CoreCounters) -> Vec<Reading>| counts(cores.iter().flat_map(|core| readings(core)));
     let drops = total(|core| core.drops.readings());

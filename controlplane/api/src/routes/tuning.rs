@@ -54,16 +54,14 @@ async fn change_tuning(
     Json(Tuning(patch)): Json<Tuning>,
 ) -> Result<Json<Tuning>, Problem> {
     let changing = context.change(move |router, state| {
-        let mut changes = state.changes.tuning.clone();
-        changes.extend(patch);
-        changes.retain(|name, value| !(value.is_null() && KEYS.iter().any(|key| key.name == name)));
-        let tuning = state.tuning_with(&changes).map_err(Problem::invalid)?;
+        let tuned = state.patched_tuning(patch).map_err(Problem::invalid)?;
+        let tuning = tuned.tuning();
         let before = router.call(move |control| {
             let before = control.tuning();
             control.tune(tuning);
             before
         })?;
-        state.changes.tuning = changes;
+        state.set_tuning(tuned);
         log::tune(&tuning);
         for key in KEYS.iter().filter(|key| key.value(before) != key.value(tuning)) {
             tracing::info!(key = key.name, from = %key.value(before), to = %key.value(tuning), "tuned");
@@ -91,7 +89,7 @@ struct TuningKey {
 #[utoipa::path(get, path = "/v1/tuning/keys", tag = "tuning",
     responses((status = OK, description = "The keys", body = [TuningKey])))]
 async fn list_keys(State(context): State<Context>) -> Result<Json<Vec<TuningKey>>, Problem> {
-    let configured = context.state.lock().await.configured_tuning;
+    let configured = context.configured_tuning().await;
     let in_force = context.ask(|control| control.tuning()).await?;
     let describe = |key: &tuning::Key| TuningKey {
         key: key.name,

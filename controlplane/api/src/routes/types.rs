@@ -131,7 +131,7 @@ async fn declare_type(
             (was_known, control.declare(Arc::new(schema)).and_then(|()| control.type_named(&name)))
         })?;
         let view = view?;
-        state.changes.types.insert(view.key(), Schema::clone(&view.schema));
+        state.put_type(Schema::clone(&view.schema));
         Ok((if was_known { StatusCode::OK } else { StatusCode::CREATED }, Json(view.into())))
     });
     declaring.await
@@ -163,7 +163,7 @@ async fn remove_type(
 ) -> Result<StatusCode, Problem> {
     let removing = context.change(move |router, state| {
         let removed = router.call(move |control| control.remove_type(&name).map(|()| name))??;
-        state.changes.types.remove(&removed);
+        state.remove_type(&removed);
         Ok(StatusCode::NO_CONTENT)
     });
     removing.await

@@ -8,8 +8,8 @@ use anyhow::{bail, ensure};
 use tamis_client::{Client, Message, Params, Value};
 use tamis_controlplane::admin::{LinkState, LinkView};
 use tamis_controlplane::tuning::Tuning;
-use tamis_controlplane::{Config, Router};
 use tamis_load::{Market, latency};
+use tamis_server::{Config, Router};
 
 use super::exchange::{Exchange, now_ns};
 use super::watcher::{self, Watcher};

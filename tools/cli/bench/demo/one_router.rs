@@ -3,9 +3,9 @@
 use std::io::Write;
 use std::time::{Duration, Instant};
 
-use tamis_controlplane::{Config, Router};
 use tamis_load::latency;
 use tamis_load::score::amount;
+use tamis_server::{Config, Router};
 
 use super::exchange::Exchange;
 use super::watcher::{self, Watcher};

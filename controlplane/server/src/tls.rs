@@ -8,24 +8,39 @@ use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::{ClientConfig, RootCertStore, ServerConfig};
-use tamis_controlplane::Tls;
 
-use super::settings::Settings;
-
-pub fn load(settings: &Settings) -> anyhow::Result<Tls> {
-    let server = match (&settings.tls_cert, &settings.tls_key) {
-        (Some(chain), Some(key)) => Some(server(chain, key)?.into()),
-        (None, None) => None,
-        _ => bail!("TLS needs both --tls-cert and --tls-key"),
-    };
-    Ok(Tls { server, client: settings.tls_ca.as_deref().map(client).transpose()?.map(Arc::new) })
+/// TLS in each direction, or none.
+#[derive(Clone, Default)]
+pub struct Tls {
+    /// With this, every connection that comes in must use TLS.
+    pub server: Option<Arc<ServerConfig>>,
+    /// With this, every peer is dialled with TLS.
+    pub client: Option<Arc<ClientConfig>>,
 }
 
+impl Tls {
+    /// Reads the router's own certificate `chain` and `key`, and the `authorities` that vouch for its peers.
+    pub fn load(
+        chain: Option<&Path>,
+        key: Option<&Path>,
+        authorities: Option<&Path>,
+    ) -> anyhow::Result<Self> {
+        let server = match (chain, key) {
+            (Some(chain), Some(key)) => Some(server(chain, key)?.into()),
+            (None, None) => None,
+            _ => bail!("TLS needs both --tls-cert and --tls-key"),
+        };
+        Ok(Self { server, client: authorities.map(client).transpose()?.map(Arc::new) })
+    }
+}
+
+/// The cryptography under every TLS connection.
 #[expect(deprecated, reason = "ring has no post-quantum key exchange, and builds far faster than aws-lc")]
 pub fn provider() -> Arc<CryptoProvider> {
     rustls::crypto::ring::default_provider().into()
 }
 
+/// The certificates in a file, which holds at least one.
 pub fn certificates(path: &Path) -> anyhow::Result<Vec<CertificateDer<'static>>> {
     let all: Result<Vec<_>, _> = CertificateDer::pem_file_iter(path).and_then(Iterator::collect);
     let all = all.with_context(|| format!("cannot read certificates from {}", path.display()))?;

@@ -9,17 +9,17 @@ use std::sync::{Arc, Weak};
 
 use crossbeam::channel::Sender;
 
-use super::driver::Input;
+use crate::driver::Input;
 
 /// Dropping it ends its thread and removes the socket's file.
-pub(super) struct Reception {
-    pub path: PathBuf,
+pub struct ShmListener {
+    path: PathBuf,
     socket: Arc<UnixDatagram>,
     /// The thread goes on for as long as this exists.
     open: Option<Arc<()>>,
 }
 
-impl Reception {
+impl ShmListener {
     pub fn start(path: &Path, inputs: Sender<Input>) -> io::Result<Self> {
         let path = std::path::absolute(path)?;
         let is_socket = path.symlink_metadata().is_ok_and(|file| file.file_type().is_socket());
@@ -38,6 +38,11 @@ impl Reception {
             .spawn(move || serve(&served, &still_open, &inputs))?;
         Ok(Self { path, socket, open: Some(open) })
     }
+
+    /// The socket's absolute path.
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
 }
 
 fn serve(socket: &UnixDatagram, open: &Weak<()>, inputs: &Sender<Input>) {
@@ -50,7 +55,7 @@ fn serve(socket: &UnixDatagram, open: &Weak<()>, inputs: &Sender<Input>) {
     }
 }
 
-impl Drop for Reception {
+impl Drop for ShmListener {
     fn drop(&mut self) {
         self.open.take();
         self.socket.shutdown(Shutdown::Read).ok();

@@ -1,8 +1,7 @@
-//! The ledger and the key service of `tamis run --billing`, and their HTTP routes.
+//! The HTTP routes for accounts, prices and the ledger.
 
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
-use anyhow::Context as _;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tamis_api::axum::extract::FromRequestParts;
@@ -13,35 +12,7 @@ use tamis_api::utoipa::{self, ToSchema};
 use tamis_api::utoipa_axum::router::OpenApiRouter;
 use tamis_api::utoipa_axum::routes;
 use tamis_api::{Context, Json, Path, Problem, Routes};
-use tamis_billing::{AccountView, Error, Ledger, PriceView, Service, Totals};
-use tamis_controlplane::Handle;
-use tamis_controlplane::access::{Access, Fingerprint, Grant};
-use tamis_seal::Digest;
-use tamis_seal::call::{CALLS, REPLIES};
-
-/// The key service's token, which never leaves this process.
-static TOKEN: LazyLock<String> = LazyLock::new(|| Digest::random(&mut rand::rng()).to_string());
-
-/// Lets the key service in, with only the rights that it needs.
-pub fn admit(access: &mut Access) {
-    if let Access::Tokens(tokens) = access {
-        let (publish, subscribe) = (vec![REPLIES.to_owned()], vec![CALLS.to_owned()]);
-        let grant =
-            Grant { name: "billing".to_owned(), publish, subscribe, declare: true, ..Grant::default() };
-        tokens.insert(Fingerprint::of(&TOKEN), Arc::new(grant));
-    }
-}
-
-pub fn open(directory: &std::path::Path) -> anyhow::Result<Arc<Ledger>> {
-    let ledger = Ledger::open(directory);
-    Ok(Arc::new(ledger.with_context(|| format!("cannot open the ledger in {}", directory.display()))?))
-}
-
-pub fn serve(ledger: Arc<Ledger>, router: &Handle) -> anyhow::Result<Service> {
-    let router = router.clone();
-    Service::start(ledger, Some(TOKEN.clone()), move || router.connect("billing".to_owned()))
-        .context("cannot start billing")
-}
+use tamis_billing::{AccountView, Error, Ledger, PriceView, Totals};
 
 /// The routes. A router without a ledger has them too, to say so.
 pub fn routes(ledger: Option<Arc<Ledger>>) -> Routes {
@@ -60,9 +31,9 @@ pub fn routes(ledger: Option<Arc<Ledger>>) -> Routes {
 }
 
 /// The way from a route to the ledger.
-struct Books(Context, Arc<Ledger>);
+struct LedgerAccess(Context, Arc<Ledger>);
 
-impl FromRequestParts<Context> for Books {
+impl FromRequestParts<Context> for LedgerAccess {
     type Rejection = Problem;
 
     async fn from_request_parts(parts: &mut request::Parts, context: &Context) -> Result<Self, Problem> {
@@ -73,7 +44,7 @@ impl FromRequestParts<Context> for Books {
     }
 }
 
-impl Books {
+impl LedgerAccess {
     async fn with<T: Send + 'static>(
         self,
         work: impl FnOnce(&Ledger) -> Result<T, Error> + Send + 'static,
@@ -95,14 +66,14 @@ fn problem(error: Error) -> Problem {
 
 /// The network's public key, which key files pin
 #[utoipa::path(get, path = "/v1/billing", tag = "billing", responses((status = OK, description = "`network_key`", body = Object)))]
-async fn network_key(Books(_, ledger): Books) -> Json<Value> {
+async fn network_key(LedgerAccess(_, ledger): LedgerAccess) -> Json<Value> {
     Json(json!({ "network_key": ledger.network_key().to_string() }))
 }
 
 /// Every account, with its balance
 #[utoipa::path(get, path = "/v1/accounts", tag = "billing", responses((status = OK, description = "By name", body = [Object])))]
-async fn list_accounts(books: Books) -> Result<Json<Vec<AccountView>>, Problem> {
-    books.with(Ledger::accounts).await.map(Json)
+async fn list_accounts(access: LedgerAccess) -> Result<Json<Vec<AccountView>>, Problem> {
+    access.with(Ledger::accounts).await.map(Json)
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -119,11 +90,11 @@ struct NewAccount {
     (status = OK, description = "It was open already", body = Object),
 ))]
 async fn open_account(
-    books: Books,
+    access: LedgerAccess,
     Json(NewAccount { name, key }): Json<NewAccount>,
 ) -> Result<(StatusCode, Json<AccountView>), Problem> {
     let key = key.parse().map_err(|error| Problem::invalid(format!("`key`: {error}")))?;
-    let opening = books.with(move |ledger| Ok((ledger.open_account(&name, key)?, ledger.account(&name)?)));
+    let opening = access.with(move |ledger| Ok((ledger.open_account(&name, key)?, ledger.account(&name)?)));
     let (is_new, account) = opening.await?;
     Ok((if is_new { StatusCode::CREATED } else { StatusCode::OK }, Json(account)))
 }
@@ -131,8 +102,8 @@ async fn open_account(
 /// One account
 #[utoipa::path(get, path = "/v1/accounts/{name}", tag = "billing", params(("name" = String, Path)),
     responses((status = OK, description = "The account", body = Object)))]
-async fn show_account(books: Books, Path(name): Path<String>) -> Result<Json<AccountView>, Problem> {
-    books.with(move |ledger| ledger.account(&name)).await.map(Json)
+async fn show_account(access: LedgerAccess, Path(name): Path<String>) -> Result<Json<AccountView>, Problem> {
+    access.with(move |ledger| ledger.account(&name)).await.map(Json)
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -148,27 +119,30 @@ struct Credit {
 #[utoipa::path(post, path = "/v1/accounts/{name}/credits", tag = "billing", params(("name" = String, Path)),
     request_body = Credit, responses((status = OK, description = "The account", body = Object)))]
 async fn credit_account(
-    books: Books,
+    access: LedgerAccess,
     Path(name): Path<String>,
     Json(Credit { amount, reference }): Json<Credit>,
 ) -> Result<Json<AccountView>, Problem> {
     let credit =
         move |ledger: &Ledger| ledger.credit(&name, amount, reference).and_then(|()| ledger.account(&name));
-    books.with(credit).await.map(Json)
+    access.with(credit).await.map(Json)
 }
 
 /// All that an account has sold and bought
 #[utoipa::path(get, path = "/v1/accounts/{name}/statement", tag = "billing", params(("name" = String, Path)),
     responses((status = OK, description = "The statement", body = String, content_type = "text/csv")))]
-async fn export_statement(books: Books, Path(name): Path<String>) -> Result<impl IntoResponse, Problem> {
-    let statement = books.with(move |ledger| ledger.statement(&name)).await?;
+async fn export_statement(
+    access: LedgerAccess,
+    Path(name): Path<String>,
+) -> Result<impl IntoResponse, Problem> {
+    let statement = access.with(move |ledger| ledger.statement(&name)).await?;
     Ok(([(header::CONTENT_TYPE, "text/csv; charset=utf-8")], statement))
 }
 
 /// Every price
 #[utoipa::path(get, path = "/v1/prices", tag = "billing", responses((status = OK, description = "By account and type", body = [Object])))]
-async fn list_prices(books: Books) -> Result<Json<Vec<PriceView>>, Problem> {
-    books.with(Ledger::prices).await.map(Json)
+async fn list_prices(access: LedgerAccess) -> Result<Json<Vec<PriceView>>, Problem> {
+    access.with(Ledger::prices).await.map(Json)
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -182,7 +156,7 @@ struct Price {
 #[utoipa::path(put, path = "/v1/prices/{account}/{type}", tag = "billing", request_body = Price,
     params(("account" = String, Path), ("type" = String, Path)), responses((status = OK, description = "The price", body = Object)))]
 async fn set_price(
-    books: Books,
+    access: LedgerAccess,
     Path((account, type_name)): Path<(String, String)>,
     Json(Price { price }): Json<Price>,
 ) -> Result<Json<PriceView>, Problem> {
@@ -190,21 +164,21 @@ async fn set_price(
         ledger.set_price(&account, &type_name, Some(price))?;
         Ok(PriceView { account, type_name, price })
     };
-    books.with(set).await.map(Json)
+    access.with(set).await.map(Json)
 }
 
 /// Let an account list no more keys for a type
 #[utoipa::path(delete, path = "/v1/prices/{account}/{type}", tag = "billing",
     params(("account" = String, Path), ("type" = String, Path)), responses((status = NO_CONTENT, description = "Removed")))]
 async fn remove_price(
-    books: Books,
+    access: LedgerAccess,
     Path((account, name)): Path<(String, String)>,
 ) -> Result<StatusCode, Problem> {
-    books.with(move |ledger| ledger.set_price(&account, &name, None)).await.map(|()| StatusCode::NO_CONTENT)
+    access.with(move |ledger| ledger.set_price(&account, &name, None)).await.map(|()| StatusCode::NO_CONTENT)
 }
 
 /// Check every balance against the credits and the sales
 #[utoipa::path(get, path = "/v1/ledger", tag = "billing", responses((status = OK, description = "It balances: its totals", body = Object)))]
-async fn check_ledger(books: Books) -> Result<Json<Totals>, Problem> {
-    books.with(Ledger::check).await.map(Json)
+async fn check_ledger(access: LedgerAccess) -> Result<Json<Totals>, Problem> {
+    access.with(Ledger::check).await.map(Json)
 }

@@ -9,10 +9,10 @@ use std::time::Instant;
 use crossbeam::channel::{self, Receiver, Sender};
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustls::{ServerConfig, ServerConnection};
+use tamis_controlplane::Origin;
 use tamis_dataplane::Socket;
 
-use super::driver::Input;
-use crate::Origin;
+use crate::driver::Input;
 
 /// Past this many, the oldest handshake gives way: it is the likeliest never to finish.
 const MAX_HANDSHAKES: usize = 4096;
@@ -25,23 +25,24 @@ struct Handshake {
 }
 
 /// Dropping it ends the thread.
-pub(super) struct Doorman {
+pub struct TlsAcceptor {
     arrivals: Sender<Handshake>,
-    bell: UnixStream,
+    /// A byte written here wakes the thread from its poll.
+    waker: UnixStream,
 }
 
-impl Doorman {
+impl TlsAcceptor {
     pub fn start(inputs: Sender<Input>) -> io::Result<Self> {
         let (arrivals, arrived) = channel::unbounded();
-        let (bell, rung) = UnixStream::pair()?;
-        bell.set_nonblocking(true)?;
+        let (waker, wakeups) = UnixStream::pair()?;
+        waker.set_nonblocking(true)?;
         std::thread::Builder::new()
-            .name("doorman".to_owned())
-            .spawn(move || serve(&arrived, &rung, &inputs))?;
-        Ok(Self { arrivals, bell })
+            .name("tls-acceptor".to_owned())
+            .spawn(move || serve(&arrived, &wakeups, &inputs))?;
+        Ok(Self { arrivals, waker })
     }
 
-    pub fn greet(
+    pub fn accept(
         &mut self,
         stream: TcpStream,
         address: String,
@@ -54,20 +55,23 @@ impl Doorman {
         {
             Ok(connection) => {
                 self.arrivals.send(Handshake { stream, address, connection, deadline }).ok();
-                // A full bell has been rung already.
-                self.bell.write_all(&[0]).ok();
+                // If the socket is full, a wake-up is pending already.
+                self.waker.write_all(&[0]).ok();
             }
             Err(error) => tracing::warn!(address, %error, "a TLS handshake failed"),
         }
     }
 }
 
-fn serve(arrived: &Receiver<Handshake>, mut rung: &UnixStream, inputs: &Sender<Input>) {
+fn serve(arrived: &Receiver<Handshake>, mut wakeups: &UnixStream, inputs: &Sender<Input>) {
     let mut handshakes: Vec<Handshake> = vec![];
     loop {
-        let ready = wait(rung, &handshakes);
-        if ready[0] && matches!(rung.read(&mut [0; 1024]), Ok(0)) {
-            return;
+        let ready = wait(wakeups, &handshakes);
+        if ready[0] {
+            let read = wakeups.read(&mut [0; 1024]);
+            if matches!(read, Ok(0)) {
+                return;
+            }
         }
         let now = Instant::now();
         for (handshake, &ready) in std::mem::take(&mut handshakes).into_iter().zip(&ready[1..]) {
@@ -78,9 +82,9 @@ fn serve(arrived: &Receiver<Handshake>, mut rung: &UnixStream, inputs: &Sender<I
     }
 }
 
-/// Whether the bell, and then each handshake, is ready.
-fn wait(bell: &UnixStream, handshakes: &[Handshake]) -> Vec<bool> {
-    let mut watched = vec![PollFd::new(bell, PollFlags::IN)];
+/// Whether a wake-up, and then each handshake, is ready.
+fn wait(wakeups: &UnixStream, handshakes: &[Handshake]) -> Vec<bool> {
+    let mut watched = vec![PollFd::new(wakeups, PollFlags::IN)];
     watched.extend(handshakes.iter().map(|Handshake { stream, connection, .. }| {
         PollFd::new(stream, if connection.wants_write() { PollFlags::OUT } else { PollFlags::IN })
     }));

@@ -6,16 +6,16 @@ use std::time::{Duration, Instant};
 
 use crossbeam::channel::{Receiver, Sender};
 use socket2::{SockRef, TcpKeepalive};
+use tamis_api::Action;
+use tamis_controlplane::{Commit, Control, Origin};
 use tamis_dataplane::{Command, Dataplane, InterfaceId, Report, Socket};
 use tamis_lane::shm::Rings;
 use tamis_wire::frame::PREAMBLE;
 use tamis_wire::message::lane::LaneKey;
 use tamis_wire::message::{Refusal, Reply};
 
-use super::doorman::Doorman;
-use super::{Tls, dial};
-use crate::tuning::ms;
-use crate::{Commit, Control, Origin};
+use crate::tls_acceptor::TlsAcceptor;
+use crate::{Tls, dial};
 
 /// How many inputs are taken before the control plane steps again.
 const INPUTS_PER_STEP: usize = 1024;
@@ -25,9 +25,9 @@ const KEEPALIVE: TcpKeepalive = TcpKeepalive::new()
     .with_interval(Duration::from_secs(10))
     .with_retries(3);
 
-pub(super) enum Input {
+pub enum Input {
     Report(Report),
-    Call(Box<dyn FnOnce(&mut Control) + Send>),
+    Call(Action),
     Connected(Origin, Socket),
     DialFailed(String, String),
     Rings(LaneKey, Rings),
@@ -35,12 +35,13 @@ pub(super) enum Input {
     Halt,
 }
 
-pub(super) struct Driver {
+pub struct Driver {
     // The cores stop first, while the snapshots that they read have their writer.
     dataplane: Dataplane,
     control: Control,
     tls: Tls,
-    doorman: Option<Doorman>,
+    /// Started by the first connection that needs it.
+    tls_acceptor: Option<TlsAcceptor>,
     descriptors: u64,
     inputs: Sender<Input>,
     received: Receiver<Input>,
@@ -58,16 +59,15 @@ impl Driver {
         descriptors: u64,
         (inputs, received): (Sender<Input>, Receiver<Input>),
     ) -> Self {
-        let (doorman, sockets) = (None, vec![]);
         Self {
             dataplane,
             control,
             tls,
-            doorman,
+            tls_acceptor: None,
             descriptors,
             inputs,
             received,
-            sockets,
+            sockets: vec![],
             barriers_due: 0,
             outcome: None,
         }
@@ -80,7 +80,9 @@ impl Driver {
             let first = deadline.and_then(|deadline| self.received.recv_deadline(deadline).ok());
             let now = Instant::now();
             self.control.set_time(now);
-            first.into_iter().for_each(|input| self.handle(input));
+            if let Some(input) = first {
+                self.handle(input);
+            }
             for _ in 0..INPUTS_PER_STEP {
                 let Ok(input) = self.received.try_recv() else { break };
                 self.handle(input);
@@ -118,10 +120,10 @@ impl Driver {
         let Some(config) = self.tls.server.clone() else {
             return self.open(Origin::Accepted(address), Socket { fd: stream.into(), tls: None });
         };
-        let deadline = Instant::now() + ms(self.control.tuning().handshake_ms);
-        let doorman = self.doorman.take().map_or_else(|| Doorman::start(self.inputs.clone()), Ok);
-        match doorman {
-            Ok(doorman) => self.doorman.insert(doorman).greet(stream, address, config, deadline),
+        let deadline = Instant::now() + Duration::from_millis(self.control.tuning().handshake_ms);
+        let acceptor = self.tls_acceptor.take().map_or_else(|| TlsAcceptor::start(self.inputs.clone()), Ok);
+        match acceptor {
+            Ok(acceptor) => self.tls_acceptor.insert(acceptor).accept(stream, address, config, deadline),
             Err(error) => tracing::error!(%error, "cannot start the thread for TLS handshakes"),
         }
     }
@@ -153,7 +155,7 @@ impl Driver {
         }
         after.into_iter().for_each(|(id, command)| self.dataplane.command(id, command));
         self.dataplane.flush();
-        let timeout = ms(self.control.tuning().handshake_ms);
+        let timeout = Duration::from_millis(self.control.tuning().handshake_ms);
         dials
             .into_iter()
             .for_each(|address| dial::start(address, self.tls.client.clone(), timeout, self.inputs.clone()));

@@ -8,17 +8,12 @@ use std::time::Duration;
 use crossbeam::channel::Sender;
 use rustls::pki_types::ServerName;
 use rustls::{ClientConfig, ClientConnection};
+use tamis_controlplane::Origin;
 use tamis_dataplane::Socket;
 
-use super::driver::Input;
-use crate::Origin;
+use crate::driver::Input;
 
-pub(super) fn start(
-    address: String,
-    tls: Option<Arc<ClientConfig>>,
-    timeout: Duration,
-    inputs: Sender<Input>,
-) {
+pub fn start(address: String, tls: Option<Arc<ClientConfig>>, timeout: Duration, inputs: Sender<Input>) {
     let (peer, results) = (address.clone(), inputs.clone());
     let attempt = move || {
         let input = match dial(&peer, tls, timeout) {

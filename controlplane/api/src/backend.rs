@@ -1,0 +1,57 @@
+//! What the API needs of the router that it serves. `tamis-server` provides it.
+
+use std::io;
+use std::net::SocketAddr;
+use std::os::unix::net::UnixStream;
+use std::sync::{Arc, mpsc};
+
+use tamis_controlplane::{Control, LaneEndpoints};
+use tamis_dataplane::counters::CoreCounters;
+use tamis_dataplane::{IoMode, QueueMemory};
+
+/// The router is no longer running.
+#[derive(Clone, Copy, Debug, thiserror::Error)]
+#[error("the router has stopped")]
+pub struct Stopped;
+
+/// Work for the control thread. It must be brief.
+pub type Action = Box<dyn FnOnce(&mut Control) + Send>;
+
+/// What can be read of a running router without asking its control thread.
+pub struct RouterInfo {
+    /// Where it listens.
+    pub address: SocketAddr,
+    /// The mode really in use.
+    pub io: IoMode,
+    /// Where it takes lanes.
+    pub lanes: LaneEndpoints,
+    /// Each core's counters. Reading them disturbs nothing.
+    pub cores: Arc<[Arc<CoreCounters>]>,
+    /// The memory in all queues.
+    pub queue_memory: Arc<QueueMemory>,
+}
+
+/// A running router, as other threads see it.
+pub trait Backend: Send + Sync {
+    /// Its addresses and counters.
+    fn info(&self) -> &RouterInfo;
+
+    /// Has the control thread run `action`, between two batches of changes.
+    fn submit(&self, action: Action) -> Result<(), Stopped>;
+
+    /// A connection from inside the process, on behalf of `address`. It speaks the whole protocol,
+    /// token included, so no right can be bypassed through it.
+    fn connect(&self, address: String) -> io::Result<UnixStream>;
+}
+
+impl dyn Backend {
+    /// [Submits](Backend::submit) `action`, and blocks until it has a result.
+    pub fn call<T: Send + 'static>(
+        &self,
+        action: impl FnOnce(&mut Control) -> T + Send + 'static,
+    ) -> Result<T, Stopped> {
+        let (reply, result) = mpsc::sync_channel(1);
+        self.submit(Box::new(move |control| drop(reply.send(action(control)))))?;
+        result.recv().map_err(|_| Stopped)
+    }
+}

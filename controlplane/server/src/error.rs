@@ -1,0 +1,52 @@
+//! Why a router did not start.
+
+use std::io;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+
+use tamis_api::StateError;
+use tamis_wire::message::Refusal;
+
+use crate::Exposed;
+use crate::config::{MAX_CORES, MAX_NAME_BYTES};
+
+/// Why a router did not start.
+#[derive(Debug, thiserror::Error)]
+#[allow(missing_docs)]
+pub enum StartError {
+    #[error("a name is at most {MAX_NAME_BYTES} bytes of plain text")]
+    Name,
+    #[error("--billing needs --state DIR, to keep its ledger in")]
+    BillingWithoutState,
+    #[error(transparent)]
+    Exposed(#[from] Exposed),
+    #[error("cannot handle signals: {0}")]
+    Signals(io::Error),
+    #[error(transparent)]
+    State(#[from] StateError),
+    #[error("cannot open the ledger in {}: {cause}", directory.display())]
+    Ledger { directory: PathBuf, cause: tamis_billing::Error },
+    #[error("cannot listen on {address}: {cause}{}", match cause.kind() {
+        io::ErrorKind::AddrInUse => ". Is a router running there already? `--listen` chooses another address",
+        _ => "",
+    })]
+    Listen { address: SocketAddr, cause: io::Error },
+    #[error("a router has at most {MAX_CORES} cores")]
+    Cores,
+    #[error("datagrams are not encrypted, so a router with TLS cannot use `--udp` or `--xdp`")]
+    UdpUnderTls,
+    #[error("cannot take shared memory at {}: {cause}", path.display())]
+    Shm { path: PathBuf, cause: io::Error },
+    #[error(transparent)]
+    Dataplane(#[from] tamis_dataplane::StartError),
+    #[error(transparent)]
+    Refused(#[from] Refusal),
+    #[error("cannot start the control plane: {0}")]
+    Thread(io::Error),
+    #[error("cannot start billing: {0}")]
+    Billing(io::Error),
+    #[error("cannot listen on {address}, which `--api` changes: {cause}")]
+    ApiListen { address: SocketAddr, cause: io::Error },
+    #[error("cannot start the API: {0}")]
+    Api(io::Error),
+}

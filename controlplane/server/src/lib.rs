@@ -1,0 +1,40 @@
+//! A running router. Internal to Tamis: nothing here is kept from release to release.
+//!
+//! In the order that a router meets the parts as it starts:
+//!
+//! - [`Config`]: what it starts with. [`tls`] reads its certificates.
+//! - `exposure`: the check that an address beyond loopback has tokens.
+//! - [`Router`]: puts the planes, billing and the HTTP API together.
+//! - `planes`: starts the cores and the control thread. `driver` is that thread's loop, and a [`Handle`] is how
+//!   other threads talk to it.
+//! - `tls_acceptor`, `dial` and `shm`: what may block while a connection is made, each on a thread of its own.
+//! - `billing`: the ledger, the key service and their HTTP routes.
+//! - [`Daemon`]: a router that obeys the process's signals. `notify` tells its service manager.
+
+#![doc(hidden)]
+#![forbid(unsafe_code)]
+
+mod billing;
+mod config;
+mod daemon;
+mod dial;
+mod driver;
+mod error;
+mod exposure;
+mod handle;
+mod notify;
+mod planes;
+mod router;
+mod shm;
+pub mod tls;
+mod tls_acceptor;
+
+pub use config::Config;
+pub use daemon::{Credentials, Daemon};
+pub use error::StartError;
+pub use exposure::Exposed;
+pub use handle::Handle;
+pub use router::Router;
+pub use tamis_api::{RouterInfo, Stopped, log};
+pub use tamis_dataplane::IoMode;
+pub use tls::Tls;
