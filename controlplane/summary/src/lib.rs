@@ -5,7 +5,7 @@
 //!
 //! - `summary`: takes members in and out, and gives the changes to send.
 //! - `grouping`: decides which members share a box, and which boxes are left out.
-//! - `ledger`: keeps the books of those decisions.
+//! - `membership`: records those decisions, and indexes the groups.
 //! - `tree` and `sketch`: find the boxes that cover another, or lie close to it.
 //! - `group` and `tally`: keep the least upper bound of one box's members.
 //! - `outline` and `sent`: work out what the other router does not know yet.
@@ -16,7 +16,7 @@
 
 mod group;
 mod grouping;
-mod ledger;
+mod membership;
 mod mirror;
 mod outline;
 mod sent;

@@ -4,6 +4,7 @@ use tamis_wire::FieldId;
 use tamis_wire::filter::boxes::{Condition, Text, Values, successor};
 use tamis_wire::summary::{Form, Item, Step};
 
+/// A plain value: other modules read it and make new ones, and none changes it.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Outline {
     pub field: FieldId,
@@ -31,6 +32,12 @@ impl Outline {
     /// What a box without a condition on `field` asks of it.
     pub fn open(field: FieldId) -> Self {
         Self { field, absent: true, listed: false, values: Values::Any, items: 0 }
+    }
+
+    /// The same, for a list of which the span is not known.
+    pub fn without_span(self) -> Self {
+        debug_assert!(self.listed, "only a list passes the same without its span");
+        Self { values: Values::Any, ..self }
     }
 
     pub fn is_open(&self) -> bool {

@@ -6,7 +6,6 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 
 use tamis_wire::FieldId;
-use tamis_wire::filter::boxes::Values;
 use tamis_wire::summary::{Edit, Item, Step};
 
 use crate::outline::Outline;
@@ -67,7 +66,8 @@ impl Sent {
             if entered { (&mut self.stale, &mut self.missing) } else { (&mut self.missing, &mut self.stale) };
         let entry = (field, item.clone());
         if !undone.remove(&entry) {
-            done.insert(entry);
+            let is_new = done.insert(entry);
+            debug_assert!(is_new, "an item enters and leaves a list by turns");
         }
     }
 
@@ -117,7 +117,7 @@ impl Sent {
                 emit(new.field, (!items.is_empty()).then_some(Step::Unlist(items)), &mut edits, room);
             }
             if new.listed && reach != Reach::Widen && self.stale.range(on(new.field)).next().is_some() {
-                new.values = Values::Any;
+                new = new.without_span();
             }
             self.outlines.extend((!new.is_open()).then_some(new));
         }

@@ -8,7 +8,6 @@ use tamis_wire::filter::boxes::{Condition, Text, Values};
 use tamis_wire::summary::Change;
 
 use crate::grouping::Grouping;
-use crate::ledger::Ledger;
 use crate::sent::Reach;
 
 /// Steps that each insertion or removal takes itself, so that a small summary is always settled.
@@ -41,7 +40,7 @@ pub struct Summary {
 impl Summary {
     /// A summary without members, of which nothing has been sent.
     pub fn new(schema: Arc<Schema>, budget: usize) -> Self {
-        let mut summary = Self { grouping: Grouping { ledger: Ledger::default(), budget: 1 } };
+        let mut summary = Self { grouping: Grouping::new() };
         summary.set_schema(schema);
         summary.set_budget(budget);
         summary
@@ -49,17 +48,17 @@ impl Summary {
 
     /// Follows the type as it grows.
     pub fn set_schema(&mut self, schema: Arc<Schema>) {
-        self.grouping.ledger.ruler.extend(&schema);
+        self.grouping.set_schema(&schema);
     }
 
     /// Sets the most boxes, at least one. [`maintain`](Self::maintain) merges or splits to suit.
     pub fn set_budget(&mut self, budget: usize) {
-        self.grouping.budget = budget.max(1);
+        self.grouping.set_budget(budget);
     }
 
     /// How many members there are.
     pub fn len(&self) -> usize {
-        self.grouping.ledger.member_count()
+        self.grouping.membership().member_count()
     }
 
     /// Whether there is no member.
@@ -69,7 +68,7 @@ impl Summary {
 
     /// How many boxes cover them. It exceeds the budget only while there is more to maintain.
     pub fn box_count(&self) -> usize {
-        self.grouping.ledger.tree.len() + self.grouping.ledger.draining.len()
+        self.grouping.membership().box_count()
     }
 
     /// Adds a box, which must be valid for the type.
@@ -100,12 +99,12 @@ impl Summary {
 
     /// False only if what has been sent covers every member.
     pub fn has_widened(&self) -> bool {
-        !self.grouping.ledger.widened.is_empty()
+        !self.grouping.membership().widened().is_empty()
     }
 
     /// Whether some box that was sent needs no widening, and could be narrower or go.
     pub fn has_narrowed(&self) -> bool {
-        !self.grouping.ledger.narrowed.is_empty()
+        !self.grouping.membership().narrowed().is_empty()
     }
 
     /// The next changes to send, which the receiver must apply as one.
@@ -115,29 +114,30 @@ impl Summary {
     /// not all fit, nothing is narrowed. Either way, whatever was covered and is still wanted stays
     /// covered. The changes pass `max_bytes` by one box's bounds and exceptions at most: under 3 MiB.
     pub fn take_changes(&mut self, narrow: bool, max_bytes: usize) -> Vec<Change> {
-        let ledger = &mut self.grouping.ledger;
+        let grouping = &mut self.grouping;
         let (mut changes, mut room) = (vec![], max_bytes.max(1));
         let mut spare = room;
-        let all_fit = ledger.widened.iter().all(|&id| ledger.group(id).reserve(&mut spare));
-        while let Some(&id) = ledger.widened.first().filter(|_| all_fit || room > 0) {
+        let membership = grouping.membership();
+        let all_fit = membership.widened().iter().all(|&id| membership.group(id).reserve(&mut spare));
+        while let Some(&id) = grouping.membership().widened().first().filter(|_| all_fit || room > 0) {
             changes.push(if all_fit {
-                ledger.next_change(id, Reach::Both, &mut spare)
+                grouping.next_change(id, Reach::Both, &mut spare)
             } else {
-                ledger.next_change(id, Reach::Widen, &mut room)
+                grouping.next_change(id, Reach::Widen, &mut room)
             });
         }
         if all_fit && !changes.is_empty() {
             room = spare;
         }
-        while let Some(&id) = ledger.narrowed.first().filter(|_| narrow && room > 0) {
-            changes.push(ledger.next_change(id, Reach::Narrow, &mut room));
+        while let Some(&id) = grouping.membership().narrowed().first().filter(|_| narrow && room > 0) {
+            changes.push(grouping.next_change(id, Reach::Narrow, &mut room));
         }
         changes
     }
 
     /// Starts again from an empty [`Mirror`](crate::Mirror), as after a reconnection.
     pub fn forget_sent(&mut self) {
-        self.grouping.ledger.forget_sent();
+        self.grouping.forget_sent();
     }
 
     fn catch_up(&mut self) {

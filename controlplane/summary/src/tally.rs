@@ -51,6 +51,10 @@ impl Tally {
         }
     }
 
+    pub fn box_count(&self) -> usize {
+        self.boxes as usize
+    }
+
     /// The bound, which has a condition only where every box has one.
     pub fn outlines(&self) -> impl Iterator<Item = Outline> {
         let shared = self.fields.iter().filter(|tally| tally.conditions == self.boxes);
@@ -97,9 +101,15 @@ impl Tally {
                 listener(field, &item, enters);
             }
         });
-        new.inspect(|new| tally.count_outline(new, true));
-        old.inspect(|old| tally.count_outline(old, false));
+        if let Some(new) = new {
+            tally.count_outline(new, true);
+        }
+        if let Some(old) = old {
+            tally.count_outline(old, false);
+        }
+        debug_assert!(tally.conditions <= self.boxes, "a box has one condition on a field at most");
         if tally.conditions == 0 {
+            debug_assert!(tally.listed.is_empty() && tally.ranges == 0, "values leave with their conditions");
             self.fields.remove(at);
         }
     }
@@ -158,7 +168,10 @@ impl FieldTally {
 /// Whether that was the item's first entry or its last exit.
 fn count(counts: &mut Counts, item: Item, enters: bool) -> bool {
     match counts.entry(item) {
-        Entry::Vacant(entry) => _ = entry.insert(1),
+        Entry::Vacant(entry) => {
+            debug_assert!(enters, "only an item that was counted leaves");
+            entry.insert(1);
+        }
         Entry::Occupied(entry) if !enters && *entry.get() == 1 => _ = entry.remove(),
         Entry::Occupied(mut entry) => {
             *entry.get_mut() = if enters { entry.get() + 1 } else { entry.get() - 1 };

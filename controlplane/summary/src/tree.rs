@@ -63,6 +63,7 @@ impl Tree {
     }
 
     pub fn remove(&mut self, Leaf(mut gone): Leaf) {
+        debug_assert!(self.nodes[gone].id.is_some(), "only a leaf is removed by name");
         self.leaves -= 1;
         while let Some(parent) = self.nodes.remove(gone).parent {
             self.nodes[parent].children.retain(|child| *child != gone);
@@ -71,13 +72,16 @@ impl Tree {
             }
             gone = parent;
         }
+        debug_assert!(self.leaves == 0 && self.nodes.is_empty(), "the root goes with the last leaf");
         self.root = None;
     }
 
     /// Changes a sketch in place, which suits one that grew or shrank, but did not move.
     pub fn resize(&mut self, leaf: Leaf, sketch: Sketch) {
         self.nodes[leaf.0].sketch = sketch;
-        self.nodes[leaf.0].parent.inspect(|&parent| self.refit(parent));
+        if let Some(parent) = self.nodes[leaf.0].parent {
+            self.refit(parent);
+        }
     }
 
     /// The first box whose sketch contains `inner` and that `accept` takes.
@@ -153,7 +157,9 @@ impl Tree {
         let sketch = self.around(&self.nodes[at].children);
         if sketch != self.nodes[at].sketch {
             self.nodes[at].sketch = sketch;
-            self.nodes[at].parent.inspect(|&parent| self.refit(parent));
+            if let Some(parent) = self.nodes[at].parent {
+                self.refit(parent);
+            }
         }
     }
 

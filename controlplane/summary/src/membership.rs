@@ -1,11 +1,12 @@
 //! Who is in which group, what each group is doing, and the indexes that follow from both.
 //!
-//! `grouping` makes the decisions; this keeps the books straight.
+//! `grouping` makes the decisions; this records them.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use slab::Slab;
+use tamis_wire::Schema;
 use tamis_wire::filter::FilterBox;
 use tamis_wire::summary::{BoxId, Change};
 
@@ -29,6 +30,9 @@ pub enum Role {
     Draining { into: Option<BoxId> },
 }
 
+/// The group of a member that is in none.
+const NO_GROUP: BoxId = BoxId(u32::MAX);
+
 struct Seat {
     bounds: Arc<FilterBox>,
     group: BoxId,
@@ -50,17 +54,17 @@ struct Record {
 }
 
 #[derive(Default)]
-pub struct Ledger {
-    pub ruler: Ruler,
+pub struct Membership {
+    ruler: Ruler,
     /// The shown groups.
-    pub tree: Tree,
+    tree: Tree,
     /// The same, by the waste of a merge with their closest, when that was last looked for.
-    pub pairs: BTreeSet<(Cost, BoxId)>,
+    pairs: BTreeSet<(Cost, BoxId)>,
     /// Those of them that are not exact, by volume.
-    pub merged: BTreeSet<(Cost, BoxId)>,
-    pub draining: BTreeSet<BoxId>,
-    pub widened: BTreeSet<BoxId>,
-    pub narrowed: BTreeSet<BoxId>,
+    merged: BTreeSet<(Cost, BoxId)>,
+    draining: BTreeSet<BoxId>,
+    widened: BTreeSet<BoxId>,
+    narrowed: BTreeSet<BoxId>,
     /// Hidden groups under their member, annexes last.
     hidden: BTreeSet<(Member, bool, BoxId)>,
     /// Groups without members, the latest last.
@@ -69,9 +73,48 @@ pub struct Ledger {
     records: Vec<Record>,
 }
 
-impl Ledger {
+impl Membership {
     pub fn member_count(&self) -> usize {
         self.seats.len()
+    }
+
+    /// How many groups count against the budget.
+    pub fn shown_count(&self) -> usize {
+        self.tree.len()
+    }
+
+    /// How many groups have their box in the summary: the shown, and the draining.
+    pub fn box_count(&self) -> usize {
+        self.tree.len() + self.draining.len()
+    }
+
+    pub fn first_draining(&self) -> Option<BoxId> {
+        self.draining.first().copied()
+    }
+
+    /// The shown group whose merge wasted least when that was last looked at, and that waste.
+    pub fn cheapest_pair(&self) -> Option<(Cost, BoxId)> {
+        self.pairs.first().copied()
+    }
+
+    /// The largest shown group that is not exact.
+    pub fn largest_merged(&self) -> Option<BoxId> {
+        self.merged.last().map(|&(_, id)| id)
+    }
+
+    /// The groups whose box, as it was sent, lacks something.
+    pub fn widened(&self) -> &BTreeSet<BoxId> {
+        &self.widened
+    }
+
+    /// The groups whose box, as it was sent, only passes too much.
+    pub fn narrowed(&self) -> &BTreeSet<BoxId> {
+        &self.narrowed
+    }
+
+    /// Learns the fields that `schema` adds.
+    pub fn set_schema(&mut self, schema: &Schema) {
+        self.ruler.extend(schema);
     }
 
     pub fn bounds(&self, member: Member) -> &Arc<FilterBox> {
@@ -109,8 +152,23 @@ impl Ledger {
     }
 
     pub fn sketch_of_group(&mut self, id: BoxId) -> Sketch {
-        let hull = &self.records[id.0 as usize].group.hull;
+        let hull = self.records[id.0 as usize].group.hull();
         self.ruler.sketch(hull.iter().map(|each| (each.field, each.absent, &each.values, each.items)))
+    }
+
+    /// The first shown group whose sketch contains this one, and that `accept` takes.
+    pub fn find_around(&self, sketch: &Sketch, accept: impl FnMut(BoxId) -> bool) -> Option<BoxId> {
+        self.tree.find_around(sketch, accept)
+    }
+
+    /// The shown groups whose sketches this one contains.
+    pub fn within(&self, sketch: &Sketch) -> Vec<BoxId> {
+        self.tree.within(sketch)
+    }
+
+    /// The shown group that is closest to a sketch, and the waste of a merge with it.
+    pub fn closest_to_sketch(&self, sketch: &Sketch) -> Option<(Cost, BoxId)> {
+        self.tree.closest(sketch, None, &self.ruler)
     }
 
     /// The shown group that is closest to this one, which is shown too.
@@ -120,12 +178,14 @@ impl Ledger {
 
     /// A member that is in no group yet.
     pub fn admit(&mut self, bounds: Arc<FilterBox>) -> Member {
-        Member::at(self.seats.insert(Seat { bounds, group: BoxId(u32::MAX), at: 0 }))
+        Member::at(self.seats.insert(Seat { bounds, group: NO_GROUP, at: 0 }))
     }
 
-    /// Forgets a member that has left its group.
+    /// Takes a member out of its group, and forgets it.
     pub fn dismiss(&mut self, member: Member) {
-        let id = self.seats.remove(member.index()).group;
+        let id = self.group_of(member);
+        self.leave(member);
+        self.seats.remove(member.index());
         self.record_mut(id).departures += 1;
     }
 
@@ -136,6 +196,10 @@ impl Ledger {
             self.records.push(Record::default());
             BoxId(self.records.len() as u32 - 1)
         });
+        debug_assert!(
+            self.group(id).members().is_empty() && self.role(id) == Role::Idle,
+            "a vacant group is unused"
+        );
         self.record_mut(id).departures = 0;
         self.join(member, id);
         self.assign(id, role);
@@ -143,14 +207,10 @@ impl Ledger {
 
     pub fn join(&mut self, member: Member, id: BoxId) {
         let (seat, group) = (&mut self.seats[member.index()], &mut self.records[id.0 as usize].group);
-        (seat.group, seat.at) = (id, group.members.len() as u32);
-        if group.members.is_empty() {
-            group.exact = Some(seat.bounds.clone());
-        }
-        group.exact.take_if(|exact| *exact != seat.bounds);
-        group.members.push(member);
-        group.exchange(None, Some(&seat.bounds));
-        let has_doubled = group.members.len().is_power_of_two();
+        debug_assert_eq!(seat.group, NO_GROUP, "a member is in one group at a time");
+        seat.group = id;
+        seat.at = group.add(member, &seat.bounds) as u32;
+        let has_doubled = group.members().len().is_power_of_two();
         self.refresh(id);
         // It may have outgrown its place in the tree, and come closer to another group.
         if has_doubled && self.role(id) == Role::Shown {
@@ -159,24 +219,17 @@ impl Ledger {
     }
 
     pub fn leave(&mut self, member: Member) {
-        let Seat { ref bounds, group: id, at } = self.seats[member.index()];
+        let Seat { group: id, at, .. } = self.seats[member.index()];
         let group = &mut self.records[id.0 as usize].group;
-        group.exchange(Some(bounds), None);
-        group.members.swap_remove(at as usize);
-        if let Some(moved) = group.members.get(at as usize) {
+        debug_assert_eq!(group.members()[at as usize], member, "a seat knows its index in its group");
+        let moved = group.remove(at as usize, |member| &self.seats[member.index()].bounds);
+        if let Some(moved) = moved {
             self.seats[moved.index()].at = at;
         }
-        if group.members.len() * 4 < group.members.capacity() {
-            group.members.shrink_to(group.members.len() * 2);
-        }
-        match group.members[..] {
-            [] => {
-                group.exact = None;
-                self.assign(id, Role::Idle);
-                self.vacant.push(id);
-            }
-            [last] => group.exact = Some(self.seats[last.index()].bounds.clone()),
-            _ => {}
+        self.seats[member.index()].group = NO_GROUP;
+        if group.members().is_empty() {
+            self.assign(id, Role::Idle);
+            self.vacant.push(id);
         }
         self.refresh(id);
     }
@@ -185,18 +238,19 @@ impl Ledger {
     pub fn reshape(&mut self, member: Member, bounds: Arc<FilterBox>) {
         let seat = &mut self.seats[member.index()];
         let (id, old) = (seat.group, std::mem::replace(&mut seat.bounds, bounds.clone()));
-        let group = &mut self.record_mut(id).group;
-        group.exchange(Some(&old), Some(&bounds));
-        group.exact = Some(bounds);
+        self.record_mut(id).group.reshape(&old, bounds);
         self.refresh(id);
     }
 
     pub fn assign(&mut self, id: BoxId, role: Role) {
         let record = &mut self.records[id.0 as usize];
+        debug_assert!(role == Role::Idle || !record.group.members().is_empty(), "an empty group has no role");
         match std::mem::replace(&mut record.role, role) {
             Role::Idle => {}
             Role::Shown => {
-                record.leaf.take().inspect(|&leaf| self.tree.remove(leaf));
+                if let Some(leaf) = record.leaf.take() {
+                    self.tree.remove(leaf);
+                }
                 self.pairs.remove(&(record.pair_cost, id));
             }
             Role::Hidden { under, is_annex } => _ = self.hidden.remove(&(under, is_annex, id)),
@@ -214,6 +268,13 @@ impl Ledger {
         }
         self.update_volume(id);
         self.update_lag(id);
+        debug_assert_eq!(
+            self.record(id).leaf.is_some(),
+            role == Role::Shown,
+            "the tree holds the shown groups"
+        );
+        debug_assert_eq!(self.pairs.len(), self.tree.len(), "each shown group has one pair cost");
+        debug_assert!(self.merged.len() <= self.tree.len(), "only shown groups are listed as merged");
     }
 
     pub fn set_pair_cost(&mut self, id: BoxId, cost: Cost) {
@@ -227,6 +288,7 @@ impl Ledger {
     /// The next change to a box that lags.
     pub fn next_change(&mut self, id: BoxId, reach: Reach, room: &mut usize) -> Change {
         let record = self.record_mut(id);
+        debug_assert_ne!(record.lag, Lag::None, "only a box that lags is changed");
         let change = record.group.next_change(id, record.is_wanted(), reach, room);
         self.update_lag(id);
         change
@@ -254,10 +316,13 @@ impl Ledger {
 
     fn update_volume(&mut self, id: BoxId) {
         let record = &mut self.records[id.0 as usize];
-        let leaf = record.leaf.filter(|_| record.group.exact.is_none());
+        let leaf = record.leaf.filter(|_| record.group.exact().is_none());
         let volume = leaf.map(|leaf| Cost::of(self.ruler.volume(self.tree.sketch(leaf))));
         if volume != record.volume {
-            std::mem::replace(&mut record.volume, volume).inspect(|&old| _ = self.merged.remove(&(old, id)));
+            if let Some(old) = record.volume {
+                self.merged.remove(&(old, id));
+            }
+            record.volume = volume;
             self.merged.extend(volume.map(|volume| (volume, id)));
         }
     }
