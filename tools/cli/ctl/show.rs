@@ -29,7 +29,7 @@ impl Show {
             return line(object);
         }
         let members = object.as_object().into_iter().flatten();
-        let width = members.clone().map(|(name, _)| name.len()).max().unwrap_or(0);
+        let width = name_width(object);
         members
             .into_iter()
             .try_for_each(|(name, value)| line(format!("{:width$}  {}", printable(name), text(value))))
@@ -125,4 +125,16 @@ fn quantiles(histogram: &Value) -> Option<String> {
         }
     };
     Some([50.0, 99.0, 99.9].map(quantile).join(", "))
+}
+
+/// The width of the column of an object's names. The server chooses those, and every line is padded to it.
+fn name_width(object: &Value) -> usize {
+    let names = object.as_object().into_iter().flat_map(|members| members.keys());
+    names.map(String::len).max().unwrap_or(0).min(CELL_CHARS)
+}
+
+#[test]
+fn a_long_name_does_not_widen_every_line() {
+    assert_eq!(name_width(&json!({ "io": 1, "cores": 2 })), 5);
+    assert_eq!(name_width(&json!({ "io": 1, "n".repeat(70_000): 2 })), CELL_CHARS);
 }

@@ -12,7 +12,7 @@ use crate::text::{NOT_UTF8, Text, tidy_name};
 use crate::{FileError, Place};
 
 /// Keys that are data, such as ids, would otherwise be remembered without end.
-const MAX_NAMES: usize = 65_536;
+const MAX_NAMES: usize = crate::rows::MAX_COLUMNS;
 
 pub struct Objects<'a> {
     scanner: Scanner<'a>,

@@ -11,6 +11,9 @@ use crate::{FileError, Format, Options, Place, Source};
 /// Far more than the largest event, yet an unclosed quote cannot swallow a large file.
 pub const MAX_ROW_BYTES: usize = 32 << 20;
 
+/// Each column has its own statistics, which are far larger than the one byte that can start it.
+pub const MAX_COLUMNS: usize = 65_536;
+
 /// How a cell was written, which in JSON says what it is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Form {

@@ -121,6 +121,19 @@ fn a_compressed_capture_that_is_cut_short_is_not_damaged() {
 }
 
 #[test]
+fn a_zstd_frame_may_ask_for_a_window_of_128_mib_and_no_more() {
+    let file = trading_day_pcap(10);
+    let with_window = |bits: u8| {
+        let last_raw_block = ((file.len() as u32) << 3 | 1).to_le_bytes();
+        read([&[0x28, 0xb5, 0x2f, 0xfd, 0, (bits - 10) << 3], &last_raw_block[..3], &file].concat()).ending
+    };
+    assert_eq!(with_window(27), Ending::Complete);
+    for bits in [28, 31] {
+        assert!(matches!(with_window(bits), Ending::Damaged { offset: 0, .. }), "{}", with_window(bits));
+    }
+}
+
+#[test]
 fn a_damaged_length_fails_with_its_offset_after_all_that_came_before() {
     let packets = ten_orders();
     let files = [

@@ -6,7 +6,7 @@ use std::io::BufRead;
 
 use csv_core::{ReadFieldResult, Reader, ReaderBuilder};
 
-use crate::rows::{Form, MAX_ROW_BYTES, Row};
+use crate::rows::{Form, MAX_COLUMNS, MAX_ROW_BYTES, Row};
 use crate::text::{NOT_UTF8, Text};
 use crate::{FileError, Place};
 
@@ -47,7 +47,7 @@ impl<'a> Splitter<'a> {
 
     fn split(&mut self, row: &mut Row) -> Result<(), FileError> {
         let (mut at, line) = (0, row.line);
-        for column in 0.. {
+        for column in 0..MAX_COLUMNS {
             let is_padding = |&&byte: &&u8| byte != self.separator && matches!(byte, b' ' | b'\t');
             at += self.lines[at..].iter().take_while(is_padding).count();
             let place = || Place::at(line, column + 1);
@@ -60,10 +60,11 @@ impl<'a> Splitter<'a> {
             row.push(column, Form::Plain, if quoted_len.is_some() { text } else { text.trim() });
             at = end + 1;
             if at == self.lines.len() {
-                break;
+                return Ok(());
             }
         }
-        Ok(())
+        Err(Place::line(line)
+            .fault(format!("the row has more than {MAX_COLUMNS} cells: is a line break missing?")))
     }
 
     fn plain_end(&self, start: usize) -> usize {

@@ -139,3 +139,12 @@ fn a_file_without_rows_has_no_events_and_no_type() {
         assert!(declared("a i64, b i64", file).events().is_empty());
     }
 }
+
+#[test]
+fn a_row_has_at_most_65536_cells() {
+    let file = |cells: usize| format!("a,b\n1,2\n3,4{}\n", ",".repeat(cells - 2));
+    assert_eq!(declared("a i64, b i64", file(65_536)).events().len(), 2);
+    declared("a i64, b i64", file(65_537)).fails_with(&["line 3", "more than 65536 cells"]);
+    let header = format!("a,b{}\n1,2\n", ",".repeat(1 << 20));
+    inferred_with(header, "--separator ,").fails_with(&["line 1", "more than 65536 cells"]);
+}
