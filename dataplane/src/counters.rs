@@ -4,6 +4,8 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use tamis_lane::Arrival;
+
 /// A number that one thread writes and any may read, so that adding needs no locked instruction.
 #[derive(Debug, Default)]
 pub struct Counter(AtomicU64);
@@ -99,6 +101,41 @@ impl Drops {
     }
 }
 
+counters! {
+    /// The datagrams that came to a core, over UDP or through a ring, by what became of them.
+    Datagrams {
+        /// It had its lane's next number, and was taken.
+        due,
+        /// It overtook another, and was held for its turn.
+        early,
+        /// Dropped: its number had been taken, or given up as lost.
+        late,
+        /// Dropped: one with its number was being held.
+        repeated,
+        /// Dropped: its number was past the lane's window.
+        overrun,
+        /// Dropped: it was cut short, larger than agreed, or not made of whole events.
+        malformed,
+        /// Dropped: its key was no open lane's, or it came from another address than the lane's.
+        denied,
+    }
+}
+
+impl Datagrams {
+    /// Counts what a lane's merger did with a datagram.
+    pub fn count(&self, arrival: Arrival) {
+        match arrival {
+            Arrival::Proof => {}
+            Arrival::Due => self.due.add(1),
+            Arrival::Early => self.early.add(1),
+            Arrival::Late => self.late.add(1),
+            Arrival::Repeated => self.repeated.add(1),
+            Arrival::Overrun => self.overrun.add(1),
+            Arrival::Malformed => self.malformed.add(1),
+        }
+    }
+}
+
 /// One interface's counters.
 #[derive(Debug, Default)]
 #[allow(missing_docs)]
@@ -120,6 +157,7 @@ pub struct Traffic {
 pub struct CoreCounters {
     pub flow: Flow,
     pub drops: Drops,
+    pub datagrams: Datagrams,
     /// For each event, the time from the core's taking its batch to its handing the batch on.
     pub transit: Histogram,
 }

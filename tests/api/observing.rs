@@ -6,7 +6,7 @@ use std::process::Command;
 
 use serde_json::{Value, json};
 use tamis_client::Params;
-use tamis_controlplane::counters::Drops;
+use tamis_controlplane::counters::{Datagrams, Drops};
 use tamis_controlplane::tuning::{KEYS, Range, Tuning};
 
 use crate::rig::{Rig, assert_has, ending, next_symbol};
@@ -118,8 +118,13 @@ fn reference(rig: &Rig) -> Result<String, std::fmt::Error> {
         writeln!(page, "| `{name}` | {kind} | {help} |")?;
     }
     let disconnects = tamis_server::Config::ephemeral().control().unwrap().overview().disconnects;
-    for (title, reasons) in [("a drop", Drops::default().readings()), ("a disconnect", disconnects)] {
-        writeln!(page, "\n## Reasons for {title}\n\n| Reason | Meaning |\n|---|---|")?;
+    let sections = [
+        ("Reasons for a drop", "Reason", Drops::default().readings()),
+        ("Outcomes of a datagram", "Outcome", Datagrams::default().readings()),
+        ("Reasons for a disconnect", "Reason", disconnects),
+    ];
+    for (title, label, reasons) in sections {
+        writeln!(page, "\n## {title}\n\n| {label} | Meaning |\n|---|---|")?;
         reasons.iter().try_for_each(|reason| writeln!(page, "| `{}` | {} |", reason.name, reason.help))?;
     }
     Ok(page)

@@ -5,6 +5,8 @@ use std::io::Write;
 use std::net::UdpSocket;
 use std::os::unix::fs::FileExt;
 
+use rustix::process::{Pid, Resource, Rlimit, prlimit};
+use serde_json::json;
 use tamis_client::{Client, Code, GapReason, Options, Params, Transport};
 use tamis_lane::shm::{self, Rings};
 use tamis_lane::{Batch, Datagram, Splitter, Terms};
@@ -111,6 +113,56 @@ fn events_count_only_with_the_key_and_from_the_proved_address() {
     }
     expect(&mut subscriber, [0]);
     expect_no_more(&mut subscriber);
+}
+
+/// The same datagram under another number.
+fn renumbered(datagram: &[u8], number: u32) -> Vec<u8> {
+    [&datagram[..20], &number.to_le_bytes(), &datagram[24..]].concat()
+}
+
+#[test]
+fn a_router_with_capped_memory_serves_on_after_a_datagram_from_half_way_round_the_numbers() {
+    let (rig, mut subscriber) = rig();
+    let cap = Some((rig.router.memory_mib("VmSize") + 2048) << 20);
+    let router = Pid::from_child(&rig.router.process);
+    prlimit(Some(router), Resource::As, Rlimit { current: cap, maximum: cap }).unwrap();
+    let (mut raw, socket, mut splitter) = udp_publisher(&rig.router);
+    let [first, second] = [0, 1].map(|n| split(&mut splitter, &mut raw, &tick(n)));
+    for datagram in [&first, &renumbered(&second, 0x8000_0000), &second] {
+        socket.send(datagram).unwrap();
+    }
+    expect(&mut subscriber, [0, 1]);
+    expect_no_more(&mut subscriber);
+    assert_eq!(rig.router.get("/v1/stats")["datagrams"]["overrun"], 1);
+}
+
+#[test]
+fn every_datagram_is_counted_by_what_became_of_it() {
+    let (rig, mut subscriber) = rig();
+    let (mut raw, socket, mut splitter) = udp_publisher(&rig.router);
+    // Until the request arrives, the datagrams behind it are held, and no deadline runs.
+    let (mut request, mut withheld) = (vec![], vec![]);
+    Request::Sync { request: REQUEST }.put_frame(&mut request);
+    splitter.write(&request, &mut withheld, &mut |_| 0);
+    let [first, second] = [0, 1].map(|n| split(&mut splitter, &mut raw, &tick(n)));
+    let denied_before = rig.router.get("/v1/stats")["datagrams"]["denied"].as_u64().unwrap();
+    let (mut no_event, mut wrong_secret) = (first.clone(), first.clone());
+    no_event[tamis_lane::HEADER_BYTES + 4] = Kind::REQUEST.0;
+    wrong_secret[8] ^= 1;
+    let [late, overrun] = [u32::MAX, 100].map(|number| renumbered(&first, number));
+    for datagram in [&second[..], &second, &no_event, &first[..40], &wrong_secret, &late, &overrun, &first] {
+        socket.send(datagram).unwrap();
+    }
+    let counts = eventually("the last datagram is counted", || {
+        Some(rig.router.get("/v1/stats")["datagrams"].clone()).filter(|counts| counts["due"] == 1)
+    });
+    let denied = denied_before + 1;
+    assert_eq!(
+        counts,
+        json!({ "due": 1, "early": 1, "late": 1, "repeated": 1, "overrun": 1, "malformed": 2, "denied": denied })
+    );
+    raw.socket.write_all(&withheld).unwrap();
+    expect(&mut subscriber, [0, 1]);
 }
 
 #[test]

@@ -1,7 +1,7 @@
 //! A datagram: a header, whole event frames, and padding.
 
 use bytemuck::{Pod, Zeroable};
-use tamis_wire::frame::VERSION;
+use tamis_wire::frame::{Frame, Kind, VERSION};
 use tamis_wire::message::lane::LaneKey;
 
 /// The size of a datagram's header.
@@ -9,7 +9,8 @@ pub const HEADER_BYTES: usize = size_of::<Header>();
 
 /// How much of each kind precedes a place in a split stream. The counts wrap.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Position {
+pub struct Position {
+    /// The datagrams with events.
     pub datagrams: u32,
     /// The events in those datagrams.
     pub events: u32,
@@ -65,6 +66,21 @@ impl<'a> Datagram<'a> {
             [header.interface, header.datagrams, header.events, header.frames].map(u32::from_le);
         let key = LaneKey { core: header.core, interface, secret: u64::from_le(header.secret) };
         Some(Self { key, position: Position { datagrams, events, frames }, payload })
+    }
+
+    /// How many events it holds. None if it holds anything else, or is larger than `max_bytes`.
+    pub(crate) fn count_events(&self, max_bytes: u16) -> Option<u32> {
+        if HEADER_BYTES + self.payload.len() > max_bytes.into() {
+            return None;
+        }
+        let (mut rest, mut events) = (self.payload, 0);
+        while !rest.is_empty() {
+            if Frame::split_off(&mut rest)?.header.kind() != Kind::EVENT {
+                return None;
+            }
+            events += 1;
+        }
+        Some(events)
     }
 
     /// The datagram with which a client shows its key.

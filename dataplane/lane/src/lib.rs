@@ -19,8 +19,8 @@ pub mod udp;
 
 use std::time::Duration;
 
-pub use datagram::{Batch, Datagram, HEADER_BYTES};
-pub use merger::{Malformed, Merger};
+pub use datagram::{Batch, Datagram, HEADER_BYTES, Position};
+pub use merger::{Arrival, Malformed, Merger};
 pub use splitter::Splitter;
 use tamis_wire::frame::{Kind, TypeId, put_message};
 use tamis_wire::message::lane::{LaneKey, Signal};
@@ -36,6 +36,7 @@ pub struct Terms {
     /// The largest datagram, with its header.
     pub datagram_bytes: u16,
     /// How many datagrams may be unacknowledged. A ring needs no window: it fills.
+    /// It sizes what a merger holds, so each side bounds the number that the other proposes.
     pub window: Option<u32>,
 }
 

@@ -18,71 +18,118 @@ const MAX_SIGNAL_BYTES: usize = 256;
 #[error("a lane's signal is malformed")]
 pub struct Malformed;
 
+/// What became of a datagram. Only one that is due or early is kept.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Arrival {
+    /// It has no events and no number: it only shows the key.
+    Proof,
+    /// Its number has been handed on, or given up.
+    Late,
+    /// It has the next number.
+    Due,
+    /// It is in the window, and waits for those before it.
+    Early,
+    /// It is past the window.
+    Overrun,
+    /// One with its number is waiting already.
+    Repeated,
+    /// It is larger than was agreed, or holds something other than whole events.
+    Malformed,
+}
+
+/// Where a datagram's number stands to the next one, and to the window.
+enum Order {
+    Late,
+    Due,
+    /// So many after the next one, which is fewer than the window.
+    Early {
+        place: usize,
+    },
+    Overrun,
+}
+
+/// A datagram that waits for its turn.
+struct Held {
+    position: Position,
+    payload: Vec<u8>,
+    events: u32,
+}
+
 /// Joins a lane's datagrams and its connection's bytes into the stream that was split, which it
-/// hands to `each`. A datagram that is late, repeated or malformed is dropped.
+/// hands to `each`. Whatever the other side sends, it holds at most a window of datagrams of the agreed size.
 pub struct Merger {
-    window: Option<u32>,
+    terms: Terms,
     /// After everything that has been handed on.
     position: Position,
     acknowledged: u32,
     lost: u32,
     /// Datagrams that came early, from the next one on.
-    early: VecDeque<Option<(Position, Vec<u8>)>>,
+    early: VecDeque<Option<Held>>,
     /// The connection's bytes that have not been dealt with.
     stream: Vec<u8>,
     /// The datagrams and events that those wait for.
     awaited: Option<(u32, u32)>,
     /// What is left of the connection's frame that is being handed on.
     passing_bytes: usize,
-    /// Whether a signal has come, which shows that the other side has the lane too.
-    pub confirmed: bool,
-    /// The last acknowledgement, for the splitter.
-    pub peer_acknowledged: u32,
-    /// The events that the other side has reported lost, for the caller to take.
-    pub peer_lost: u64,
+    confirmed: bool,
+    peer_acknowledged: u32,
+    peer_lost: u64,
 }
 
 impl Merger {
     /// The merger at the start of a lane.
     pub fn new(terms: Terms) -> Self {
+        Self::starting_at(terms, Position::default())
+    }
+
+    /// The merger of a lane that has carried so much each way. Tests start near the wrap with it.
+    pub fn starting_at(terms: Terms, position: Position) -> Self {
         Self {
-            window: terms.window,
-            position: Position::default(),
-            acknowledged: 0,
+            terms,
+            position,
+            acknowledged: position.datagrams,
             lost: 0,
             early: VecDeque::new(),
             stream: vec![],
             awaited: None,
             passing_bytes: 0,
             confirmed: false,
-            peer_acknowledged: 0,
+            peer_acknowledged: position.datagrams,
             peer_lost: 0,
         }
     }
 
-    /// Takes a datagram whose key has been checked.
+    /// Takes a datagram whose key has been checked, and says what became of it.
     pub fn datagram(
         &mut self,
         datagram: Datagram<'_>,
         each: &mut impl FnMut(&[u8]),
-    ) -> Result<(), Malformed> {
+    ) -> Result<Arrival, Malformed> {
         let Datagram { position, payload, .. } = datagram;
-        let in_window = self
-            .window
-            .is_none_or(|window| ahead(position.datagrams, self.acknowledged) < window.cast_signed());
-        let Ok(place) = usize::try_from(ahead(position.datagrams, self.position.datagrams)) else {
-            return Ok(());
+        if payload.is_empty() {
+            return Ok(Arrival::Proof);
+        }
+        let (arrival, place) = match self.classify(position.datagrams) {
+            Order::Late => return Ok(Arrival::Late),
+            Order::Due => (Arrival::Due, 0),
+            Order::Early { place } => (Arrival::Early, place),
+            Order::Overrun => return Ok(Arrival::Overrun),
         };
-        if payload.is_empty() || !in_window || (self.window.is_none() && place > 0) {
-            return Ok(());
+        let Some(events) = datagram.count_events(self.terms.datagram_bytes) else {
+            return Ok(Arrival::Malformed);
+        };
+        if matches!(self.early.get(place), Some(Some(_))) {
+            return Ok(Arrival::Repeated);
         }
-        if place == 0 && self.is_due(position) {
-            self.deliver(payload, each);
+        if arrival == Arrival::Due && self.stream_has_reached(position) {
+            self.deliver(payload, events, each);
         } else {
-            self.early.resize(self.early.len().max(place + 1), None);
-            self.early[place] = Some((position, payload.to_vec()));
+            self.hold(place, Held { position, payload: payload.to_vec(), events });
         }
-        if self.early.is_empty() && self.awaited.is_none() { Ok(()) } else { self.advance(each) }
+        if !self.early.is_empty() || self.awaited.is_some() {
+            self.advance(each)?;
+        }
+        Ok(arrival)
     }
 
     /// Takes the next bytes of the connection.
@@ -125,8 +172,8 @@ impl Merger {
 
     /// Opens the other side's window, once a quarter of it has been used or something was lost.
     pub fn acknowledge(&mut self, stream: &mut Vec<u8>) {
-        let unacknowledged = self.position.datagrams.wrapping_sub(self.acknowledged);
-        if self.lost > 0 || self.window.is_some_and(|window| unacknowledged >= window.div_ceil(4)) {
+        let unacknowledged = self.unacknowledged();
+        if self.lost > 0 || self.terms.window.is_some_and(|window| unacknowledged >= window.div_ceil(4)) {
             self.acknowledged = self.position.datagrams;
             put_signal(
                 Signal::Ack { datagrams: self.acknowledged, lost: std::mem::take(&mut self.lost) },
@@ -135,8 +182,52 @@ impl Merger {
         }
     }
 
+    /// Whether a signal has come, which shows that the other side has the lane too.
+    pub fn is_confirmed(&self) -> bool {
+        self.confirmed
+    }
+
+    /// The other side's last acknowledgement, for the splitter.
+    pub fn peer_acknowledged(&self) -> u32 {
+        self.peer_acknowledged
+    }
+
+    /// The events that the other side has reported lost since the last call.
+    pub fn take_peer_lost(&mut self) -> u64 {
+        std::mem::take(&mut self.peer_lost)
+    }
+
+    /// The one place where a datagram's number is judged. It measures a single distance, from the
+    /// next number: distances from two numbers can wrap differently, and let a far one through.
+    fn classify(&self, number: u32) -> Order {
+        match u32::try_from(ahead(number, self.position.datagrams)) {
+            Err(_) => Order::Late,
+            Ok(distance) if distance >= self.room() => Order::Overrun,
+            Ok(0) => Order::Due,
+            Ok(distance) => Order::Early { place: distance as usize },
+        }
+    }
+
+    /// How many datagrams the other side may send, from the next one on. A ring keeps its order,
+    /// so only the next one can come from it.
+    fn room(&self) -> u32 {
+        self.terms.window.map_or(1, |window| window.saturating_sub(self.unacknowledged()))
+    }
+
+    fn unacknowledged(&self) -> u32 {
+        self.position.datagrams.wrapping_sub(self.acknowledged)
+    }
+
+    fn hold(&mut self, place: usize, datagram: Held) {
+        debug_assert!(place < self.terms.window.unwrap_or(1) as usize, "only a window is held");
+        if self.early.len() <= place {
+            self.early.resize_with(place + 1, || None);
+        }
+        self.early[place] = Some(datagram);
+    }
+
     /// Whether all of the connection that precedes a datagram has been handed on.
-    fn is_due(&self, datagram: Position) -> bool {
+    fn stream_has_reached(&self, datagram: Position) -> bool {
         ahead(datagram.frames, self.position.frames) <= 0 && self.passing_bytes == 0
     }
 
@@ -147,24 +238,24 @@ impl Merger {
             .iter()
             .flatten()
             .next()
-            .map(|&(position, _)| position)
-            .filter(|&next| self.is_due(next));
+            .map(|held| held.position)
+            .filter(|&next| self.stream_has_reached(next));
         let ends = next.map(|next| (next.datagrams, next.events)).into_iter().chain(self.awaited);
         ends.min_by_key(|&(datagrams, _)| ahead(datagrams, self.position.datagrams))
     }
 
-    fn deliver(&mut self, payload: &[u8], each: &mut impl FnMut(&[u8])) {
-        let mut rest = payload;
-        let frames = std::iter::from_fn(|| Frame::split_off(&mut rest));
-        let (events, bytes) = frames
-            .take_while(|frame| frame.header.kind() == Kind::EVENT)
-            .fold((0, 0), |(events, bytes), frame| (events + 1, bytes + frame.header.frame_bytes()));
-        if bytes == payload.len() {
-            each(payload);
-            self.early.pop_front();
-            self.position.datagrams = self.position.datagrams.wrapping_add(1);
-            self.position.events = self.position.events.wrapping_add(events);
-        }
+    /// Hands on the next datagram.
+    fn deliver(&mut self, payload: &[u8], events: u32, each: &mut impl FnMut(&[u8])) {
+        each(payload);
+        self.early.pop_front();
+        self.position.datagrams = self.position.datagrams.wrapping_add(1);
+        self.position.events = self.position.events.wrapping_add(events);
+    }
+
+    /// The next datagram, if it is held and waits for nothing more.
+    fn take_deliverable(&mut self) -> Option<Held> {
+        let position = self.early.front()?.as_ref()?.position;
+        if self.stream_has_reached(position) { self.early[0].take() } else { None }
     }
 
     /// Hands on whatever is next, for as long as it is here.
@@ -172,11 +263,8 @@ impl Merger {
         let stream = std::mem::take(&mut self.stream);
         let mut rest = &stream[..];
         loop {
-            while let Some(Some((position, _))) = self.early.front()
-                && self.is_due(*position)
-                && let Some((_, payload)) = self.early[0].take()
-            {
-                self.deliver(&payload, each);
+            while let Some(held) = self.take_deliverable() {
+                self.deliver(&held.payload, held.events, each);
             }
             self.awaited.take_if(|(datagrams, _)| ahead(*datagrams, self.position.datagrams) <= 0);
             if self.awaited.is_some() || !self.take_stream(&mut rest, each)? {
@@ -215,7 +303,7 @@ impl Merger {
             Signal::Mark { datagrams, events } => self.awaited = Some((datagrams, events)),
             Signal::Ack { datagrams, lost } => {
                 self.peer_acknowledged = datagrams;
-                self.peer_lost += u64::from(lost);
+                self.peer_lost = self.peer_lost.saturating_add(lost.into());
             }
             Signal::Wake => {}
         }

@@ -3,7 +3,7 @@
 use tamis_wire::frame::{Frame, HEADER_BYTES as FRAME_HEADER_BYTES, Header, Kind};
 use tamis_wire::message::lane::Signal;
 
-use crate::datagram::{self, Batch, HEADER_BYTES, Position, ahead};
+use crate::datagram::{self, Batch, HEADER_BYTES, Position};
 use crate::{Terms, put_signal};
 
 /// Datagrams are sent once about this much has gathered: what one offloaded send takes.
@@ -29,11 +29,16 @@ pub struct Splitter {
 impl Splitter {
     /// The splitter at the start of a lane.
     pub fn new(terms: Terms) -> Self {
+        Self::starting_at(terms, Position::default())
+    }
+
+    /// The splitter of a lane that has carried so much. Tests start near the wrap with it.
+    pub fn starting_at(terms: Terms, position: Position) -> Self {
         Self {
             terms,
-            position: Position::default(),
-            acknowledged: 0,
-            marked: 0,
+            position,
+            acknowledged: position.datagrams,
+            marked: position.datagrams,
             batch: vec![],
             open: None,
             partial: vec![],
@@ -98,9 +103,15 @@ impl Splitter {
         }
     }
 
-    /// Opens the window past this many datagrams.
+    /// Opens the window past this many datagrams. A count that goes back, or past what was sent, is ignored.
     pub fn acknowledge(&mut self, datagrams: u32) {
-        self.acknowledged = datagrams;
+        if datagrams.wrapping_sub(self.acknowledged) <= self.unacknowledged() {
+            self.acknowledged = datagrams;
+        }
+    }
+
+    fn unacknowledged(&self) -> u32 {
+        self.position.datagrams.wrapping_sub(self.acknowledged)
     }
 
     /// Moves bytes into `partial` until it holds a whole frame.
@@ -150,9 +161,8 @@ impl Splitter {
     }
 
     fn open_datagram(&mut self, send: &mut impl FnMut(Batch<'_>) -> usize) -> Option<(usize, Position)> {
-        let in_flight = ahead(self.position.datagrams, self.acknowledged);
         let stride = usize::from(self.terms.datagram_bytes);
-        if self.terms.window.is_some_and(|window| in_flight >= window.cast_signed())
+        if self.terms.window.is_some_and(|window| self.unacknowledged() >= window)
             || (self.batch.len() + stride > BATCH_BYTES && !self.send_batch(send))
         {
             return None;
@@ -162,6 +172,7 @@ impl Splitter {
         self.batch.resize(start + HEADER_BYTES, 0);
         self.open = Some((start, self.position));
         self.position.datagrams = self.position.datagrams.wrapping_add(1);
+        debug_assert!(self.terms.window.is_none_or(|window| self.unacknowledged() <= window));
         self.open
     }
 

@@ -7,7 +7,7 @@ use std::os::unix::fs::FileExt;
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 use tamis_lane::shm::{MEMORY_BYTES, Rings};
-use tamis_lane::{Batch, Datagram, Merger, Splitter, Terms};
+use tamis_lane::{Arrival, Batch, Datagram, Merger, Position, Splitter, Terms};
 use tamis_wire::frame::{Frame, Header, Kind, TypeId};
 use tamis_wire::message::Loss;
 use tamis_wire::message::lane::LaneKey;
@@ -17,6 +17,14 @@ const FRAMES: u32 = 400;
 fn terms(random: &mut StdRng) -> Terms {
     let key = LaneKey { core: 1, interface: 2, secret: 3 };
     Terms { key, datagram_bytes: random.random_range(100..600), window: Some(random.random_range(1..20)) }
+}
+
+/// Counts that a [`stream`] carries past 2³², or past 2³¹, where a signed distance would turn.
+fn near_the_wrap(random: &mut StdRng) -> Position {
+    let wrap: u32 = if random.random_bool(0.7) { 0 } else { 1 << 31 };
+    let [datagrams, events, frames] =
+        [40, 300, 15].map(|most| wrap.wrapping_sub(random.random_range(1..most)));
+    Position { datagrams, events, frames }
 }
 
 /// Numbered frames: mostly small events, with some large ones and some replies.
@@ -34,7 +42,9 @@ fn stream(random: &mut StdRng) -> Vec<u8> {
 /// Sends `sent` through a lane whose datagrams are lost, doubled and overtaken with this chance.
 fn carry(sent: &[u8], chaos: f64, random: &mut StdRng) -> Vec<u8> {
     let terms = terms(random);
-    let (mut splitter, mut merger, mut acks) = (Splitter::new(terms), Merger::new(terms), Merger::new(terms));
+    let start = if random.random_bool(0.25) { Position::default() } else { near_the_wrap(random) };
+    let mut splitter = Splitter::starting_at(terms, start);
+    let [mut merger, mut acks] = [(); 2].map(|()| Merger::starting_at(terms, start));
     let (mut rest, mut connection, mut flying, mut received) = (sent, vec![], VecDeque::new(), vec![]);
     let mut each = |bytes: &[u8]| received.extend_from_slice(bytes);
     for _ in 0..1_000_000 {
@@ -66,7 +76,7 @@ fn carry(sent: &[u8], chaos: f64, random: &mut StdRng) -> Vec<u8> {
         let mut back = vec![];
         merger.acknowledge(&mut back);
         acks.stream(&back, &mut |_| panic!("signals are not handed on")).unwrap();
-        splitter.acknowledge(acks.peer_acknowledged);
+        splitter.acknowledge(acks.peer_acknowledged());
         let quiet = connection.is_empty() && flying.is_empty() && !merger.is_stalled();
         if rest.is_empty() && splitter.is_flushed() && !splitter.is_unmarked() && quiet {
             return received;
@@ -106,6 +116,90 @@ fn every_lost_event_is_counted_in_its_place_and_nothing_else_is_lost() {
         assert!(sent.is_empty() && received.is_empty(), "seed {seed}");
     }
     assert!(gaps > 200);
+}
+
+const SMALL: Terms =
+    Terms { key: LaneKey { core: 1, interface: 2, secret: 3 }, datagram_bytes: 100, window: Some(8) };
+
+/// Positions from which a few datagrams cross nothing, 2³¹ and 2³².
+fn starts() -> [Position; 3] {
+    [0, (1 << 31) - 2, u32::MAX - 1].map(|count| Position { datagrams: count, events: count, frames: count })
+}
+
+/// A frame that fills a datagram of a [`SMALL`] lane.
+fn full_frame(kind: Kind) -> Vec<u8> {
+    [&Header::new(kind, TypeId(0), 60).to_bytes()[..], &[7; 60]].concat()
+}
+
+/// The datagram that is `nth` from `start`, made by a splitter that has got so far.
+fn nth_datagram(start: Position, nth: u32) -> Vec<u8> {
+    let [datagrams, events] = [start.datagrams, start.events].map(|count| count.wrapping_add(nth));
+    let mut splitter = Splitter::starting_at(SMALL, Position { datagrams, events, ..start });
+    let mut datagram = vec![];
+    let mut send = |batch: Batch<'_>| batch.unpadded().map(|bytes| datagram.extend(bytes)).count();
+    splitter.write(&full_frame(Kind::EVENT), &mut vec![], &mut send);
+    splitter.flush(&mut vec![], &mut send);
+    datagram
+}
+
+fn arrive(merger: &mut Merger, mut datagram: &[u8]) -> Arrival {
+    merger.datagram(Datagram::split_off(&mut datagram).unwrap(), &mut |_| {}).unwrap()
+}
+
+#[test]
+fn each_number_has_one_class_wherever_the_counts_start() {
+    use Arrival::{Due, Early, Late, Overrun, Repeated};
+    for start in starts() {
+        let mut merger = Merger::starting_at(SMALL, start);
+        let before = [(0, Due), (0, Late), (u32::MAX, Late), (2, Early), (2, Repeated), (7, Early)];
+        let far = [(8, Overrun), (0x7fff_ffff, Overrun), (0x8000_0000, Overrun), (0x8000_0001, Late)];
+        for (nth, arrival) in before.into_iter().chain(far).chain([(1, Due), (2, Late)]) {
+            assert_eq!(arrive(&mut merger, &nth_datagram(start, nth)), arrival, "{nth:#x} from {start:?}");
+        }
+        merger.acknowledge(&mut vec![]);
+        for (nth, arrival) in [(10, Early), (11, Overrun)] {
+            assert_eq!(arrive(&mut merger, &nth_datagram(start, nth)), arrival, "{nth} from {start:?}");
+        }
+    }
+}
+
+#[test]
+fn a_ring_gives_only_the_next_datagram() {
+    for start in starts() {
+        let mut merger = Merger::starting_at(Terms { window: None, ..SMALL }, start);
+        let arrivals = [1, 0, 0x8000_0000, 0, 1].map(|nth| arrive(&mut merger, &nth_datagram(start, nth)));
+        assert_eq!(arrivals, [Arrival::Overrun, Arrival::Due, Arrival::Overrun, Arrival::Late, Arrival::Due]);
+    }
+}
+
+#[test]
+fn a_malformed_datagram_does_not_take_the_place_of_the_genuine_one() {
+    let start = Position::default();
+    let mut merger = Merger::new(SMALL);
+    for (nth, arrival) in [(1, Arrival::Early), (0, Arrival::Due)] {
+        let genuine = nth_datagram(start, nth);
+        let header = &genuine[..tamis_lane::HEADER_BYTES];
+        let cut_short = [header, &Header::new(Kind::EVENT, TypeId(0), 61).to_bytes(), &[7; 60]].concat();
+        assert_eq!(arrive(&mut merger, &cut_short), Arrival::Malformed);
+        assert_eq!(arrive(&mut merger, &[header, &full_frame(Kind::REQUEST)].concat()), Arrival::Malformed);
+        assert_eq!(arrive(&mut merger, &genuine), arrival);
+    }
+    assert_eq!(arrive(&mut merger, &Datagram::proof(SMALL.key)), Arrival::Proof);
+    assert_eq!(merger.progress(), 2);
+}
+
+#[test]
+fn only_an_acknowledgement_of_what_was_sent_opens_the_window() {
+    let events = full_frame(Kind::EVENT).repeat(20);
+    for start in starts() {
+        let mut splitter = Splitter::starting_at(SMALL, start);
+        for (acknowledged, room) in [(0, 8), (9, 0), (0x8000_0000, 0), (u32::MAX, 0), (3, 3), (2, 0), (11, 8)]
+        {
+            splitter.acknowledge(start.datagrams.wrapping_add(acknowledged));
+            let taken = splitter.write(&events, &mut vec![], &mut |batch| batch.padded().count());
+            assert_eq!(taken, room * events.len() / 20, "{acknowledged:#x} from {start:?}");
+        }
+    }
 }
 
 #[test]

@@ -57,26 +57,35 @@ impl Connections {
         self.slots.get_mut(self.placement.slot(id))?.as_mut()
     }
 
-    /// Takes one or more datagrams. Only those with a lane's key, from its address, count.
+    /// Takes one or more datagrams.
     pub fn datagrams(&mut self, from: &Path, mut bytes: &[u8], turn: &mut Turn<'_>) {
         while let Some(datagram) = Datagram::split_off(&mut bytes) {
-            let Some(connection) = self.get(InterfaceId(datagram.key.interface)) else { continue };
-            match connection.lane.as_deref_mut() {
-                Some(lane) if lane.key == datagram.key => match &mut lane.carrier {
-                    Carrier::Datagrams(to) if remote(&to.path) == remote(from) => {
-                        // The next hop may change. A datagram that the kernel took says nothing of it.
-                        if !from.is_kernel() {
-                            to.path = *from;
-                        }
-                        lane.datagram(datagram, turn);
+            self.datagram(from, datagram, turn);
+        }
+        if !bytes.is_empty() {
+            turn.forwarder.counters().datagrams.malformed.add(1);
+        }
+    }
+
+    /// Only a datagram with a lane's key, from its address, reaches the lane.
+    fn datagram(&mut self, from: &Path, datagram: Datagram<'_>, turn: &mut Turn<'_>) {
+        let denied = &turn.forwarder.counters().datagrams.denied;
+        let Some(connection) = self.get(InterfaceId(datagram.key.interface)) else { return denied.add(1) };
+        match connection.lane.as_deref_mut() {
+            Some(lane) if lane.key == datagram.key => match &mut lane.carrier {
+                Carrier::Datagrams(to) if remote(&to.path) == remote(from) => {
+                    // The next hop may change. A datagram that the kernel took says nothing of it.
+                    if !from.is_kernel() {
+                        to.path = *from;
                     }
-                    _ => {}
-                },
-                _ if connection.offered.is_some_and(|terms| terms.key == datagram.key) => {
-                    self.claims.push((datagram.key, *from))
+                    lane.datagram(datagram, turn);
                 }
-                _ => {}
+                _ => denied.add(1),
+            },
+            _ if connection.offered.is_some_and(|terms| terms.key == datagram.key) => {
+                self.claims.push((datagram.key, *from))
             }
+            _ => denied.add(1),
         }
     }
 

@@ -56,7 +56,9 @@ impl Lane {
     }
 
     pub fn datagram(&mut self, datagram: Datagram<'_>, turn: &mut Turn<'_>) {
-        self.merge(turn, |merger, mut each| merger.datagram(datagram, &mut each));
+        if let Some(arrival) = self.merge(turn, |merger, mut each| merger.datagram(datagram, &mut each)) {
+            turn.forwarder.counters().datagrams.count(arrival);
+        }
     }
 
     /// Takes what waits in the ring, unless the publisher is held back. Returns whether there was anything.
@@ -116,7 +118,7 @@ impl Lane {
                 Carrier::Memory(rings) => rings.send(batch),
             }
         };
-        splitter.acknowledge(merger.peer_acknowledged);
+        splitter.acknowledge(merger.peer_acknowledged());
         let taken = splitter.write(bytes, stream, &mut send);
         if bytes.is_empty() {
             splitter.flush(stream, &mut send);
@@ -165,21 +167,23 @@ impl Lane {
         bytes > 0
     }
 
-    fn merge(
+    /// Runs a step of the merger into the forwarder. Gives nothing if that ended the session.
+    fn merge<T>(
         &mut self,
         turn: &mut Turn<'_>,
-        step: impl FnOnce(&mut Merger, &mut dyn FnMut(&[u8])) -> Result<(), Malformed>,
-    ) {
+        step: impl FnOnce(&mut Merger, &mut dyn FnMut(&[u8])) -> Result<T, Malformed>,
+    ) -> Option<T> {
         let Turn { routes, forwarder, .. } = turn;
-        if let Err(error) =
-            step(&mut self.merger, &mut |bytes| forwarder.handle_bytes(routes, self.id, bytes))
-        {
+        let outcome = step(&mut self.merger, &mut |bytes| forwarder.handle_bytes(routes, self.id, bytes));
+        if let Err(error) = &outcome {
             forwarder.handle_end(routes, self.id, Some(error.to_string()));
         }
-        if self.merger.peer_lost > 0 {
-            forwarder.handle_lost(self.id, std::mem::take(&mut self.merger.peer_lost));
+        let lost = self.merger.take_peer_lost();
+        if lost > 0 {
+            forwarder.handle_lost(self.id, lost);
         }
         forwarder.call_attention(self.id);
+        outcome.ok()
     }
 }
 

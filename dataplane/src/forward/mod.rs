@@ -66,6 +66,11 @@ impl Forwarder {
         self.egress.shared.settings = settings;
     }
 
+    /// Its core's counters.
+    pub fn counters(&self) -> &CoreCounters {
+        &self.egress.shared.counters
+    }
+
     /// Gives an interface a way past its queue for long runs of events, or takes that away.
     pub fn set_outlet(&mut self, id: InterfaceId, outlet: Option<Outlet>) {
         self.egress.with_output(id, |output, _| output.outlet = outlet);

@@ -3,12 +3,13 @@
 #![no_main]
 
 use std::fs::File;
+use std::ops::Range;
 use std::os::unix::fs::FileExt;
 
 use tamis_fuzz::sample::EVENTS;
 use tamis_fuzz::{joined, pieces};
 use tamis_lane::shm::{self, Rings};
-use tamis_lane::{Batch, Datagram, Malformed, Merger, Splitter, Terms};
+use tamis_lane::{Arrival, Batch, Datagram, Malformed, Merger, Position, Splitter, Terms};
 use tamis_wire::frame::{TypeId, put_event};
 use tamis_wire::message::lane::LaneKey;
 use tamis_wire::message::{Request, RequestId};
@@ -20,7 +21,10 @@ mod fixtures;
 tamis_fuzz::target!(check, seeds);
 
 const KEY: LaneKey = LaneKey { core: 0, interface: 0, secret: 0 };
-const UDP: Terms = Terms { key: KEY, datagram_bytes: 256, window: Some(8) };
+const WINDOW: u32 = 8;
+const UDP: Terms = Terms { key: KEY, datagram_bytes: 256, window: Some(WINDOW) };
+/// Where a datagram has its number.
+const NUMBER: Range<usize> = 20..24;
 /// Where a ring's records start, after its control words.
 const RING_DATA: u32 = 4096;
 
@@ -30,6 +34,16 @@ const GIVE_UP: u8 = 2;
 const ETHERNET: u8 = 3;
 /// A `u32` offset in the shared memory, and the bytes to put there.
 const SCRIBBLE: u8 = 4;
+/// A [`distance`] from the next number, and a datagram to send under the number there.
+const RENUMBERED: u8 = 5;
+/// A [`distance`] from 0 for each of the counts at which the lane starts.
+const START: u8 = 6;
+
+/// A quarter of the way round the numbers, and a small step either way. Mutating four plain bytes
+/// would hardly ever hit the few numbers at which a comparison turns.
+fn distance([quarter, step]: [u8; 2]) -> u32 {
+    (u32::from(quarter) << 30).wrapping_add_signed(step.cast_signed().into())
+}
 
 /// A router's end of a lane.
 struct End {
@@ -49,7 +63,14 @@ fn check(input: &[u8]) {
         (Rings::adopt(&memory).unwrap(), memory.into())
     });
     let credit_bytes = 2 * input.len() + if is_shared { 16 * input.len().pow(2) } else { 0 };
-    let mut end = End { merger: Merger::new(terms), splitter: Splitter::new(terms), rings, credit_bytes };
+    let start = match pieces(input).find(|&(kind, _)| kind == START).map(|(_, bytes)| bytes.as_chunks().0) {
+        Some(&[datagrams, events, frames, ..]) => {
+            Position { datagrams: distance(datagrams), events: distance(events), frames: distance(frames) }
+        }
+        _ => Position::default(),
+    };
+    let (merger, splitter) = (Merger::starting_at(terms, start), Splitter::starting_at(terms, start));
+    let mut end = End { merger, splitter, rings, credit_bytes };
     _ = pieces(input).try_for_each(|(kind, bytes)| end.take(kind, bytes));
 }
 
@@ -57,13 +78,22 @@ impl End {
     fn take(&mut self, kind: u8, bytes: &[u8]) -> Result<(), Malformed> {
         let each =
             &mut |merged: &[u8]| self.credit_bytes = self.credit_bytes.checked_sub(merged.len()).unwrap();
+        let next = self.merger.progress();
         let mut receive = |mut bytes: &[u8]| {
-            std::iter::from_fn(|| Datagram::split_off(&mut bytes))
-                .try_for_each(|it| self.merger.datagram(it, each))
+            while let Some(number) = number_of(bytes)
+                && let Some(datagram) = Datagram::split_off(&mut bytes)
+            {
+                let ahead = number.wrapping_sub(self.merger.progress());
+                let arrival = self.merger.datagram(datagram, each)?;
+                assert!(arrival != Arrival::Due || ahead == 0, "{ahead} ahead, and due");
+                assert!(arrival != Arrival::Early || (1..WINDOW).contains(&ahead), "{ahead} ahead, and held");
+            }
+            Ok(())
         };
         match (kind, &mut self.rings, bytes.split_first_chunk()) {
             (DATAGRAM, ..) => receive(bytes)?,
             (ETHERNET, ..) => receive(unwrap_frame(bytes))?,
+            (RENUMBERED, ..) => receive(&renumbered(bytes, next).unwrap_or_default())?,
             (SCRIBBLE, Some((rings, memory)), Some((&offset, bytes))) => {
                 let offset = u32::from_le_bytes(offset) as usize % (shm::MEMORY_BYTES - bytes.len());
                 memory.write_all_at(bytes, offset as u64).unwrap();
@@ -79,7 +109,7 @@ impl End {
             _ => {}
         }
         self.merger.acknowledge(&mut vec![]);
-        self.splitter.acknowledge(self.merger.peer_acknowledged);
+        self.splitter.acknowledge(self.merger.peer_acknowledged());
         let send = &mut |batch: Batch<'_>| match &mut self.rings {
             Some((rings, _)) => rings.send(batch),
             None => batch.unpadded().count(),
@@ -90,6 +120,17 @@ impl End {
         self.splitter.flush(&mut vec![], send);
         Ok(())
     }
+}
+
+fn number_of(datagram: &[u8]) -> Option<u32> {
+    datagram.get(NUMBER)?.try_into().ok().map(u32::from_le_bytes)
+}
+
+fn renumbered(step: &[u8], next: u32) -> Option<Vec<u8>> {
+    let (&from_next, datagram) = step.split_first_chunk()?;
+    let mut datagram = datagram.to_vec();
+    datagram.get_mut(NUMBER)?.copy_from_slice(&next.wrapping_add(distance(from_next)).to_le_bytes());
+    Some(datagram)
 }
 
 /// The payload of a frame that AF_XDP would take. The answer to it must fit a frame, and lead back.
@@ -151,7 +192,11 @@ fn seeds() -> Vec<Vec<u8>> {
         scribble(0, &records.len().to_le_bytes()),
         scribble(shm::MEMORY_BYTES as u32 / 2 + 128, &[1]),
     ];
+    let in_turn = datagrams.iter().map(|datagram| (RENUMBERED, [&[0, 0], &datagram[..]].concat()));
+    let before_the_wrap = (START, [0, 0xff].repeat(3));
     vec![
+        joined(in_turn.clone()),
+        joined([before_the_wrap].into_iter().chain(in_turn).chain(rest.clone())),
         joined(plain.clone().chain(rest.clone())),
         joined(plain.skip(1).rev().chain(rest.clone())),
         joined(framed),

@@ -88,6 +88,15 @@ impl Page {
                 self.sample(&[("core", &core), ("reason", &reading.name)], reading.value);
             }
         }
+        self.metric(
+            "datagrams_in_total",
+            "Datagrams received over UDP or shared memory, by `core` and `outcome`.",
+        );
+        for (core, counters) in cores.iter().enumerate() {
+            for reading in counters.datagrams.readings() {
+                self.sample(&[("core", &core), ("outcome", &reading.name)], reading.value);
+            }
+        }
         let help = "For each event, the time from a core's taking its batch to its handing the batch on.";
         self.histogram("transit_seconds", help, &Durations::of(cores.iter().map(|core| &core.transit)));
     }

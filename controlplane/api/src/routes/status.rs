@@ -83,6 +83,9 @@ struct Stats {
     /// `events_dropped`, by reason.
     #[schema(value_type = BTreeMap<String, u64>)]
     drops: Counts,
+    /// Datagrams received over UDP or shared memory, by outcome.
+    #[schema(value_type = BTreeMap<String, u64>)]
+    datagrams: Counts,
     /// Connections that have ended, by reason.
     #[schema(value_type = BTreeMap<String, u64>)]
     disconnects: Counts,
@@ -145,6 +148,7 @@ async fn stats(State(context): State<Context>) -> Result<Json<Stats>, Problem> {
         flow: total(|core| core.flow.readings()),
         events_dropped: drops.values().sum(),
         drops,
+        datagrams: total(|core| core.datagrams.readings()),
         disconnects: counts(overview.disconnects),
         transit: Durations::of(cores.iter().map(|core| &core.transit)),
         update_delay,

@@ -18,6 +18,7 @@ pub(crate) enum Carrier {
     Udp {
         socket: udp::Socket,
         router: SocketAddr,
+        wished_window: u32,
     },
     /// The descriptor is kept until it has been shown.
     Shm(Rings, Option<OwnedFd>),
@@ -34,11 +35,9 @@ impl Carrier {
         } else {
             sockopt::ipv6_mtu(session)?.saturating_sub(48)
         };
-        let wish = LaneWish::Udp {
-            datagram_bytes: room.try_into().unwrap_or(u16::MAX),
-            window: socket.window(USUAL_DATAGRAM_BYTES)?,
-        };
-        Ok((Self::Udp { socket, router }, wish))
+        let window = socket.window(USUAL_DATAGRAM_BYTES)?;
+        let wish = LaneWish::Udp { datagram_bytes: room.try_into().unwrap_or(u16::MAX), window };
+        Ok((Self::Udp { socket, router, wished_window: window }, wish))
     }
 
     pub fn shm() -> io::Result<(Self, LaneWish)> {
@@ -47,9 +46,16 @@ impl Carrier {
 
     pub fn accept(&mut self, key: LaneKey, offer: &LaneOffer) -> io::Result<Terms> {
         match (self, offer) {
-            (Self::Udp { router, .. }, &LaneOffer::Udp { ref address, datagram_bytes, window })
-                if datagram_bytes > 0 =>
-            {
+            (
+                Self::Udp { router, wished_window, .. },
+                &LaneOffer::Udp { ref address, datagram_bytes, window },
+            ) if datagram_bytes > 0 => {
+                // The window sizes what this side holds of datagrams that come early.
+                if !(1..=*wished_window).contains(&window) {
+                    return Err(io::Error::other(format!(
+                        "the router offered a window of {window} datagrams, and 1 to {wished_window} were asked for"
+                    )));
+                }
                 let offered: SocketAddr = address.parse().map_err(io::Error::other)?;
                 router.set_port(offered.port());
                 if !offered.ip().is_unspecified() {
@@ -74,7 +80,7 @@ impl Carrier {
 
     pub fn send(&mut self, batch: Batch<'_>) -> usize {
         match self {
-            Self::Udp { socket, router } => socket.send(batch, None, *router),
+            Self::Udp { socket, router, .. } => socket.send(batch, None, *router),
             Self::Shm(rings, _) => rings.send(batch),
         }
     }

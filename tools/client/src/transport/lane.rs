@@ -74,7 +74,7 @@ impl Lane {
             waiter,
             timer,
         };
-        while !lane.merger.confirmed {
+        while !lane.merger.is_confirmed() {
             if started.elapsed() >= timeout {
                 return Err(io::Error::other(format!(
                     "it did not answer within {timeout:?}; is a firewall in the way?"
@@ -143,7 +143,7 @@ impl Lane {
     /// No bytes at all send the last datagrams.
     fn split(&mut self, bytes: &[u8]) -> usize {
         let Self { splitter, carrier, staged, .. } = self;
-        splitter.acknowledge(self.merger.peer_acknowledged);
+        splitter.acknowledge(self.merger.peer_acknowledged());
         if bytes.is_empty() {
             splitter.flush(staged, &mut |batch| carrier.send(batch));
         }
