@@ -1,12 +1,6 @@
 //! The capture benchmark: the decoder against the `itchy` crate, a whole replay against NATS, and the
 //! heap against the capture's size. `docs/captures.md` has the method and the figures.
 
-#[path = "../../tests/capture/fixtures.rs"]
-mod fixtures;
-#[allow(dead_code, reason = "only NATS is compared here")]
-#[path = "../forwarding/peers.rs"]
-mod peers;
-
 use std::hint::black_box;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -42,9 +36,9 @@ fn main() -> anyhow::Result<()> {
         let path = directory.path().join(name);
         fs::write(&path, bytes).map(|()| path)
     };
-    let itch = write("day.itch", fixtures::itch_file(fixtures::trading_day(MESSAGES)))?;
-    let pcap = write("day.pcap", fixtures::trading_day_pcap(MESSAGES))?;
-    let tenth = write("tenth.pcap", fixtures::trading_day_pcap(MESSAGES / 10))?;
+    let itch = write("day.itch", tamis_kit::captures::itch_file(tamis_kit::captures::trading_day(MESSAGES)))?;
+    let pcap = write("day.pcap", tamis_kit::captures::trading_day_pcap(MESSAGES))?;
+    let tenth = write("tenth.pcap", tamis_kit::captures::trading_day_pcap(MESSAGES / 10))?;
     let router = Server::tamis(TAMIS, &[])?;
     let (mut rows, mut card) = (vec![], Scorecard::default());
     let mut row = |work: &str, rate: f64| rows.push(format!("| {work} | {}/s |", amount(rate)));
@@ -62,7 +56,8 @@ fn main() -> anyhow::Result<()> {
     match Server::start(command, |line| loopback_address_after("client connections", line)) {
         Ok(nats) => {
             let plan = drive::Plan::new(Workload::new(Kind::Plain, 1));
-            let mut load = Load::connect(&plan, Box::new(peers::Nats(Kind::Plain)), [&nats.address; 2])?;
+            let mut load =
+                Load::connect(&plan, Box::new(tamis_kit::brokers::Nats(Kind::Plain)), [&nats.address; 2])?;
             let [theirs, ours] = medians([&mut || forward(&mut load), &mut whole_replay])?;
             row("NATS: `plain`, 1 → 1", theirs);
             row("`tamis replay --speed max`", ours);

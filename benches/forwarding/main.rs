@@ -1,7 +1,6 @@
 //! The forwarding benchmark: a bare relay, NATS, Valkey and Tamis side by side, over loopback TCP.
 //! `docs/benchmarks.md` has the method and the figures.
 
-mod peers;
 mod plot;
 mod relay;
 mod rows;

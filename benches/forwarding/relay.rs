@@ -5,11 +5,10 @@ use std::net::{TcpListener, TcpStream};
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, poll};
+use tamis_kit::brokers::payload;
 use tamis_load::Subscription;
 use tamis_load::drive::{Dialect, Notice, Role};
 use tamis_wire::Event;
-
-use crate::peers::payload;
 
 const BUFFER_BYTES: usize = 256 << 10;
 /// How long a spinning relay goes without input before it sleeps, and leaves the core to the next turn.

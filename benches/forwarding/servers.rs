@@ -7,12 +7,12 @@ use std::process::Command;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
+use tamis_kit::brokers::{Nats, Resp, payload};
 use tamis_load::drive::{self, Dialect, Load, Outcome, Pace, Plan};
 use tamis_load::process::{Server, loopback_address_after};
 use tamis_wire::Event;
 
 use crate::Args;
-use crate::peers::{Nats, Resp, payload};
 use crate::relay::Bare;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]

@@ -1,7 +1,6 @@
 //! The matching benchmark: Tamis's index against the papers' algorithms, from wire bytes to
 //! interface sets. `docs/benchmarks.md` has the method and the figures.
 
-mod contenders;
 mod papers;
 mod plot;
 mod targets;

@@ -7,12 +7,12 @@ use criterion::measurement::WallTime;
 use criterion::{BenchmarkGroup, BenchmarkId, Criterion};
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
+use tamis_contenders::{Beretta, Contender, FastForwarding, Poset, Tamis};
 use tamis_index::Writer;
 use tamis_load::{Condition, Kind, Subscription, Test, Workload};
 use tamis_wire::FieldId;
 use tamis_wire::frame::TypeId;
 
-use crate::contenders::{Beretta, Contender, FastForwarding, Poset, Tamis};
 use crate::timing::Feed;
 
 type Group<'a> = BenchmarkGroup<'a, WallTime>;

@@ -3,11 +3,11 @@
 use std::path::Path;
 
 use plotters::prelude::*;
+use tamis_contenders::{Beretta, Tamis};
 use tamis_index::BURST;
 use tamis_load::latency::nanos;
 use tamis_load::{Kind, Workload};
 
-use crate::contenders::{Beretta, Tamis};
 use crate::timing::{Feed, medians};
 
 const SMALLEST: usize = 1_000;

@@ -3,12 +3,12 @@
 use std::fmt::{self, Display};
 use std::time::Instant;
 
+use tamis_contenders::{Beretta, FastForwarding, Poset, Tamis};
 use tamis_index::BURST;
 use tamis_load::latency::nanos;
 use tamis_load::score::{Scorecard, Target, amount, figures, noted, table};
 use tamis_load::{Kind, Workload};
 
-use crate::contenders::{Beretta, FastForwarding, Poset, Tamis};
 use crate::timing::{Feed, medians};
 
 /// What a run has measured so far.
@@ -84,9 +84,8 @@ impl Results {
         let mut beretta = Beretta::new(schema, workload.subscriptions());
         let mut poset = Poset::new(schema, workload.subscriptions());
         #[cfg(feature = "a-tree")]
-        let mut a_tree =
-            crate::contenders::ATree::new(schema, workload.subscriptions()).expect("no prefixes");
-        let mut all: [&mut dyn crate::contenders::Contender; _] = [
+        let mut a_tree = tamis_contenders::ATree::new(schema, workload.subscriptions()).expect("no prefixes");
+        let mut all: [&mut dyn tamis_contenders::Contender; _] = [
             &mut tamis,
             &mut beretta,
             &mut poset,

@@ -5,12 +5,11 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use rustix::time::{ClockId, clock_gettime};
+use tamis_contenders::{Contender, Deliver};
 use tamis_index::BURST;
 use tamis_load::score::{TURNS, median};
 use tamis_load::{Events, Workload};
 use tamis_wire::{Event, Schema};
-
-use crate::contenders::{Contender, Deliver};
 
 /// Enough that the parts of a large index which they touch do not stay in the cache.
 const EVENTS: usize = 1 << 18;

@@ -6,13 +6,13 @@ use std::time::{Duration, Instant};
 use std::{mem, thread};
 
 use hdrhistogram::Histogram;
+use tamis_contenders::{Beretta, Tamis, compile};
 use tamis_index::{BURST, Entry, InterfaceId, Snapshot, Writer};
 use tamis_load::score::{Scorecard, Target};
 use tamis_load::{Kind, Workload, latency};
 use tamis_wire::filter::NormalForm;
 use tamis_wire::frame::TypeId;
 
-use crate::contenders::{Beretta, Tamis, compile};
 use crate::timing::{Feed, cpu_time, medians, pin};
 
 const UPDATE_INTERVAL: Duration = Duration::from_micros(10);

@@ -2,11 +2,7 @@
 //! `docs/network.md` has the method and the figures.
 
 mod processes;
-#[path = "../../tests/network/rig.rs"]
-mod rig;
 mod simulated;
-#[path = "../../tests/support/mod.rs"]
-mod support;
 mod workload;
 
 use std::time::Duration;
@@ -66,7 +62,7 @@ fn main() -> anyhow::Result<()> {
 fn failover() {
     let mut card = Scorecard::default();
     for (name, signal, limit_ms) in [("-9", Signal::KILL, 1_000.0), ("-STOP", Signal::STOP, 5_000.0)] {
-        let worst = (0..TURNS).map(|_| rig::fail_over(signal)).max().unwrap_or_default();
+        let worst = (0..TURNS).map(|_| tamis_kit::network::fail_over(signal)).max().unwrap_or_default();
         let what = format!("Outage after `kill {name}`, worst of {TURNS}");
         card.judge(what, worst.as_secs_f64() * 1e3, Target::AtMost(limit_ms), " ms");
     }

@@ -8,10 +8,9 @@ use rand::rngs::Xoshiro256PlusPlus as Rng;
 use rand::{RngExt, SeedableRng};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use tamis_client::{Client, EventBuilder, Message, Publication, Schema, SubscriptionId};
+use tamis_kit::process::{PATIENCE, Router};
 use tamis_load::latency;
 
-use crate::rig;
-use crate::support::{PATIENCE, Router};
 use crate::workload::{self, Content, Filter, Update, Workload};
 
 const TRADING: Workload = Workload::Trading;
@@ -75,7 +74,7 @@ pub fn measure(duration: Duration) -> anyhow::Result<()> {
 }
 
 fn start_routers() -> Vec<Router> {
-    let (mut routers, cpus) = (Vec::<Router>::new(), rig::cpus());
+    let (mut routers, cpus) = (Vec::<Router>::new(), tamis_kit::network::cpus());
     for router in 0..TRADING.routers() {
         let cpu = cpus[router % cpus.len()].to_string();
         let peers = TRADING.peers(router).into_iter().flat_map(|peer| ["--peer", &routers[peer].address]);

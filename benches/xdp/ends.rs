@@ -6,13 +6,12 @@ use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
 use tamis_client::{Client, Event, Gap, Message, Options, Params, Publication, Schema, Transport};
+use tamis_kit::hosts::DEVICE;
 use tamis_lane::{Batch, Datagram, Merger, Splitter, Terms};
 use tamis_wire::frame::{self, Frame, Kind, PREAMBLE, TypeId};
 use tamis_wire::message::lane::{LaneOffer, LaneWish};
 use tamis_wire::message::{FEATURES, Reply, Request, RequestId, SubscriptionId};
 use tamis_xdp::{Path, Program, Queue};
-
-use crate::hosts::DEVICE;
 
 /// A publisher of one event, over and over, and a subscriber to it.
 pub trait Ends {

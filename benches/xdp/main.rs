@@ -2,16 +2,14 @@
 //! `docs/xdp.md` has the method and the figures.
 
 mod ends;
-#[path = "../../tests/xdp/hosts.rs"]
-mod hosts;
 
 use std::process::Command;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, ensure};
 use ends::{Ends, Fast, Ordinary};
-use hosts::{DEVICE, Host, ROUTER_V4};
 use tamis_client::Event;
+use tamis_kit::hosts::{DEVICE, Host, ROUTER_V4};
 use tamis_load::process::{CORES, Server};
 use tamis_load::score::{Scorecard, TURNS, Target, amount, median, table};
 use tamis_load::{Kind, Workload};
@@ -125,9 +123,6 @@ impl<'a> Contender<'a> {
 fn main() -> anyhow::Result<()> {
     if cfg!(debug_assertions) {
         eprintln!("xdp: nothing is measured in a debug build; use `cargo bench`");
-        return Ok(());
-    }
-    if hosts::is_skipped() {
         return Ok(());
     }
     let workload = Workload::new(Kind::Plain, 1);

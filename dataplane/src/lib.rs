@@ -28,7 +28,15 @@ pub use forward::{Forwarder, MAX_FRAME_BYTES, Parcel, QueueMemory};
 pub use io::IoMode;
 pub use tamis_index::InterfaceId;
 
-/// What `rcu` is built from. Its loom test builds it from loom's twins.
+/// What `rcu` is built from in its loom test.
+#[cfg(all(test, loom))]
+mod sync {
+    pub use loom::sync::atomic::{AtomicPtr, AtomicU64, fence};
+    pub use loom::sync::{Arc, Mutex};
+}
+
+/// What `rcu` is built from.
+#[cfg(not(all(test, loom)))]
 mod sync {
     pub use std::sync::atomic::{AtomicPtr, AtomicU64, fence};
     pub use std::sync::{Arc, Mutex};

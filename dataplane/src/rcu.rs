@@ -9,6 +9,9 @@
 
 #![allow(unsafe_code)]
 
+#[cfg(all(test, loom))]
+mod tests;
+
 use std::collections::VecDeque;
 use std::marker::PhantomData;
 use std::ops::Deref;

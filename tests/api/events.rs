@@ -2,9 +2,9 @@
 
 use serde_json::{Value, json};
 use tamis_client::Params;
+use tamis_kit::process::eventually;
 
 use crate::rig::{Rig, assert_has, definition, next_symbol, publish};
-use crate::support::eventually;
 
 #[test]
 fn a_stream_gets_what_its_filter_matches_with_numbers_exact() {

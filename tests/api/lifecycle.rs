@@ -8,9 +8,9 @@ use std::os::unix::process::ExitStatusExt;
 use rustix::process::Signal;
 use serde_json::json;
 use tamis_client::{Code, Params};
+use tamis_kit::process::{PATIENCE, eventually};
 
 use crate::rig::{Home, QUOTE_FILE, Rig, assert_has, definition, ending, next_symbol, publish};
-use crate::support::{PATIENCE, eventually};
 
 const STATE: &[&str] = &["--state", "state"];
 

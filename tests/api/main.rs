@@ -11,6 +11,3 @@ mod rights;
 mod routes;
 mod settings;
 mod tls;
-
-#[path = "../support/mod.rs"]
-mod support;

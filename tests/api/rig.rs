@@ -8,11 +8,10 @@ use std::process::{Command, Output};
 
 use serde_json::{Value, json};
 use tamis_client::{Client, Error, EventBuilder, Message, Options, Params, Schema};
+use tamis_kit::process::{PATIENCE, Router, eventually, tamis};
 use tempfile::TempDir;
 use ureq::http::{HeaderMap, Request, Response};
 use ureq::{Agent, Body, BodyReader};
-
-use crate::support::{PATIENCE, Router, eventually, tamis};
 
 pub const QUOTE_FILE: &str = r#"
 [[type]]

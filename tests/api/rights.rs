@@ -3,9 +3,9 @@
 use rustix::process::Signal;
 use serde_json::{Value, json};
 use tamis_client::{Client, Code, Error, OnSlow, Params};
+use tamis_kit::process::eventually;
 
 use crate::rig::{Home, Rig, assert_has, definition, ending, next_symbol, publish, schema};
-use crate::support::eventually;
 
 const ALL: &str = "publish = ['*']\nsubscribe = ['*']\ndeclare = true\nblock = true\npeer = true";
 

@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 use tamis_client::{Code, Message, Params};
+use tamis_kit::process::PATIENCE;
 
 use crate::rig::{Rig, assert_has, definition, ending, next_symbol};
-use crate::support::PATIENCE;
 
 /// Every item of a list, and the number of its pages.
 fn walk(rig: &Rig, route: &str) -> (Vec<Value>, usize) {

@@ -6,9 +6,9 @@ use std::net::TcpStream;
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 use rustix::process::Signal;
 use tamis_client::{Client, Error, Params};
+use tamis_kit::process::PATIENCE;
 
 use crate::rig::{Home, Rig, assert_has, next_symbol, publish};
-use crate::support::PATIENCE;
 
 const SECURE: &[&str] = &["--schema", "quote.toml", "--tls-cert", "cert.pem", "--tls-key", "key.pem"];
 

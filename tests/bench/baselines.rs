@@ -3,11 +3,10 @@
 use std::collections::BTreeSet;
 use std::sync::LazyLock;
 
+use tamis_contenders::{Beretta, Contender, FastForwarding, Poset, Tamis, compile};
 use tamis_index::BURST;
 use tamis_load::{Events, Kind, Subscription, Test, Workload};
 use tamis_wire::Event;
-
-use crate::contenders::{Beretta, Contender, FastForwarding, Poset, Tamis, compile};
 
 struct Case {
     workload: Workload,
@@ -111,7 +110,7 @@ fn tamis_agrees_whether_loaded_at_once_or_grown() {
 #[cfg(feature = "a-tree")]
 fn the_a_tree_crate_agrees_on_all_but_prefixes() {
     for case in &*CASES {
-        match crate::contenders::ATree::new(case.workload.schema(), case.subscriptions()) {
+        match tamis_contenders::ATree::new(case.workload.schema(), case.subscriptions()) {
             Some(tree) => case.holds(tree),
             None => assert_eq!(case.workload.kind(), Kind::Prefixes),
         }

@@ -2,5 +2,3 @@
 
 mod baselines;
 mod commands;
-#[path = "../../benches/matching/contenders/mod.rs"]
-mod contenders;

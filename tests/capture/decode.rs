@@ -3,8 +3,8 @@ use std::process::{Command, Stdio};
 
 use serde_json::json;
 use tamis_capture::Capture;
+use tamis_kit::captures::*;
 
-use crate::fixtures::*;
 use crate::{Desk, TAMIS};
 
 fn three_packets() -> Vec<u8> {

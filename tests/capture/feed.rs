@@ -2,8 +2,8 @@ use std::net::UdpSocket;
 
 use rustix::process::Signal;
 use serde_json::json;
+use tamis_kit::captures::*;
 
-use crate::fixtures::*;
 use crate::{Desk, Router, Running, TAMIS, next_orders};
 
 /// Starts a feed with two lines, and gives the means to send on each.

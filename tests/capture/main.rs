@@ -2,12 +2,9 @@
 
 mod decode;
 mod feed;
-mod fixtures;
 mod real_data;
 mod record;
 mod replay;
-#[path = "../support/mod.rs"]
-mod support;
 mod wireshark;
 
 use std::fs::{self, File};
@@ -17,9 +14,8 @@ use std::process::{Child, ChildStderr, Command, Stdio};
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 use tamis_client::{Client, Message, Params};
+use tamis_kit::process::{PATIENCE, Router};
 use tempfile::TempDir;
-
-use crate::support::{PATIENCE, Router};
 
 const TAMIS: &str = env!("CARGO_BIN_EXE_tamis");
 
@@ -52,7 +48,7 @@ impl Desk {
     /// Starts a program with the words of `line`, and then `more` as they are.
     fn start_program(&self, program: &str, line: &str, more: &[&str]) -> Running {
         let (file, out) = tempfile::NamedTempFile::new_in(&self.0).unwrap().keep().unwrap();
-        let mut command = if program == TAMIS { support::tamis() } else { Command::new(program) };
+        let mut command = if program == TAMIS { tamis_kit::process::tamis() } else { Command::new(program) };
         command.args(line.split_whitespace()).args(more).current_dir(&self.0);
         let mut child = command.stdin(Stdio::piped()).stdout(file).stderr(Stdio::piped()).spawn().unwrap();
         Running { stderr: BufReader::new(child.stderr.take().unwrap()), child, out: File::open(out).unwrap() }

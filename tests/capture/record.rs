@@ -1,7 +1,7 @@
 use rustix::process::Signal;
 use tamis_client::{EventBuilder, Field, FieldType, Schema};
+use tamis_kit::captures::*;
 
-use crate::fixtures::*;
 use crate::{Desk, Router};
 
 #[test]

@@ -4,8 +4,8 @@ use std::time::{Duration, Instant};
 use hdrhistogram::serialization::interval_log::{IntervalLogIterator, LogEntry};
 use rustix::process::Signal;
 use serde_json::{Value, json};
+use tamis_kit::captures::*;
 
-use crate::fixtures::*;
 use crate::{Desk, Router, next_orders};
 
 fn desk_with_orders(count: u64) -> Desk {

@@ -5,13 +5,13 @@ use std::sync::Arc;
 use rustix::process::Signal;
 use tamis_capture::Recorder;
 use tamis_client::{Decimal, EventBuilder, Field, FieldType, Params, Schema, Value};
+use tamis_kit::captures::*;
+use tamis_kit::process::eventually;
 use tamis_wire::frame::{PREAMBLE, TypeId, put_event};
 use tamis_wire::message::{
     Code, GapReason, Loss, OnSlow, Refusal, Reply, Request, RequestId, SubscriptionId,
 };
 
-use crate::fixtures::*;
-use crate::support::eventually;
 use crate::{Desk, Router};
 
 const SCRIPT: &str = concat!("lua_script:", env!("CARGO_MANIFEST_DIR"), "/tools/wireshark/tamis.lua");

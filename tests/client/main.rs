@@ -6,13 +6,6 @@ mod relay;
 mod strange_routers;
 mod typed;
 
-#[allow(dead_code)]
-#[path = "../../tools/client/examples/geofence.rs"]
-mod geofence;
-#[allow(dead_code)]
-#[path = "../../tools/client/examples/price_band.rs"]
-mod price_band;
-
 use std::time::Duration;
 
 use tamis_client::{Client, EventType, GapReason, Message, Options, SubscriptionId};
@@ -78,18 +71,4 @@ fn publish(router: &Router, ticks: impl IntoIterator<Item = u32>) {
     let mut client = connect(router);
     ticks.into_iter().for_each(|n| client.send(&Tick { n }).unwrap());
     client.sync().unwrap();
-}
-
-#[test]
-fn the_price_band_example_hears_each_move_of_a_dollar() {
-    let router = bare_router();
-    let moves = price_band::run(&router.address().to_string()).unwrap();
-    let moves: Vec<_> = moves.iter().map(ToString::to_string).collect();
-    assert_eq!(moves, ["101.20", "102.40", "103.60", "104.80", "106.00"]);
-}
-
-#[tokio::test]
-async fn the_geofence_example_hears_the_hazards_along_its_route() {
-    let router = bare_router();
-    assert_eq!(geofence::run(&router.address().to_string()).await.unwrap(), ["ice", "queue", "roadworks"]);
 }

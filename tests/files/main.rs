@@ -3,17 +3,14 @@
 mod publishing;
 mod real_data;
 mod subscribing;
-#[path = "../support/mod.rs"]
-mod support;
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::process::{Child, Command, Stdio};
 use std::sync::mpsc::{Receiver, RecvTimeoutError, channel};
 
 use serde_json::Value;
+use tamis_kit::process::{PATIENCE, Router, tamis};
 use tempfile::TempDir;
-
-use crate::support::{PATIENCE, Router, tamis};
 
 /// A `tamis` process, which is ended when this is dropped.
 struct Running {

@@ -4,8 +4,8 @@ use std::io::{BufRead, BufReader};
 
 use serde_json::json;
 use tamis_client::Client;
+use tamis_kit::process::Router;
 
-use crate::support::Router;
 use crate::{Site, lines_of, next};
 
 const QUOTES: &str = "symbol,price\nIBM,90\nIBM,110\n=SUM(A1),120\nAAPL,130\n";

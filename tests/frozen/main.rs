@@ -2,14 +2,10 @@
 //!
 //! The files in `v1` are never changed. The secrets in them guard nothing.
 
-#[path = "../support/machine.rs"]
-mod machine;
 mod messages;
 mod paid;
 mod protocol;
 mod stored;
-#[path = "../support/mod.rs"]
-mod support;
 mod transcript;
 
 use std::fs::{self, File};
@@ -49,7 +45,7 @@ impl Folder {
     }
 
     fn command(&self, line: &str) -> std::process::Command {
-        let mut command = support::tamis();
+        let mut command = tamis_kit::process::tamis();
         command.current_dir(&self.0).args(line.split_whitespace());
         command
     }
@@ -61,7 +57,7 @@ impl Folder {
         if output.status.success() { Ok(out) } else { Err(error) }
     }
 
-    fn router(&self) -> support::Router {
-        support::Router::start_as(self.command(""), &["--config", "tamis.toml"])
+    fn router(&self) -> tamis_kit::process::Router {
+        tamis_kit::process::Router::start_as(self.command(""), &["--config", "tamis.toml"])
     }
 }

@@ -7,13 +7,13 @@ use std::os::unix::fs::FileExt;
 
 use tamis_client::{Client, Code, Decimal, EventBuilder, Field, FieldType, Message, Params, Schema};
 use tamis_controlplane::tuning::Tuning;
+use tamis_kit::machine::Machine;
+use tamis_kit::process::PATIENCE;
 use tamis_lane::shm::{self, Rings};
 use tamis_lane::{Batch, Datagram, Merger, Splitter, Terms};
 use tamis_wire::frame::{HEADER_BYTES, Header, PREAMBLE};
 use tamis_wire::message::lane::LaneKey;
 
-use crate::machine::Machine;
-use crate::support::PATIENCE;
 use crate::transcript::{self, Line, divide, essence, is_link_message};
 
 const TERMS: Terms =

@@ -5,11 +5,11 @@ use std::time::Duration;
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 use tamis_client::{Client, EventBuilder, Field, FieldType, Message, Params, Schema};
+use tamis_kit::network::{await_links, link_total};
+use tamis_kit::process::{PATIENCE, Router, eventually};
 use tamis_wire::filter::Filter;
 
-use crate::network::{await_links, link_total};
 use crate::rig::{Rig, sizes};
-use crate::support::{PATIENCE, Router, eventually};
 
 /// How long a busy machine takes is not what is tested.
 const PATIENT: [&str; 4] = ["--set", "link.timeout_ms=60000", "--set", "timeout.ack_ms=60000"];

@@ -11,12 +11,12 @@ use std::process::Command;
 use rustix::process::{Resource, Rlimit, setrlimit};
 use rustix::thread::{CpuSet, sched_setaffinity};
 use tamis_client::{Client, Code};
+use tamis_kit::network::cpus;
+use tamis_kit::process::{Router, eventually, isolated, own_loopback, program, tamis};
+use tamis_kit::raw::{Raw, hello};
 use tempfile::TempDir;
 
-use crate::network::cpus;
-use crate::raw::{Raw, hello};
 use crate::rig::{Rig, assert_refused};
-use crate::support::{Router, eventually, isolated, own_loopback, program, tamis};
 
 const NOBODY: u32 = 65_534;
 

@@ -6,12 +6,3 @@ mod refusals;
 mod rig;
 mod sizes;
 mod turns;
-
-#[path = "../network/rig.rs"]
-mod network;
-#[path = "../router/raw.rs"]
-mod raw;
-#[path = "../support/mod.rs"]
-mod support;
-#[path = "../router/ticks.rs"]
-mod ticks;

@@ -3,14 +3,14 @@
 use std::io::Write;
 
 use tamis_client::{Client, Code, OnSlow, Params, Schema, SubscriptionId, Transport};
+use tamis_kit::network::{await_links, links};
+use tamis_kit::process::{Router, eventually};
+use tamis_kit::raw::{Raw, tick};
+use tamis_kit::ticks::{Got, Publisher, Setup, expect, next, schema};
 use tamis_wire::frame::{TypeId, put_event};
 use tamis_wire::message::{Reply, Request, RequestId};
 
-use crate::network::{await_links, links};
-use crate::raw::{Raw, tick};
 use crate::rig::{Rig, assert_refused};
-use crate::support::{Router, eventually};
-use crate::ticks::{Got, Publisher, Setup, expect, next, schema};
 
 const MIB: usize = 1 << 20;
 

@@ -4,9 +4,8 @@ use std::process::Command;
 
 use rustix::process::{Pid, Resource, Rlimit, prlimit};
 use tamis_client::{Client, Code, Error, Params};
-
-use crate::support::{Router, tamis};
-use crate::ticks::{Publisher, expect};
+use tamis_kit::process::{Router, tamis};
+use tamis_kit::ticks::{Publisher, expect};
 
 /// The allocator reserves far more addresses than it uses, so [`Rig::assert_unharmed`] has the tighter cap.
 const ADDRESS_BYTES: u64 = 4 << 30;

@@ -3,12 +3,12 @@
 use std::io::Write;
 
 use tamis_client::{Code, Field, FieldType, Params, Schema};
+use tamis_kit::process::raise_descriptor_limit;
+use tamis_kit::raw::{Raw, hello};
+use tamis_kit::ticks::{Publisher, expect};
 use tamis_wire::message::{Reply, Request, RequestId};
 
-use crate::raw::{Raw, hello};
 use crate::rig::{Rig, assert_refused, sizes};
-use crate::support::raise_descriptor_limit;
-use crate::ticks::{Publisher, expect};
 
 fn measure(what: &str, largest: usize, load: impl Fn(&Rig, usize)) {
     for size in sizes(largest) {

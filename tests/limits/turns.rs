@@ -7,10 +7,9 @@ use tamis_client::{Params, SubscriptionId};
 use tamis_controlplane::tuning::Tuning;
 use tamis_controlplane::{Control, Origin};
 use tamis_dataplane::{Command, Ending, InterfaceId, Notice, Placement};
+use tamis_kit::ticks::schema;
 use tamis_wire::frame::Frame;
 use tamis_wire::message::{Reply, Request, RequestId};
-
-use crate::ticks::schema;
 
 const REQUEST: RequestId = RequestId(0);
 /// More steps than anything here takes.

@@ -2,9 +2,8 @@
 
 use rustix::process::Signal;
 use tamis_client::{GapReason, Params};
-
-use crate::rig::{Got, Ticker, await_links, expect, fail_over, link_states, next, triangle};
-use crate::support::{Router, eventually};
+use tamis_kit::network::{Got, Ticker, await_links, expect, fail_over, link_states, next, triangle};
+use tamis_kit::process::{Router, eventually};
 
 #[test]
 fn the_standby_link_takes_over_from_a_router_that_is_killed() {

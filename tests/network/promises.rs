@@ -6,9 +6,8 @@ use std::thread;
 
 use rustix::process::Signal;
 use tamis_client::{Code, Error, GapReason, OnSlow, Params};
-
-use crate::rig::{Got, Ticker, chain, expect, link_total, links, next};
-use crate::support::eventually;
+use tamis_kit::network::{Got, Ticker, chain, expect, link_total, links, next};
+use tamis_kit::process::eventually;
 
 #[test]
 fn an_event_crosses_a_link_once_and_only_if_it_is_wanted() {

@@ -6,9 +6,8 @@ use rand::SeedableRng;
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::seq::IndexedRandom;
 use tamis_client::{Client, Message, Params};
-
-use crate::rig::{Ticker, chain, link_total};
-use crate::support::{PATIENCE, Router, eventually, tamis};
+use tamis_kit::network::{Ticker, chain, link_total};
+use tamis_kit::process::{PATIENCE, Router, eventually, tamis};
 
 fn data(file: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../shared/data").join(file)

@@ -3,12 +3,11 @@
 use std::sync::Arc;
 
 use tamis_controlplane::tuning::Tuning;
+use tamis_kit::machine::Machine;
 use tamis_wire::frame::{PREAMBLE, TypeId};
 use tamis_wire::message::link::{Greeting, LinkId, LinkMessage, RouterId};
 use tamis_wire::summary::{BoxId, Change, Edit, Step};
 use tamis_wire::{Field, FieldId, FieldType, Schema};
-
-use crate::machine::Machine;
 
 fn stage(kinds: &[FieldType]) -> Arc<Schema> {
     let fields = kinds.iter().zip(0..).map(|(&kind, nth)| Field::optional(format!("f{nth}"), kind));

@@ -1,9 +1,8 @@
 //! Types spread, grow and conflict across routers.
 
 use tamis_client::{GapReason, Params};
-
-use crate::rig::{Got, Ticker, await_links, chain, expect, link_total, links, next, schema};
-use crate::support::{Router, eventually};
+use tamis_kit::network::{Got, Ticker, await_links, chain, expect, link_total, links, next, schema};
+use tamis_kit::process::{Router, eventually};
 
 #[test]
 fn a_declared_type_is_known_everywhere_and_to_a_router_that_joins() {

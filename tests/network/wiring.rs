@@ -3,9 +3,8 @@
 use std::net::TcpListener;
 
 use tamis_client::Params;
-
-use crate::rig::{Ticker, await_links, expect, links};
-use crate::support::{Router, eventually, tamis};
+use tamis_kit::network::{Ticker, await_links, expect, links};
+use tamis_kit::process::{Router, eventually, tamis};
 
 /// An address at which nothing listens yet.
 fn vacant_address() -> String {

@@ -5,7 +5,7 @@ use std::io::{BufRead, BufReader, Read};
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
 
-use crate::support::{Router, eventually, tamis};
+use tamis_kit::process::{Router, eventually, tamis};
 
 const TOKEN: &str = "a-token-for-these-tests";
 const SCHEMA: &str = r#"[[type]]

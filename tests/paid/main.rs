@@ -4,8 +4,6 @@ mod commands;
 mod protocol;
 mod statistics;
 mod streams;
-#[path = "../support/mod.rs"]
-mod support;
 
 use tamis_billing::Ledger;
 use tamis_seal::{Secret, Wallet};

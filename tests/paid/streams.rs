@@ -8,11 +8,11 @@ use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 use tamis_billing::Ledger;
 use tamis_client::{Client, Event, EventBuilder, Field, FieldType, Message, Options, Params, Schema, Value};
+use tamis_kit::process::{PATIENCE, Router, eventually};
 use tamis_paid::{Buyer, Offer, Received, Seller, Terms, Unopened, Wallet};
 use tamis_seal::call::{CALLS, REPLIES};
 use tempfile::TempDir;
 
-use crate::support::{PATIENCE, Router, eventually};
 use crate::{PRICE, TYPE, account};
 
 const CREDIT: u64 = 10_000;

@@ -6,12 +6,11 @@ use std::net::TcpListener;
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 use tamis_client::{Code, Params};
+use tamis_kit::process::{eventually, tamis};
+use tamis_kit::raw::{Raw, opening, tick};
+use tamis_kit::ticks::{Rig, Setup, expect};
 use tamis_wire::frame::{Header, Kind, PREAMBLE, TypeId};
 use tamis_wire::message::{Reply, Request, RequestId};
-
-use crate::raw::{Raw, opening, tick};
-use crate::support::{eventually, tamis};
-use crate::ticks::{Rig, Setup, expect};
 
 fn rig(settings: &[&str]) -> Rig {
     let args: Vec<&str> = settings.iter().flat_map(|setting| ["--set", setting]).collect();

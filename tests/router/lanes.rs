@@ -8,15 +8,14 @@ use std::os::unix::fs::FileExt;
 use rustix::process::{Pid, Resource, Rlimit, prlimit};
 use serde_json::json;
 use tamis_client::{Client, Code, GapReason, Options, Params, Transport};
+use tamis_kit::process::{Router, eventually};
+use tamis_kit::raw::{Raw, hello, tick};
+use tamis_kit::ticks::{Got, Rig, Setup, expect, expect_no_more, next, schema};
 use tamis_lane::shm::{self, Rings};
 use tamis_lane::{Batch, Datagram, Splitter, Terms};
 use tamis_wire::frame::Kind;
 use tamis_wire::message::lane::{LaneKey, LaneOffer, LaneWish};
 use tamis_wire::message::{Reply, Request, RequestId};
-
-use crate::raw::{Raw, hello, tick};
-use crate::support::{Router, eventually};
-use crate::ticks::{Got, Rig, Setup, expect, expect_no_more, next, schema};
 
 const REQUEST: RequestId = RequestId(0);
 

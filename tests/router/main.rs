@@ -3,9 +3,4 @@
 mod bad_input;
 mod lanes;
 mod promises;
-mod raw;
 mod slow_subscribers;
-mod ticks;
-
-#[path = "../support/mod.rs"]
-mod support;

@@ -1,11 +1,10 @@
 //! Promises 1 to 6.
 
 use tamis_client::{Code, Field, FieldType, GapReason, Message, Params, Schema, Value};
+use tamis_kit::process::PATIENCE;
+use tamis_kit::ticks::{Got, Setup, expect, expect_no_more, next, number, schema};
 
-use crate::support::PATIENCE;
-use crate::ticks::{Got, Setup, expect, expect_no_more, next, number, schema};
-
-crate::in_every_setup!(
+tamis_kit::in_every_setup!(
     a_connection_gets_one_copy_of_what_matches_and_knows_which,
     each_publishers_events_arrive_in_order,
     events_of_every_size_arrive_whole,

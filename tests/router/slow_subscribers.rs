@@ -1,11 +1,10 @@
 //! Promise 7: a slow subscriber hurts only itself, in the way that it chose.
 
 use tamis_client::{Client, Code, Error, GapReason, Message, OnSlow, Params};
+use tamis_kit::process::{PATIENCE, eventually};
+use tamis_kit::ticks::{Got, Rig, Setup, expect, next};
 
-use crate::support::{PATIENCE, eventually};
-use crate::ticks::{Got, Rig, Setup, expect, next};
-
-crate::in_every_setup!(
+tamis_kit::in_every_setup!(
     drop_announces_exactly_what_it_dropped,
     conflate_keeps_the_newest_of_each_key,
     disconnect_ends_the_connection_after_what_was_queued,
@@ -83,7 +82,7 @@ fn read_to_eviction(client: &mut Client) -> u64 {
     loop {
         match client.recv_timeout(PATIENCE) {
             Ok(Some(Message::Event(delivery))) => {
-                assert_eq!(crate::ticks::number(delivery.event(), "n"), count)
+                assert_eq!(tamis_kit::ticks::number(delivery.event(), "n"), count)
             }
             Err(Error::Closed(refusal)) if refusal.code == Code::Slow => return count,
             other => panic!("unexpected {other:?}"),

@@ -16,15 +16,6 @@ mod site;
 mod traffic;
 mod trouble;
 
-#[path = "../network/rig.rs"]
-mod network;
-#[path = "../router/raw.rs"]
-mod raw;
-#[path = "../support/mod.rs"]
-mod support;
-#[path = "../router/ticks.rs"]
-mod ticks;
-
 use std::time::{Duration, Instant};
 
 use rand::SeedableRng;

@@ -1,10 +1,9 @@
 //! A router that can be killed, and started again where it was.
 
 use rustix::process::Signal;
+use tamis_kit::network::{cpus, link_states};
+use tamis_kit::process::{Router, eventually, own_loopback};
 use tempfile::TempDir;
-
-use crate::network::{cpus, link_states};
-use crate::support::{Router, eventually, own_loopback};
 
 const TUNING: [&str; 4] = [
     // Small enough for a stalled subscriber to overflow it within seconds.

@@ -11,12 +11,12 @@ use std::time::Duration;
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 use tamis_client::{Client, Code, Error, Message, Params, SubscriptionId, Transport};
+use tamis_kit::process::{PATIENCE, Router, eventually};
+use tamis_kit::raw::{Raw, tick};
+use tamis_kit::ticks::{Publisher, number};
 
 use crate::account::{Account, STEADY_DIGITS, Totals};
-use crate::raw::{Raw, tick};
 use crate::site::Site;
-use crate::support::{PATIENCE, Router, eventually};
-use crate::ticks::{Publisher, number};
 
 const TRANSPORTS: [Transport; 3] = [Transport::Tcp, Transport::Udp, Transport::Shm];
 /// The one that trickles, which is source 0, and three on each router.
@@ -167,7 +167,7 @@ struct Subscriber {
 
 impl Subscriber {
     fn new(mut client: Client, seed: u64) -> Self {
-        client.declare(crate::ticks::schema()).unwrap();
+        client.declare(tamis_kit::ticks::schema()).unwrap();
         let filter = format!("digit < {STEADY_DIGITS} OR digit = :other");
         let subscription = client.subscribe("tick", &filter, Params::new().with("other", 9)).unwrap();
         let (account, random) = (Account::new(SOURCES, 9), StdRng::seed_from_u64(seed));

@@ -5,10 +5,9 @@ use std::io::Write;
 use rand::RngExt;
 use rand::rngs::StdRng;
 use tamis_client::{Code, Params, SubscriptionId, Transport};
+use tamis_kit::process::{Router, raise_descriptor_limit};
+use tamis_kit::raw::{Raw, hello, opening, tick};
 use tamis_wire::message::{Reply, Request, RequestId};
-
-use crate::raw::{Raw, hello, opening, tick};
-use crate::support::{Router, raise_descriptor_limit};
 
 const CROWD: usize = 10_000;
 const VANISHERS: usize = 20;

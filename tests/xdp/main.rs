@@ -1,19 +1,15 @@
 //! A router with `--xdp` on a veth pair, and ordinary UDP clients at the far end.
 
-mod hosts;
-#[path = "../support/mod.rs"]
-mod support;
-
 use std::io::{Read, Write};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
-use hosts::{DEVICE, Host, ROUTER_V4, ROUTER_V6, is_skipped};
 use rustix::process::Signal;
-use support::{PATIENCE, Router, eventually};
 use tamis_client::{
     Client, EventBuilder, Field, FieldType, GapReason, Message, Options, Params, Schema, Transport, Value,
 };
+use tamis_kit::hosts::{DEVICE, Host, ROUTER_V4, ROUTER_V6};
+use tamis_kit::process::{PATIENCE, Router, eventually};
 
 const EVENTS: u64 = 5000;
 
@@ -76,10 +72,10 @@ fn kernel_datagrams(host: &Host) -> u64 {
 }
 
 #[test]
-#[ignore = "needs root, iproute2 and ethtool"]
+#[ignore = "needs root, AF_XDP, iproute2 and ethtool"]
 fn events_cross_in_order_and_the_routers_kernel_sees_no_datagram() {
     let cases = [(ROUTER_V4, "uring"), (ROUTER_V6, "uring"), (ROUTER_V4, "epoll")];
-    for (ip, io) in cases.into_iter().filter(|_| !is_skipped()) {
+    for (ip, io) in cases {
         let [near, far] = Host::pair(1);
         let router = start(&near, ip, &["--io", io]);
         assert_eq!(lost_on_the_way(&far, &router, [Transport::Udp; 2]), 0, "{ip} {io}");
@@ -88,9 +84,9 @@ fn events_cross_in_order_and_the_routers_kernel_sees_no_datagram() {
 }
 
 #[test]
-#[ignore = "needs root, iproute2 and ethtool"]
+#[ignore = "needs root, AF_XDP, iproute2 and ethtool"]
 fn a_datagram_finds_its_core_whichever_queue_it_comes_on() {
-    for queues in [1, 4].into_iter().filter(|_| !is_skipped()) {
+    for queues in [1, 4] {
         let [near, far] = Host::pair(queues);
         let router = start(&near, ROUTER_V4, &["--cores", "0,0"]);
         for _ in 0..4 {
@@ -100,11 +96,8 @@ fn a_datagram_finds_its_core_whichever_queue_it_comes_on() {
 }
 
 #[test]
-#[ignore = "needs root, iproute2 and ethtool"]
+#[ignore = "needs root, AF_XDP, iproute2 and ethtool"]
 fn a_cable_that_drops_and_damages_datagrams_causes_gap_notices() {
-    if is_skipped() {
-        return;
-    }
     let [near, cable, far] = [(); 3].map(|()| Host::new());
     for (host, end, number) in [(&near, "near", 1), (&far, "far", 2)] {
         host.connect(&cable, end, 1);
@@ -144,11 +137,8 @@ fn a_cable_that_drops_and_damages_datagrams_causes_gap_notices() {
 }
 
 #[test]
-#[ignore = "needs root, iproute2 and ethtool"]
+#[ignore = "needs root, AF_XDP, iproute2 and ethtool"]
 fn tcp_on_the_same_port_still_works_and_a_killed_router_leaves_no_program() {
-    if is_skipped() {
-        return;
-    }
     let [near, far] = Host::pair(1);
     let mut router = start(&near, ROUTER_V4, &[]);
     assert!(near.has_program());

@@ -1,16 +1,13 @@
 //! The program and its queues on a veth pair, with the kernel's own UDP at the far end.
 
-#[path = "../../../tests/xdp/hosts.rs"]
-mod hosts;
-
 use std::io::{Read, Write};
 use std::net::{SocketAddr, TcpListener, TcpStream, UdpSocket};
 use std::time::Duration;
 
 use etherparse::{PacketBuilder, SlicedPacket, TransportSlice, VlanId};
-use hosts::{DEVICE, Host, ROUTER_V4, ROUTER_V6, is_skipped};
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::thread::CapabilitySet;
+use tamis_kit::hosts::{DEVICE, Host, ROUTER_V4, ROUTER_V6};
 use tamis_xdp::{MAX_PAYLOAD, Path, Program, Queue};
 
 const PATIENCE: Duration = Duration::from_secs(20);
@@ -93,9 +90,9 @@ const FINISH_CHECKSUMS: &str = "ethtool -K wire tx off";
 const JUMBO: &str = "ip link set wire mtu 9000";
 
 #[test]
-#[ignore = "needs root, ip and ethtool"]
+#[ignore = "needs root, AF_XDP, iproute2 and ethtool"]
 fn datagrams_are_answered_whether_or_not_the_peer_finishes_checksums() {
-    for far in [&[][..], &[FINISH_CHECKSUMS]].into_iter().filter(|_| !is_skipped()) {
+    for far in [&[][..], &[FINISH_CHECKSUMS]] {
         let mut link = Link::new(&[], far);
         assert_eq!(
             (link.program.mode(), link.program.queues(), link.queue.is_zero_copy()),
@@ -106,11 +103,8 @@ fn datagrams_are_answered_whether_or_not_the_peer_finishes_checksums() {
 }
 
 #[test]
-#[ignore = "needs root, ip and ethtool"]
+#[ignore = "needs root, AF_XDP, iproute2 and ethtool"]
 fn frames_are_reused_and_a_full_ring_says_so() {
-    if is_skipped() {
-        return;
-    }
     let mut link = Link::new(&[], &[]);
     let client = link.client(ROUTER_V4);
     for round in (0..5000_u32).map(u32::to_le_bytes) {
@@ -126,11 +120,8 @@ fn frames_are_reused_and_a_full_ring_says_so() {
 }
 
 #[test]
-#[ignore = "needs root, ip and ethtool"]
+#[ignore = "needs root, AF_XDP, iproute2 and ethtool"]
 fn all_other_traffic_reaches_the_kernel() {
-    if is_skipped() {
-        return;
-    }
     let mut link =
         Link::new(&["ip address add 198.51.100.1/32 dev lo"], &["ip route add default via 192.0.2.1"]);
     let other_port = socket(&link.near, "[::]:7001".parse().unwrap());
@@ -150,11 +141,8 @@ fn all_other_traffic_reaches_the_kernel() {
 }
 
 #[test]
-#[ignore = "needs root, ip and ethtool"]
+#[ignore = "needs root, AF_XDP, iproute2 and ethtool"]
 fn a_jumbo_device_runs_generic_and_leaves_large_datagrams_and_batches_to_the_kernel() {
-    if is_skipped() {
-        return;
-    }
     let mut link = Link::new(&[JUMBO], &[JUMBO, FINISH_CHECKSUMS]);
     assert_eq!(link.program.mode(), "generic");
     link.check_echoes();
@@ -171,11 +159,8 @@ fn a_jumbo_device_runs_generic_and_leaves_large_datagrams_and_batches_to_the_ker
 }
 
 #[test]
-#[ignore = "needs root, ip and ethtool"]
+#[ignore = "needs root, AF_XDP, iproute2 and ethtool"]
 fn a_tagged_frame_is_answered_through_its_next_hop_unless_its_checksum_is_bad() {
-    if is_skipped() {
-        return;
-    }
     let mut link = Link::new(&[], &[]);
     let (gateway, mut frame) = ([2, 0, 0, 0, 0, 99], vec![]);
     let tagged =
@@ -195,11 +180,8 @@ fn a_tagged_frame_is_answered_through_its_next_hop_unless_its_checksum_is_bad() 
 }
 
 #[test]
-#[ignore = "needs root, ip and ethtool"]
+#[ignore = "needs root, AF_XDP, iproute2 and ethtool"]
 fn the_program_goes_with_its_owner_and_can_come_back_at_once() {
-    if is_skipped() {
-        return;
-    }
     let Link { queue, program, kernel, near, far } = Link::new(&[], &[]);
     let second = near.enter(|| Program::attach(DEVICE, any())).unwrap_err().to_string();
     assert!(near.has_program() && second.contains("Another XDP program"), "{second}");
@@ -210,11 +192,8 @@ fn the_program_goes_with_its_owner_and_can_come_back_at_once() {
 }
 
 #[test]
-#[ignore = "needs root, ip and ethtool"]
+#[ignore = "needs root, AF_XDP, iproute2 and ethtool"]
 fn every_queue_can_be_bound_with_four_privileges_and_a_missing_one_is_named() {
-    if is_skipped() {
-        return;
-    }
     let [near, _far] = Host::pair(3);
     let refusal =
         |device, local: &str| near.enter(|| Program::attach(device, local.parse().unwrap())).unwrap_err();

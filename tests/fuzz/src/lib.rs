@@ -3,10 +3,8 @@
 //! - [`target!`]: a target, with the seeds that it makes for itself.
 //! - [`pieces`] and [`joined`]: an input as a sequence of steps.
 //! - [`sample`]: a type, its events and some filters.
-//! - [`script`]: steps as traffic to a router, which `machine` runs without sockets.
+//! - [`script`]: steps as traffic to a router, which the kit's `Machine` runs without sockets.
 
-#[path = "../../support/machine.rs"]
-pub mod machine;
 pub mod sample;
 pub mod script;
 

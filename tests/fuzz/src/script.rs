@@ -6,13 +6,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tamis_controlplane::tuning::Tuning;
+use tamis_kit::machine::{Machine, Port};
 use tamis_wire::filter::Params;
 use tamis_wire::frame::{Frame, Header, Kind, PREAMBLE, TypeId, put_event};
 use tamis_wire::message::link::LinkMessage;
 use tamis_wire::message::{Loss, Reply, Request, RequestId, SubscriptionId};
 use tamis_wire::{EventBuilder, Schema};
 
-use crate::machine::{Machine, Port};
 use crate::pieces;
 
 /// The seed of the router under test.

@@ -9,15 +9,13 @@ use tamis_capture::{Capture, Item, Recorder};
 use tamis_fuzz::sample::{EVENTS, SCHEMA};
 use tamis_fuzz::script::{advertise, hello, requests};
 use tamis_fuzz::{joined, pieces};
+use tamis_kit::captures::{MORNING, MS, PLAIN, Style, TCP, UDP};
+use tamis_kit::captures::{
+    datagram, ethernet, evenly, iex, ipv4, ipv6, itch, itch_file, mold, orders, tcp, udp,
+};
 use tamis_wire::Event;
 use tamis_wire::frame::{PREAMBLE, TypeId, put_event};
 use tamis_wire::message::{GapReason, Loss, Reply};
-
-use self::fixtures::{MORNING, MS, PLAIN, Style, TCP, UDP};
-use self::fixtures::{datagram, ethernet, evenly, iex, ipv4, ipv6, itch, itch_file, mold, orders, tcp, udp};
-
-#[path = "../../capture/fixtures.rs"]
-mod fixtures;
 
 tamis_fuzz::target!(check, seeds);
 
@@ -81,7 +79,7 @@ fn recording() -> Vec<u8> {
 fn seeds() -> Vec<Vec<u8>> {
     let packets = evenly([datagram(1, &orders(1..3)), ethernet(&ipv6(UDP, &udp(1, &orders(4..5))))]);
     let other = Style { big_endian: true, nanos: false, link: 1 };
-    let day = itch_file(fixtures::trading_day(8));
+    let day = itch_file(tamis_kit::captures::trading_day(8));
     let files = [PLAIN.pcap(&packets), other.pcap(&packets), PLAIN.pcapng(&packets), other.pcapng(&packets)];
     let files = files.into_iter().chain([day, recording()]).map(|file| [vec![FILE], file].concat());
 

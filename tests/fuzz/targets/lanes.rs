@@ -15,9 +15,6 @@ use tamis_wire::message::lane::LaneKey;
 use tamis_wire::message::{Request, RequestId};
 use tamis_xdp::{MAX_PAYLOAD, Path};
 
-#[path = "../../capture/fixtures.rs"]
-mod fixtures;
-
 tamis_fuzz::target!(check, seeds);
 
 const KEY: LaneKey = LaneKey { core: 0, interface: 0, secret: 0 };
@@ -154,24 +151,24 @@ fn events(count: usize) -> Vec<u8> {
 
 /// From another host than the fixtures' own, since AF_XDP takes nothing from loopback.
 fn in_ethernet(datagram: &[u8], ipv4: bool) -> Vec<u8> {
-    let mut udp = fixtures::udp(7420, datagram);
+    let mut udp = tamis_kit::captures::udp(7420, datagram);
     let checksum = |bytes: &[u8]| {
         let sum: u32 = bytes.chunks(2).map(|pair| u32::from(pair[0]) << 8 | u32::from(pair[1])).sum();
         (sum % 0xffff) as u16
     };
     if ipv4 {
-        let mut ip = fixtures::ipv4(fixtures::UDP, 0, &udp);
+        let mut ip = tamis_kit::captures::ipv4(tamis_kit::captures::UDP, 0, &udp);
         ip[12..20].copy_from_slice(&[192, 0, 2, 1, 192, 0, 2, 2]);
         let sum = !checksum(&ip[..20]);
         ip[10..12].copy_from_slice(&sum.to_be_bytes());
-        return fixtures::ethernet(&ip);
+        return tamis_kit::captures::ethernet(&ip);
     }
     // Only the sum of the pseudo-header, as a veth peer leaves it.
-    let sum = 0x2001 * 2 + 2 + u16::from(fixtures::UDP) + udp.len() as u16 + 1;
+    let sum = 0x2001 * 2 + 2 + u16::from(tamis_kit::captures::UDP) + udp.len() as u16 + 1;
     udp[6..8].copy_from_slice(&sum.to_be_bytes());
-    let mut ip = fixtures::ipv6(fixtures::UDP, &udp);
+    let mut ip = tamis_kit::captures::ipv6(tamis_kit::captures::UDP, &udp);
     (ip[8], ip[9], ip[24], ip[25], ip[39]) = (0x20, 1, 0x20, 1, 2);
-    fixtures::ethernet(&ip)
+    tamis_kit::captures::ethernet(&ip)
 }
 
 fn seeds() -> Vec<Vec<u8>> {

@@ -5,9 +5,9 @@
 use std::time::Duration;
 
 use tamis_fuzz::joined;
-use tamis_fuzz::machine::{Machine, Port};
 use tamis_fuzz::sample::{self, EVENTS, SCHEMA};
 use tamis_fuzz::script::{self, DIALLED, advertise, connect, hello, play, requests, subscribe};
+use tamis_kit::machine::{Machine, Port};
 use tamis_wire::frame::{TypeId, put_event};
 use tamis_wire::message::link::{Greeting, LinkId, LinkMessage, RouterId};
 use tamis_wire::message::{OnSlow, Request, RequestId, SubscriptionId};

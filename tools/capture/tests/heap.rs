@@ -1,8 +1,5 @@
 //! Alone in its process, since it counts every allocation.
 
-#[path = "../../../tests/capture/fixtures.rs"]
-mod fixtures;
-
 use std::io::Cursor;
 
 use peak_alloc::PeakAlloc;
@@ -23,10 +20,18 @@ fn peak_heap(file: Vec<u8>, events: u64) -> usize {
 #[test]
 fn a_capture_ten_times_as_large_takes_no_more_heap() {
     // The smaller one is enough to fill the window in which duplicates are looked for.
-    let messages = vec![fixtures::add_order(1); 100];
+    let messages = vec![tamis_kit::captures::add_order(1); 100];
     let [small, large] = [700, 7000].map(|packets| {
-        let packet = |nth| fixtures::datagram(9, &fixtures::mold(b"SESSION001", 1 + 100 * nth, &messages));
-        peak_heap(fixtures::PLAIN.pcap(&fixtures::evenly((0..packets).map(packet))), 100 * packets)
+        let packet = |nth| {
+            tamis_kit::captures::datagram(
+                9,
+                &tamis_kit::captures::mold(b"SESSION001", 1 + 100 * nth, &messages),
+            )
+        };
+        peak_heap(
+            tamis_kit::captures::PLAIN.pcap(&tamis_kit::captures::evenly((0..packets).map(packet))),
+            100 * packets,
+        )
     });
     assert!(large <= small && small < 4 << 20, "{small} bytes, and then {large}");
 }

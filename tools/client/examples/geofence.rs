@@ -29,7 +29,7 @@ fn fence_around((lat, lon): (f64, f64)) -> Params {
 }
 
 /// Gives the hazard that the vehicle hears of at each point of its route.
-pub async fn run(router: &str) -> Result<Vec<String>, Error> {
+async fn run(router: &str) -> Result<Vec<String>, Error> {
     // A vehicle drives through tunnels. Its fence is put back, where it last was, after each.
     let mut options = Options::default();
     options.reconnect = Duration::MAX;
@@ -67,4 +67,10 @@ async fn main() -> Result<(), Error> {
     let router = std::env::args().nth(1).unwrap_or("127.0.0.1:7420".to_owned());
     run(&router).await?.iter().for_each(|what| println!("ahead: {what}"));
     Ok(())
+}
+
+#[tokio::test]
+async fn the_geofence_example_hears_the_hazards_along_its_route() {
+    let router = tamis_server::Router::start(tamis_server::Config::ephemeral()).unwrap();
+    assert_eq!(run(&router.address().to_string()).await.unwrap(), ["ice", "queue", "roadworks"]);
 }

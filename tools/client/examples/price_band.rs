@@ -21,7 +21,7 @@ fn band_around(cents: i64) -> Params {
 }
 
 /// Gives each price that left the band, up to the first of $105.
-pub fn run(router: &str) -> Result<Vec<Decimal>, Error> {
+fn run(router: &str) -> Result<Vec<Decimal>, Error> {
     let mut watcher = Client::connect(router)?;
     let band = watcher.subscribe_to::<Quote>(OUTSIDE_BAND, band_around(10_000).with("symbol", "IBM"))?;
 
@@ -58,4 +58,12 @@ fn main() -> Result<(), Error> {
     let router = std::env::args().nth(1).unwrap_or("127.0.0.1:7420".to_owned());
     run(&router)?.iter().for_each(|price| println!("IBM has moved to {price}"));
     Ok(())
+}
+
+#[test]
+fn the_price_band_example_hears_each_move_of_a_dollar() {
+    let router = tamis_server::Router::start(tamis_server::Config::ephemeral()).unwrap();
+    let moves = run(&router.address().to_string()).unwrap();
+    let moves: Vec<_> = moves.iter().map(ToString::to_string).collect();
+    assert_eq!(moves, ["101.20", "102.40", "103.60", "104.80", "106.00"]);
 }

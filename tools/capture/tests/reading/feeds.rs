@@ -6,8 +6,8 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use serde_json::json;
 use tamis_capture::Skip;
+use tamis_kit::captures::*;
 
-use crate::fixtures::*;
 use crate::{Read, read};
 
 const A: u16 = 1001;

@@ -5,8 +5,8 @@ use std::io::Write;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use tamis_capture::{Ending, Skip};
+use tamis_kit::captures::*;
 
-use crate::fixtures::*;
 use crate::{read, try_read};
 
 fn ten_orders() -> Vec<Stamped> {

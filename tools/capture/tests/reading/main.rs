@@ -2,8 +2,6 @@
 
 mod feeds;
 mod files;
-#[path = "../../../../tests/capture/fixtures.rs"]
-mod fixtures;
 mod pcapng;
 mod traffic;
 

@@ -1,8 +1,8 @@
 //! The corners of the pcapng specification.
 
 use tamis_capture::Skip;
+use tamis_kit::captures::*;
 
-use crate::fixtures::*;
 use crate::read;
 
 const STYLES: [Style; 2] = [PLAIN, Style { big_endian: true, ..PLAIN }];

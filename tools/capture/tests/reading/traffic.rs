@@ -5,11 +5,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tamis_capture::{Recorder, Skip};
+use tamis_kit::captures::*;
 use tamis_wire::frame::{PREAMBLE, TypeId, put_event};
 use tamis_wire::message::{GapReason, Loss, Reply, Request};
 use tamis_wire::{EventBuilder, Field, FieldType, Schema};
 
-use crate::fixtures::*;
 use crate::read;
 
 const ROUTER: u16 = 7000;

@@ -1,7 +1,5 @@
 //! Networks to test on, and numbered events to send through them.
 
-#![allow(dead_code, reason = "the benchmark and other tests use a part")]
-
 use std::time::{Duration, Instant};
 
 use rustix::process::Signal;
@@ -9,7 +7,7 @@ use rustix::thread::{CpuSet, sched_getaffinity};
 use serde_json::Value as Json;
 use tamis_client::{Client, EventBuilder, Field, FieldType, GapReason, Message, Publication, Schema, Value};
 
-use crate::support::{PATIENCE, Router, eventually};
+use crate::process::{PATIENCE, Router, eventually};
 
 /// The CPUs that this process may use.
 pub fn cpus() -> Vec<usize> {

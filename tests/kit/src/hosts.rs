@@ -1,7 +1,5 @@
 //! Hosts that are network namespaces, joined by veth pairs. They have no names, and end with the test.
 
-#![allow(dead_code, reason = "each test binary uses a part")]
-
 use std::fs::File;
 use std::io::{Read, Write};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
@@ -16,31 +14,32 @@ pub const DEVICE: &str = "wire";
 pub const ROUTER_V4: &str = "192.0.2.1";
 pub const ROUTER_V6: &str = "[2001:db8::1]";
 
-/// Says so if this process cannot make namespaces and use AF_XDP.
-pub fn is_skipped() -> bool {
+/// Fails unless this process can make namespaces and use AF_XDP in them.
+fn require_af_xdp() {
     let needed = CapabilitySet::SYS_ADMIN
         | CapabilitySet::NET_ADMIN
         | CapabilitySet::NET_RAW
         | CapabilitySet::IPC_LOCK;
-    let is_skipped = !rustix::thread::capabilities(None).unwrap().effective.contains(needed);
-    if is_skipped {
-        #[expect(clippy::explicit_write, reason = "the test harness hides what `eprintln!` writes")]
-        writeln!(std::io::stderr(), "skipped: AF_XDP on a veth pair needs root").unwrap();
+    let missing = needed - rustix::thread::capabilities(None).unwrap().effective;
+    assert!(missing.is_empty(), "AF_XDP on a veth pair needs root: this process lacks {missing:?}");
+    if let Err(error) = net::socket(AddressFamily::XDP, SocketType::RAW, None) {
+        panic!("this kernel gives no AF_XDP socket ({error}): it needs CONFIG_XDP_SOCKETS");
     }
-    is_skipped
 }
 
 /// A namespace, which a process keeps alive until its input closes.
 pub struct Host(Child);
 
 impl Host {
+    #[expect(clippy::new_without_default, reason = "it starts a process")]
     pub fn new() -> Self {
+        require_af_xdp();
         let mut command = Command::new("unshare");
         let mut keeper =
             command.args(["--net", "cat"]).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
         // An echo shows that the namespace exists.
         keeper.stdin.as_mut().unwrap().write_all(b".").unwrap();
-        keeper.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
+        keeper.stdout.as_mut().unwrap().read_exact(&mut [0]).expect("`unshare --net` must be allowed here");
         let host = Self(keeper);
         host.run("ip link set lo up");
         host
@@ -84,7 +83,8 @@ impl Host {
     /// Runs a command that must succeed, and gives its output.
     pub fn run(&self, line: &str) -> String {
         let words: Vec<_> = line.split(' ').collect();
-        let output = self.enter(|| Command::new(words[0]).args(&words[1..]).output().unwrap());
+        let output = self.enter(|| Command::new(words[0]).args(&words[1..]).output());
+        let output = output.unwrap_or_else(|error| panic!("`{}` must be installed: {error}", words[0]));
         assert!(output.status.success(), "{line}: {}", String::from_utf8_lossy(&output.stderr));
         String::from_utf8(output.stdout).unwrap()
     }

@@ -1,7 +1,5 @@
 //! Generated captures. They are written byte by byte from the specifications, with no code shared with the reader.
 
-#![allow(dead_code, reason = "the benchmark and the heap test each use a part")]
-
 pub const MS: u64 = 1_000_000;
 /// 2023-11-14, in nanoseconds.
 pub const MORNING: u64 = 1_700_000_000_000 * MS;

@@ -1,7 +1,5 @@
 //! Real router processes for tests, each on ports of its own.
 
-#![allow(dead_code, reason = "each test binary uses a part")]
-
 use std::ffi::OsStr;
 use std::fs;
 use std::io::{BufRead, BufReader, Read, Write};
@@ -19,7 +17,9 @@ pub const PATIENCE: Duration = Duration::from_secs(60);
 
 /// The program under test: the one that Cargo built, unless `TAMIS_TEST_BINARY` names another.
 pub fn program() -> PathBuf {
-    let path = std::env::var_os("TAMIS_TEST_BINARY").unwrap_or(env!("CARGO_BIN_EXE_tamis").into());
+    let path = std::env::var_os("TAMIS_TEST_BINARY")
+        .or_else(|| std::env::var_os("CARGO_BIN_EXE_tamis"))
+        .expect("run this through Cargo, or name a built `tamis` in TAMIS_TEST_BINARY");
     std::path::absolute(path).unwrap()
 }
 

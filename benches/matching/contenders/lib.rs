@@ -1,5 +1,7 @@
 //! The matchers that are compared. `tests/bench` holds each to the plain evaluator.
 
+#![allow(missing_docs, reason = "an item has a comment where its name does not say enough")]
+
 #[cfg(feature = "a-tree")]
 mod atree;
 mod beretta;

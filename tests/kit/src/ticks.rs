@@ -1,7 +1,5 @@
 //! A numbered stream of events, and the ways of running a router that every promise must survive.
 
-#![allow(dead_code, reason = "the soak and the tests of limits use a part")]
-
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::thread::JoinHandle;
@@ -10,7 +8,7 @@ use tamis_client::{
     Client, Event, EventBuilder, Field, FieldType, Gap, Message, Publication, Schema, Transport, Value,
 };
 
-use crate::support::{PATIENCE, Router};
+use crate::process::{PATIENCE, Router};
 
 /// One way of running a router and reaching it.
 pub struct Setup {

@@ -1,7 +1,5 @@
 //! A router with no sockets and no clock: the real forwarder and control plane, fed bytes by hand.
 
-#![allow(dead_code, reason = "each test binary uses a part")]
-
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};

@@ -1,13 +1,5 @@
 //! Publication and reclamation, under every interleaving that loom can find.
 
-#[path = "../src/rcu.rs"]
-mod rcu;
-
-mod sync {
-    pub use loom::sync::atomic::{AtomicPtr, AtomicU64, fence};
-    pub use loom::sync::{Arc, Mutex};
-}
-
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
@@ -33,8 +25,8 @@ fn model(readers: usize, pins: usize, versions: u32) {
     model.check(move || {
         let freed = Arc::new(AtomicUsize::new(0));
         let version = |number| Version { number, cell: UnsafeCell::new(()), freed: freed.clone() };
-        let (mut writer, readers) = rcu::cell(version(0), readers);
-        let read = move |mut reader: rcu::Reader<Version>| {
+        let (mut writer, readers) = super::cell(version(0), readers);
+        let read = move |mut reader: super::Reader<Version>| {
             let mut newest = 0;
             for _ in 0..pins {
                 let version = reader.pin();

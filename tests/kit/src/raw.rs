@@ -1,7 +1,5 @@
 //! The protocol by hand, for what a client library would never send.
 
-#![allow(dead_code, reason = "the soak and the tests of limits use a part")]
-
 use std::io::{Read, Write};
 use std::net::{Shutdown, TcpStream};
 use std::time::Duration;
@@ -9,7 +7,7 @@ use std::time::Duration;
 use tamis_wire::frame::{self, Frame, Kind, PREAMBLE, TypeId};
 use tamis_wire::message::{Reply, Request, RequestId};
 
-use crate::support::{PATIENCE, Router};
+use crate::process::{PATIENCE, Router};
 use crate::ticks::schema;
 
 pub struct Raw {
