@@ -1,26 +1,37 @@
 //! A router's control plane. Internal to Tamis: nothing here is kept from release to release.
 //!
-//! [`Control`] is all of its logic, as a state machine with no I/O and no clock. In the order that a
-//! subscription meets its parts:
+//! It is a set of state machines with no I/O and no clock. Each owns its state, takes input through
+//! `handle_*` and gives output through `poll_*`; [`Control`] wires them together. In the order that a
+//! subscription meets them:
 //!
-//! - `control`: connections, their requests, and when to acknowledge them.
-//! - [`access`]: who may do what.
+//! - `scheduler`: whose frames are served next.
+//! - `sessions`: the connections, each with the rights that [`access`] gave it.
+//! - `requests`: what a client asks for.
 //! - `catalog`: types and the interest in them, as the index and as summaries.
 //! - `network`: links, the spanning tree, and what routers tell each other.
-//! - `outbox`: the commands that all this produces, gathered into a [`Commit`].
+//! - `acks`: answers, held until what they acknowledge is in force.
+//! - `outbox`: the commands that all this produces, gathered into a commit for the cores.
 //!
-//! `tamis-server` runs it on a thread beside the cores. [`tuning`] holds its keys.
+//! [`admin`] is what operators see of them, and [`tuning`] what they can set. `tamis-server` runs it
+//! all on a thread beside the cores.
 
 #![doc(hidden)]
 #![forbid(unsafe_code)]
 
 pub mod access;
+mod acks;
+pub mod admin;
 mod catalog;
 mod control;
 mod network;
 mod outbox;
+mod requests;
+mod scheduler;
+mod sessions;
+mod table;
 pub mod tuning;
 
-pub use control::{Control, LaneEndpoints, Origin, admin};
+pub use control::Control;
 pub use outbox::Commit;
+pub use sessions::{LaneEndpoints, Origin};
 pub use tamis_dataplane::counters;

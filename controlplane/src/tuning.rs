@@ -7,6 +7,7 @@ use serde::Serialize;
 use serde_json::{Map, Value};
 use tamis_dataplane::{MAX_FRAME_BYTES, Settings};
 use tamis_wire::filter::{DEFAULT_NESTING, MAX_NESTING};
+use tamis_wire::message::{Code, Refusal};
 
 const KIB: u64 = 1 << 10;
 const MIB: u64 = 1 << 20;
@@ -206,4 +207,9 @@ impl Tuning {
 
 pub(crate) fn ms(milliseconds: u64) -> Duration {
     Duration::from_millis(milliseconds)
+}
+
+/// The refusal at the key `limit.{what}`.
+pub(crate) fn past_limit(what: &str, limit: u64) -> Refusal {
+    Refusal::new(Code::Limit, format!("the router has reached its limit of {limit} {what} (`limit.{what}`)"))
 }

@@ -1,427 +1,387 @@
 //! Types, and the interest in them.
 //!
-//! An interest is a client's subscription or one box of a link's summary. The catalog keeps each in
-//! two forms at once: in the index, for the cores, and in the summary for each `upstream` link.
+//! An interest is a client's subscription or one box of a link's summary. The [`Catalog`] keeps its
+//! parts in step, so that each interest is in the index and in the summaries, or in neither.
+//!
+//! - `types`: definitions, and the names that subscriptions wait for.
+//! - `interests`: who asked for what, as a `source`. A filter's text is packed as a `wording`.
+//! - `indexes`: the interests as the cores read them.
+//! - `summaries`: the interests as other routers are told of them, an `upstream` for each link.
 
-mod interest;
+mod indexes;
+mod interests;
+mod source;
+mod summaries;
+mod types;
 mod upstream;
 mod wording;
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque, btree_map};
-use std::ops::Bound;
+use std::collections::VecDeque;
 use std::sync::Arc;
 
-use slab::Slab;
 use tamis_dataplane::{InterfaceId, Routes};
-use tamis_index::{Entry, Snapshot, Writer};
-use tamis_wire::filter::{FilterBox, NormalForm, Params, Term};
+use tamis_wire::Schema;
+use tamis_wire::filter::{FilterBox, NormalForm, Params};
 use tamis_wire::frame::TypeId;
-use tamis_wire::message::{Code, Refusal};
-use tamis_wire::{Growth, Schema};
+use tamis_wire::message::{Code, Refusal, SubscriptionId};
 
-pub(crate) use self::interest::{Interest, Source};
+use self::indexes::Indexes;
+use self::interests::{Interests, Place};
+use self::source::Source;
+pub(crate) use self::summaries::Summaries;
+pub(crate) use self::types::no_type;
+use self::types::{Novelty, Types};
 pub(crate) use self::upstream::Upstream;
 use self::wording::Shapes;
-use crate::tuning::Tuning;
+use crate::access::Grant;
+use crate::tuning::{Tuning, past_limit};
 
 /// A link that is refused a box must end, so its limit is its own, and no client can use it up.
 const MAX_LINK_BOXES: usize = 1 << 24;
 
-/// A type, or a name that subscriptions wait for.
-pub(crate) struct Type {
-    pub name: String,
-    /// Each definition that it has had, oldest first. A name that is waited for has none.
-    stages: Vec<Arc<Schema>>,
-    pub interests: Slab<Interest>,
-    pub upstreams: Vec<Upstream>,
-    /// The clients here that advertise it.
-    pub publishers: usize,
-    /// Whether other routers are told that it is published here.
-    pub live: bool,
+/// What the other parts must hear of.
+pub(crate) enum Event {
+    Declared { type_id: TypeId, schema: Arc<Schema>, has_grown: bool },
+    PublisherAdded(TypeId),
+    PublisherRemoved(TypeId),
 }
 
-impl Type {
-    pub fn schema(&self) -> Option<&Arc<Schema>> {
-        self.stages.last()
-    }
-
-    pub fn has_grown(&self) -> bool {
-        self.stages.len() > 1
-    }
-}
-
-/// Where an interest is kept.
-#[derive(Clone, Copy)]
-struct Place {
-    type_id: TypeId,
-    slot: u32,
-}
-
-/// One interface's interests.
-#[derive(Default)]
-struct Holdings {
-    /// By the interface's own key. A tree, since a hash table of a million would stall to grow.
-    places: BTreeMap<u64, Place>,
-    /// For each type, how many of them are in force, and the interface's entry in the audience.
-    audiences: BTreeMap<TypeId, (usize, Entry)>,
-    /// The filter of its token.
-    entitlement: Option<String>,
-}
-
-/// What a declaration did.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Declared {
-    Known,
-    New,
-    Grown,
+/// How a subscription stands after it was made or changed.
+pub(crate) enum Standing {
+    /// Its type is not declared yet.
+    Waiting,
+    /// It has just come into force.
+    Activated(TypeId),
+    /// It was in force before, too.
+    Replaced,
 }
 
 /// A waiting subscription has met its type.
 pub(crate) struct Activation {
     pub interface: InterfaceId,
-    pub key: u64,
+    pub id: SubscriptionId,
     pub outcome: Result<TypeId, Refusal>,
     pub work: usize,
 }
 
 pub(crate) struct Catalog {
-    types: Slab<Type>,
-    by_name: BTreeMap<String, TypeId>,
-    declared: usize,
-    /// By interface.
-    holdings: Vec<Holdings>,
-    /// The interests that are clients', and not links'.
-    subscriptions: usize,
-    pub shapes: Shapes,
-    filters: Writer,
-    audiences: Writer,
-    /// The last snapshot of `audiences`, unless they have changed since.
-    published_audiences: Option<Arc<Snapshot>>,
-    changed: bool,
-    /// Newly declared types, each with the slots of the subscriptions that still wait for it.
-    activating: VecDeque<(TypeId, Vec<usize>)>,
-    /// The types with a summary that may have work to do or changes to send.
-    pub stirred: BTreeSet<TypeId>,
+    types: Types,
+    interests: Interests,
+    shapes: Shapes,
+    indexes: Indexes,
+    summaries: Summaries,
+    /// Where the subscriptions are that waited for a type which is now declared.
+    activating: VecDeque<Place>,
+    events: VecDeque<Event>,
 }
 
 impl Catalog {
     /// `seed` keys the index's hashes.
     pub fn new(seed: u64) -> Self {
         Self {
-            types: Slab::new(),
-            by_name: BTreeMap::new(),
-            declared: 0,
-            holdings: vec![],
-            subscriptions: 0,
+            types: Types::default(),
+            interests: Interests::default(),
             shapes: Shapes::default(),
-            filters: Writer::with_seed(seed),
-            audiences: Writer::with_seed(seed),
-            published_audiences: None,
-            changed: false,
+            indexes: Indexes::new(seed),
+            summaries: Summaries::default(),
             activating: VecDeque::new(),
-            stirred: BTreeSet::new(),
+            events: VecDeque::new(),
         }
     }
 
-    pub fn find(&self, name: &str) -> Option<TypeId> {
-        self.by_name.get(name).copied()
+    pub fn types(&self) -> &Types {
+        &self.types
     }
 
-    pub fn schema(&self, name: &str) -> Option<(TypeId, &Arc<Schema>)> {
-        self.find(name).and_then(|id| Some((id, self[id].schema()?)))
+    pub fn interests(&self) -> &Interests {
+        &self.interests
     }
 
-    /// The declared types whose names come after `after`, by name.
-    pub fn schemas(&self, after: Bound<&str>) -> impl Iterator<Item = (TypeId, &Arc<Schema>)> {
-        self.by_name
-            .range::<str, _>((after, Bound::Unbounded))
-            .filter_map(|(_, &id)| Some((id, self[id].schema()?)))
+    pub fn summaries(&self) -> &Summaries {
+        &self.summaries
     }
 
-    pub fn type_count(&self) -> usize {
-        self.declared
+    /// For taking the changes to send.
+    pub fn summaries_mut(&mut self) -> &mut Summaries {
+        &mut self.summaries
     }
 
-    pub fn subscription_count(&self) -> usize {
-        self.subscriptions
+    /// An interface has shown its rights, and may have interests from now on.
+    pub fn handle_handshake(&mut self, interface: InterfaceId, grant: Arc<Grant>) {
+        self.interests.add_holder(interface, grant);
     }
 
-    /// Adds or grows a type, if `permit` allows a change.
+    /// Forgets an interface whose interests have all been removed.
+    pub fn handle_release(&mut self, interface: InterfaceId) {
+        self.interests.remove_holder(interface);
+    }
+
+    /// Adds or grows a type, if `grant` allows it. A definition that changes nothing needs no right.
     pub fn declare(
         &mut self,
         schema: Arc<Schema>,
-        permit: impl FnOnce() -> Result<(), Refusal>,
+        grant: &Grant,
         tuning: &Tuning,
-    ) -> Result<(TypeId, Declared), Refusal> {
-        let declared = match self.schema(schema.name()) {
-            Some((id, held)) => {
-                match held.reconcile(&schema).map_err(|error| Refusal::new(Code::Conflict, error))? {
-                    Growth::Known => return Ok((id, Declared::Known)),
-                    Growth::Grown => Declared::Grown,
-                }
-            }
-            None if self.declared as u64 >= tuning.types => return Err(past_limit("types", tuning.types)),
-            None => Declared::New,
-        };
-        permit()?;
-        let id = self.intern(schema.name());
-        self.filters.declare(id, schema.clone());
-        self.audiences.declare(id, schema.clone());
-        (self.changed, self.published_audiences) = (true, None);
-        self[id].upstreams.iter_mut().for_each(|upstream| upstream.summary.set_schema(schema.clone()));
-        self[id].stages.push(schema);
-        if declared == Declared::New {
-            self.declared += 1;
-            self.activating.push_back((id, self[id].interests.iter().map(|(slot, _)| slot).rev().collect()));
+    ) -> Result<TypeId, Refusal> {
+        let novelty = self.types.check_definition(&schema, tuning)?;
+        if let Novelty::Known(type_id) = novelty {
+            return Ok(type_id);
         }
-        Ok((id, declared))
-    }
-
-    /// Frees the name of a type that nothing uses. Its id is never used again: clients may know it.
-    pub fn undeclare(&mut self, id: TypeId) {
-        let name = self[id].name.clone();
-        self.by_name.remove(&name);
-        self.declared -= 1;
-    }
-
-    /// The id of a type, or of a name to wait for. [`put`](Self::put) must follow.
-    pub fn name(&mut self, name: &str, tuning: &Tuning) -> Result<TypeId, Refusal> {
-        if let Some(id) = self.find(name) {
-            return Ok(id);
+        grant.require(grant.declare, format_args!("declare or grow type `{}`", schema.name()))?;
+        tracing::debug!(name = schema.name(), fields = schema.fields().len(), "declared a type");
+        let type_id = self.types.define(schema.clone());
+        self.indexes.declare(type_id, &schema);
+        match novelty {
+            Novelty::New => self.activating.extend(self.interests.in_type(type_id).map(|(place, _)| place)),
+            _ => self.summaries.handle_growth(type_id, &schema),
         }
-        Schema::check_name(name).map_err(|error| Refusal::new(Code::NotFound, error))?;
-        if (self.by_name.len() - self.declared) as u64 >= tuning.types {
-            return Err(past_limit("types", tuning.types));
+        self.events.push_back(Event::Declared { type_id, schema, has_grown: novelty == Novelty::Grown });
+        Ok(type_id)
+    }
+
+    /// Removes a type that nothing uses. Each of the router's `links` has been told of it, and so does.
+    pub fn undeclare(&mut self, name: &str, links: usize) -> Result<(), Refusal> {
+        let type_id = self.types.declared(name)?;
+        let (publishers, subscriptions) = (self.types.publishers(type_id), self.interests.count_in(type_id));
+        if publishers + subscriptions + links > 0 {
+            let users = format!("{publishers} publishers, {subscriptions} subscriptions and {links} links");
+            let message = format!("type `{name}` is in use by {users}: end those first");
+            return Err(Refusal::new(Code::Conflict, message));
         }
-        Ok(self.intern(name))
+        self.types.undeclare(type_id);
+        Ok(())
     }
 
-    fn intern(&mut self, name: &str) -> TypeId {
-        *self.by_name.entry(name.to_owned()).or_insert_with(|| {
-            let (name, interests) = (name.to_owned(), Slab::new());
-            let entry =
-                Type { name, stages: vec![], interests, upstreams: vec![], publishers: 0, live: false };
-            TypeId(self.types.insert(entry) as u32)
-        })
+    pub fn add_publisher(&mut self, type_id: TypeId) {
+        self.types.add_publisher(type_id);
+        self.events.push_back(Event::PublisherAdded(type_id));
     }
 
-    /// Starts an interface with no interests.
-    pub fn admit(&mut self, interface: InterfaceId, entitlement: Option<String>) {
-        let at = interface.0 as usize;
-        self.holdings.resize_with(self.holdings.len().max(at + 1), Holdings::default);
-        self.holdings[at].entitlement = entitlement;
+    pub fn remove_publisher(&mut self, type_id: TypeId) {
+        self.types.remove_publisher(type_id);
+        self.events.push_back(Event::PublisherRemoved(type_id));
     }
 
-    pub fn get(&self, interface: InterfaceId, key: u64) -> Option<(TypeId, &Interest)> {
-        self.holdings.get(interface.0 as usize)?.places.get(&key).map(|&place| self.at(place))
-    }
-
-    fn at(&self, Place { type_id, slot }: Place) -> (TypeId, &Interest) {
-        (type_id, &self[type_id].interests[slot as usize])
-    }
-
-    /// An interface's interests from this key on, by key.
-    pub fn held_from(&self, interface: InterfaceId, key: u64) -> impl Iterator<Item = (TypeId, &Interest)> {
-        let places = self
-            .holdings
-            .get(interface.0 as usize)
-            .into_iter()
-            .flat_map(move |held| held.places.range(key..));
-        places.map(|(_, &place)| self.at(place))
-    }
-
-    pub fn held_count(&self, interface: InterfaceId) -> usize {
-        self.holdings.get(interface.0 as usize).map_or(0, |held| held.places.len())
-    }
-
-    /// Adds an interest, or replaces the one with its key, which is of the same type. Returns
-    /// whether it is in force; otherwise it waits. A refusal changes nothing.
-    pub fn put(
+    /// Adds a subscription. Here and below, a refusal changes nothing.
+    pub fn subscribe(
         &mut self,
-        interface: InterfaceId,
+        client: InterfaceId,
+        id: SubscriptionId,
+        type_name: &str,
+        filter: &str,
+        params: &Params,
+        tuning: &Tuning,
+    ) -> Result<Standing, Refusal> {
+        if self.interests.find(client, id.0).is_some() {
+            let message = format!("this connection already has a subscription {id}");
+            return Err(Refusal::new(Code::Conflict, message));
+        }
+        let source = Source::Filter(self.shapes.word(filter, params, tuning.filter_bytes)?);
+        let known = self.types.find(type_name);
+        if known.is_none() {
+            self.types.check_new_name(type_name, tuning)?;
+        }
+        if self.interests.subscription_count() as u64 >= tuning.subscriptions {
+            return Err(past_limit("subscriptions", tuning.subscriptions));
+        }
+        let form = self.compile(client, known, filter, params, tuning)?;
+        let type_id = known.unwrap_or_else(|| self.types.intern(type_name));
+        let place = self.interests.insert(client, id.0, type_id, source);
+        Ok(form.map_or(Standing::Waiting, |form| self.enforce(place, form)))
+    }
+
+    /// Gives a subscription another filter or, without one, lays `params` over those that it has.
+    pub fn update(
+        &mut self,
+        client: InterfaceId,
+        id: SubscriptionId,
+        filter: Option<String>,
+        params: Params,
+        tuning: &Tuning,
+    ) -> Result<Standing, Refusal> {
+        let (place, interest) = self.interests.find(client, id.0).ok_or_else(|| no_subscription(id))?;
+        let (filter, params) = match filter {
+            Some(filter) => (filter, params),
+            None => {
+                let (filter, old_params) = interest.source().wording()?;
+                (filter, old_params.overlaid(params))
+            }
+        };
+        let source = Source::Filter(self.shapes.word(&filter, &params, tuning.filter_bytes)?);
+        let form = self.compile(client, Some(place.type_id), &filter, &params, tuning)?;
+        self.interests.set_source(place, source);
+        Ok(form.map_or(Standing::Waiting, |form| self.enforce(place, form)))
+    }
+
+    /// Adds a box of a link's summary of a declared type, or replaces the one with its key.
+    pub fn put_box(
+        &mut self,
+        link: InterfaceId,
         key: u64,
         type_id: TypeId,
-        source: Source,
-        written: Option<(&str, &Params)>,
-        tuning: &Tuning,
-    ) -> Result<bool, Refusal> {
-        let holdings = &mut self.holdings[interface.0 as usize];
-        let of_type = &mut self.types[type_id.index()];
-        let (is_subscription, held) = (matches!(source, Source::Filter(_)), holdings.places.len());
-        let place = holdings.places.entry(key);
-        let is_new = matches!(place, btree_map::Entry::Vacant(_));
-        let form = if is_new && is_subscription && self.subscriptions as u64 >= tuning.subscriptions {
-            Err(past_limit("subscriptions", tuning.subscriptions))
-        } else if is_new && !is_subscription && held >= MAX_LINK_BOXES {
-            Err(Refusal::new(Code::Limit, format!("a link's summaries hold at most {MAX_LINK_BOXES} boxes")))
-        } else {
-            let entitlement = holdings.entitlement.as_deref();
-            source.compile(written, of_type.schema(), entitlement, tuning.filter_nesting as usize)
-        };
-        let form = match form {
-            Ok(form) => form,
-            Err(refusal) => {
-                self.forget_unused_name(type_id);
-                return Err(refusal);
+        bounds: Arc<FilterBox>,
+    ) -> Result<(), Refusal> {
+        let old = self.interests.find(link, key).map(|(place, _)| place);
+        if old.is_none() && self.interests.count_of(link) >= MAX_LINK_BOXES {
+            let message = format!("a link's summaries hold at most {MAX_LINK_BOXES} boxes");
+            return Err(Refusal::new(Code::Limit, message));
+        }
+        let (source, schema) =
+            (Source::Box(bounds), self.types.schema_at(type_id, self.types.stage(type_id)));
+        let form = source.compile(schema, self.interests.entitlement(link)?)?;
+        let place = match old {
+            Some(place) => {
+                debug_assert_eq!(place.type_id, type_id);
+                self.interests.set_source(place, source);
+                place
             }
+            None => self.interests.insert(link, key, type_id, source),
         };
-        let interest = Interest::new(interface, key, source);
-        let slot = match place {
-            btree_map::Entry::Vacant(place) => {
-                self.subscriptions += usize::from(is_subscription);
-                place.insert(Place { type_id, slot: of_type.interests.insert(interest) as u32 }).slot
-            }
-            btree_map::Entry::Occupied(place) => {
-                of_type.interests[place.get().slot as usize].source = interest.source;
-                place.get().slot
-            }
-        };
-        Ok(form.map(|form| self.enforce(type_id, slot as usize, form)).is_some())
+        self.enforce(place, form);
+        Ok(())
     }
 
     /// Removes an interest. Returns whether there was one.
     pub fn remove(&mut self, interface: InterfaceId, key: u64) -> bool {
-        let Some(holdings) = self.holdings.get_mut(interface.0 as usize) else { return false };
-        let Some(Place { type_id, slot }) = holdings.places.remove(&key) else { return false };
-        let of_type = &mut self.types[type_id.index()];
-        let interest = of_type.interests.remove(slot as usize);
-        self.subscriptions -= usize::from(matches!(interest.source, Source::Filter(_)));
-        if let Some(entry) = interest.entry {
-            self.filters.remove(entry);
-            self.changed = true;
-            if let btree_map::Entry::Occupied(mut audience) = holdings.audiences.entry(type_id) {
-                audience.get_mut().0 -= 1;
-                if audience.get().0 == 0 {
-                    self.audiences.remove(audience.remove().1);
-                    self.published_audiences = None;
-                }
-            }
-            for upstream in &mut of_type.upstreams {
-                upstream.set_members(slot as usize, &[]);
-                self.stirred.insert(type_id);
-            }
+        let Some((place, interest)) = self.interests.remove(interface, key) else { return false };
+        if let Some(entry) = interest.entry() {
+            self.indexes.remove(place.type_id, interface, entry);
+            self.summaries.handle_interest(place, interface, Vec::new);
         }
-        if of_type.interests.is_empty() {
-            of_type.interests = Slab::new();
+        if self.interests.count_in(place.type_id) == 0 {
+            self.types.handle_unwanted(place.type_id);
         }
-        self.forget_unused_name(type_id);
         true
     }
 
-    /// Removes an interface's interests until that has been `limit` [work](Source::work). Returns the work.
+    /// Removes an interface's interests until that has been `limit` work. Returns the work.
     pub fn remove_some(&mut self, interface: InterfaceId, limit: usize) -> usize {
         let mut work = 0;
         while work < limit {
-            let Some((_, interest)) = self.held_from(interface, 0).next() else { break };
-            work += interest.source.work();
-            self.remove(interface, interest.key);
+            let Some((_, interest)) = self.interests.iter_from(interface, 0).next() else { break };
+            work += interest.work();
+            self.remove(interface, interest.key());
         }
         work
     }
 
-    fn forget_unused_name(&mut self, id: TypeId) {
-        if self[id].stages.is_empty() && self[id].interests.is_empty() {
-            self.by_name.remove(&self.types.remove(id.index()).name);
-        }
+    /// Starts a summary of all other interfaces' interest in a declared type.
+    /// [`build_summaries`](Self::build_summaries) fills it.
+    pub fn add_upstream(&mut self, type_id: TypeId, link: InterfaceId, tuning: &Tuning) {
+        let schema = self.types.schema_at(type_id, self.types.stage(type_id)).clone();
+        let others = self.interests.in_type(type_id).filter(|(_, interest)| interest.interface() != link);
+        let backlog = others.map(|(place, _)| place.slot).rev().collect();
+        self.summaries.add(type_id, Upstream::new(link, schema, tuning.summary_budget as usize, backlog));
     }
 
-    /// Puts an interest's new form in the place of its old one, in the index and in the summaries.
-    fn enforce(&mut self, type_id: TypeId, slot: usize, form: NormalForm) {
-        let of_type = &mut self.types[type_id.index()];
-        let interest = &mut of_type.interests[slot];
-        let interface = interest.interface;
-        if !of_type.upstreams.is_empty() {
-            let boxes = interest.source.boxes(&form);
-            let others = of_type.upstreams.iter_mut().filter(|upstream| upstream.link != interface);
-            others.for_each(|upstream| upstream.set_members(slot, &boxes));
-            self.stirred.insert(type_id);
-        }
-        interest.stage = of_type.stages.len() as u16 - 1;
-        self.changed = true;
-        let was_in_force = interest.entry.map(|old| self.filters.remove(old)).is_some();
-        interest.entry = Some(self.filters.insert(type_id, interface, form));
-        if !was_in_force {
-            let audience =
-                self.holdings[interface.0 as usize].audiences.entry(type_id).or_insert_with(|| {
-                    self.published_audiences = None;
-                    let all =
-                        NormalForm { terms: vec![Term { bounds: FilterBox::default(), residual: None }] };
-                    (0, self.audiences.insert(type_id, interface, all))
-                });
-            audience.0 += 1;
-        }
+    pub fn remove_upstream(&mut self, type_id: TypeId, link: InterfaceId) {
+        self.summaries.remove(type_id, link);
     }
 
-    /// Whether subscriptions still wait for a type that has been declared.
-    pub fn is_activating(&self) -> bool {
-        self.activating.iter().any(|(_, slots)| !slots.is_empty())
+    pub fn set_summary_budget(&mut self, budget: usize) {
+        self.summaries.handle_budget(budget);
     }
 
-    /// Compiles the next subscription that waited for a type now declared.
-    pub fn activate_next(&mut self) -> Option<Activation> {
-        loop {
-            let (type_id, slots) = self.activating.front_mut()?;
-            let (type_id, Some(slot)) = (*type_id, slots.pop()) else {
-                self.activating.pop_front();
+    /// Adds older interests to new summaries, until that has been `limit` work. Returns the work.
+    pub fn build_summaries(&mut self, limit: usize) -> usize {
+        let mut work = 0;
+        while work < limit {
+            let Some((place, upstream)) = self.summaries.poll_backlog() else { break };
+            // A slot that has changed since is in the summary already, and setting it again is harmless.
+            let interest = self.interests.get(place);
+            let Some(interest) = interest.filter(|it| !it.is_waiting() && it.interface() != upstream.link())
+            else {
+                work += 1;
                 continue;
             };
-            let of_type = &self[type_id];
-            let Some(interest) = of_type.interests.get(slot).filter(|interest| interest.is_waiting()) else {
-                continue;
-            };
-            let (interface, key, work) = (interest.interface, interest.key, interest.source.work());
-            let entitlement = self.holdings[interface.0 as usize].entitlement.as_deref();
-            let outcome =
-                interest.source.compile(None, of_type.schema(), entitlement, usize::MAX).map(|form| {
-                    form.into_iter().for_each(|form| self.enforce(type_id, slot, form));
-                    type_id
-                });
-            if outcome.is_err() {
-                self.remove(interface, key);
+            work += interest.work();
+            let (source, schema) = (interest.source(), self.types.schema_at(place.type_id, interest.stage()));
+            let entitlement = self.interests.entitlement(interest.interface());
+            match entitlement.and_then(|entitlement| source.compile(schema, entitlement)) {
+                Ok(form) => upstream.set_boxes(place.slot, &source.boxes(&form)),
+                Err(refusal) => tracing::error!(%refusal, "an interest is left out of a summary"),
             }
-            return Some(Activation { interface, key, outcome, work });
         }
+        work
     }
 
-    /// One bounded step of the index's upkeep. Returns whether more is to do.
-    pub fn maintain(&mut self) -> bool {
-        let (filters, audiences) = (self.filters.maintain(), self.audiences.maintain());
-        self.changed |= filters || audiences;
-        self.published_audiences.take_if(|_| audiences);
-        filters || audiences
+    /// Up to so many bounded steps of the index's upkeep. Returns whether more is to do.
+    pub fn maintain_index(&mut self, steps: usize) -> bool {
+        self.indexes.maintain(steps)
     }
 
-    /// Makes the next commit publish routes, as the last step of upkeep needs.
-    pub fn touch(&mut self) {
-        self.changed = true;
+    /// Whether subscriptions may still wait for a type that has been declared.
+    pub fn is_activating(&self) -> bool {
+        !self.activating.is_empty()
     }
 
-    pub fn has_changed(&self) -> bool {
-        self.changed
+    /// Compiles the next subscription that waited for a type now declared. One that does not fit it is removed.
+    pub fn poll_activation(&mut self) -> Option<Activation> {
+        while let Some(place) = self.activating.pop_front() {
+            let Some(interest) = self.interests.get(place).filter(|interest| interest.is_waiting()) else {
+                continue;
+            };
+            let (interface, key, work) = (interest.interface(), interest.key(), interest.work());
+            let schema = self.types.schema_at(place.type_id, self.types.stage(place.type_id));
+            let entitlement = self.interests.entitlement(interface);
+            let outcome =
+                match entitlement.and_then(|entitlement| interest.source().compile(schema, entitlement)) {
+                    Ok(form) => {
+                        self.enforce(place, form);
+                        Ok(place.type_id)
+                    }
+                    Err(refusal) => {
+                        self.remove(interface, key);
+                        Err(refusal)
+                    }
+                };
+            return Some(Activation { interface, id: SubscriptionId(key), outcome, work });
+        }
+        self.activating.shrink_to_fit();
+        None
+    }
+
+    pub fn poll_event(&mut self) -> Option<Event> {
+        self.events.pop_front()
+    }
+
+    /// New routes, if anything has changed since the last.
+    pub fn poll_routes(&mut self) -> Option<Routes> {
+        debug_assert!(self.events.is_empty(), "a client must know a type before its events can come");
+        self.indexes.poll_routes()
     }
 
     pub fn routes(&mut self) -> Routes {
-        self.changed = false;
-        let audiences =
-            self.published_audiences.get_or_insert_with(|| Arc::new(self.audiences.snapshot())).clone();
-        Routes { filters: self.filters.snapshot(), audiences }
+        self.indexes.routes()
+    }
+
+    /// A client's filter in normal form. Without a type there is only the syntax to check.
+    fn compile(
+        &self,
+        client: InterfaceId,
+        type_id: Option<TypeId>,
+        filter: &str,
+        params: &Params,
+        tuning: &Tuning,
+    ) -> Result<Option<NormalForm>, Refusal> {
+        let (entitlement, nesting) = (self.interests.entitlement(client)?, tuning.filter_nesting as usize);
+        match type_id.and_then(|type_id| self.types.schema(type_id)) {
+            Some(schema) => source::compile_filter(schema, filter, params, entitlement, nesting).map(Some),
+            None => source::check_filter(filter, nesting).map(|()| None),
+        }
+    }
+
+    /// Puts an interest's new form in the place of its old one, in the summaries and in the index.
+    fn enforce(&mut self, place: Place, form: NormalForm) -> Standing {
+        let interest = &self.interests[place];
+        let (interface, old) = (interest.interface(), interest.entry());
+        self.summaries.handle_interest(place, interface, || interest.source().boxes(&form));
+        let entry = self.indexes.put(place.type_id, interface, old, form);
+        self.interests.set_entry(place, entry, self.types.stage(place.type_id));
+        if old.is_some() { Standing::Replaced } else { Standing::Activated(place.type_id) }
     }
 }
 
-impl std::ops::Index<TypeId> for Catalog {
-    type Output = Type;
-
-    fn index(&self, id: TypeId) -> &Type {
-        &self.types[id.index()]
-    }
-}
-
-impl std::ops::IndexMut<TypeId> for Catalog {
-    fn index_mut(&mut self, id: TypeId) -> &mut Type {
-        &mut self.types[id.index()]
-    }
-}
-
-pub(crate) fn past_limit(what: &str, limit: u64) -> Refusal {
-    Refusal::new(Code::Limit, format!("the router has reached its limit of {limit} {what} (`limit.{what}`)"))
+pub(crate) fn no_subscription(id: SubscriptionId) -> Refusal {
+    Refusal::new(Code::NotFound, format!("the connection has no subscription {id}"))
 }

@@ -5,21 +5,33 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 use tamis_dataplane::InterfaceId;
 use tamis_summary::{Member, Summary};
+use tamis_wire::Schema;
 use tamis_wire::filter::FilterBox;
-use tamis_wire::frame::TypeId;
-
-use super::Catalog;
+use tamis_wire::summary::Change;
 
 pub(crate) struct Upstream {
-    pub link: InterfaceId,
-    pub summary: Summary,
+    link: InterfaceId,
+    summary: Summary,
     /// By the interest's slot.
     members: Vec<SmallVec<[Member; 1]>>,
-    /// The slots of the interests that are older than the summary, and not yet in it.
-    backlog: Vec<usize>,
+    /// The slots of the interests that are older than the summary, and not yet in it. The last is next.
+    backlog: Vec<u32>,
 }
 
 impl Upstream {
+    pub(super) fn new(link: InterfaceId, schema: Arc<Schema>, budget: usize, backlog: Vec<u32>) -> Self {
+        Self { link, summary: Summary::new(schema, budget), members: vec![], backlog }
+    }
+
+    pub fn link(&self) -> InterfaceId {
+        self.link
+    }
+
+    pub fn box_count(&self) -> usize {
+        self.summary.box_count()
+    }
+
+    /// Whether every older interest has been added.
     pub fn is_complete(&self) -> bool {
         self.backlog.is_empty()
     }
@@ -29,69 +41,50 @@ impl Upstream {
         !self.is_complete() || self.summary.has_widened()
     }
 
-    pub(super) fn set_members(&mut self, slot: usize, boxes: &[Arc<FilterBox>]) {
-        self.members.resize_with(self.members.len().max(slot + 1), SmallVec::new);
+    /// Whether something that has been sent could be narrower, or go.
+    pub fn has_narrowed(&self) -> bool {
+        self.summary.has_narrowed()
+    }
+
+    /// A bounded amount of merging and splitting. Returns whether there may be more to do.
+    pub fn maintain(&mut self) -> bool {
+        self.summary.maintain()
+    }
+
+    /// About `max_bytes` of changes to send: those that widen, and if `narrow`, the others too.
+    pub fn poll_changes(&mut self, narrow: bool, max_bytes: usize) -> Vec<Change> {
+        debug_assert!(self.is_complete());
+        self.summary.take_changes(narrow, max_bytes)
+    }
+
+    pub(super) fn poll_backlog(&mut self) -> Option<u32> {
+        self.backlog.pop()
+    }
+
+    pub(super) fn set_schema(&mut self, schema: Arc<Schema>) {
+        self.summary.set_schema(schema);
+    }
+
+    pub(super) fn set_budget(&mut self, budget: usize) {
+        self.summary.set_budget(budget);
+    }
+
+    /// Makes these the boxes of the interest in a slot.
+    pub(super) fn set_boxes(&mut self, slot: u32, boxes: &[Arc<FilterBox>]) {
+        let slot = slot as usize;
+        if slot >= self.members.len() {
+            self.members.resize_with(slot + 1, SmallVec::new);
+        }
         let mut old = std::mem::take(&mut self.members[slot]).into_iter();
         for bounds in boxes.iter().cloned() {
-            self.members[slot].push(match old.next() {
+            let member = match old.next() {
                 Some(member) => self.summary.replace(member, bounds),
                 None => self.summary.insert(bounds),
-            });
+            };
+            self.members[slot].push(member);
         }
-        old.for_each(|member| self.summary.remove(member));
-    }
-}
-
-impl Catalog {
-    /// Starts a summary of all other interfaces' interest. [`build_summaries`](Self::build_summaries) fills it.
-    pub fn add_upstream(&mut self, type_id: TypeId, link: InterfaceId, budget: usize) {
-        let of_type = &mut self[type_id];
-        let Some(schema) = of_type.schema().cloned() else { return };
-        let others = of_type.interests.iter().filter(|(_, interest)| interest.interface != link);
-        let backlog = others.map(|(slot, _)| slot).rev().collect();
-        of_type.upstreams.push(Upstream {
-            link,
-            summary: Summary::new(schema, budget),
-            members: vec![],
-            backlog,
-        });
-        self.stirred.insert(type_id);
-    }
-
-    pub fn remove_upstream(&mut self, type_id: TypeId, link: InterfaceId) {
-        self[type_id].upstreams.retain(|upstream| upstream.link != link);
-    }
-
-    pub fn set_summary_budget(&mut self, budget: usize) {
-        for (id, of_type) in &mut self.types {
-            for upstream in &mut of_type.upstreams {
-                upstream.summary.set_budget(budget);
-                self.stirred.insert(TypeId(id as u32));
-            }
+        for member in old {
+            self.summary.remove(member);
         }
-    }
-
-    /// Adds older interests to new summaries, until that has been `limit` work. Returns whether it reached that limit.
-    pub fn build_summaries(&mut self, mut limit: usize) -> bool {
-        for type_id in &self.stirred {
-            let of_type = &mut self.types[type_id.index()];
-            for upstream in &mut of_type.upstreams {
-                while let Some(slot) = upstream.backlog.pop_if(|_| limit > 0) {
-                    limit -= 1;
-                    // A slot that has changed since is in the summary already, and setting it again is harmless.
-                    let Some(interest) = of_type.interests.get(slot) else { continue };
-                    if interest.is_waiting() || interest.interface == upstream.link {
-                        continue;
-                    }
-                    limit = limit.saturating_sub(interest.source.work() - 1);
-                    let entitlement = self.holdings[interest.interface.0 as usize].entitlement.as_deref();
-                    let schema = of_type.stages.get(usize::from(interest.stage));
-                    if let Ok(Some(form)) = interest.source.compile(None, schema, entitlement, usize::MAX) {
-                        upstream.set_members(slot, &interest.source.boxes(&form));
-                    }
-                }
-            }
-        }
-        limit == 0
     }
 }

@@ -31,7 +31,8 @@ impl Wording {
         self.shape.len() + self.values.len()
     }
 
-    pub fn read(&self) -> (String, Params) {
+    /// None if it does not read back. An empty text would match every event, so there is no default.
+    pub fn read(&self) -> Option<(String, Params)> {
         let mut halves = self.values.iter().flat_map(|byte| [byte >> 4, byte & 0xf]);
         let (mut text, mut used) = (Vec::with_capacity(self.shape.len() + 2 * self.values.len()), 0_usize);
         for (nth, words) in self.shape.split(|&byte| byte == NUMBER).enumerate() {
@@ -42,10 +43,9 @@ impl Wording {
             }
             text.extend_from_slice(words);
         }
-        let params = &self.values[used.div_ceil(2)..];
-        let params =
-            if params.is_empty() { Params::new() } else { Reader::new(params).get().unwrap_or_default() };
-        (String::from_utf8(text).unwrap_or_default(), params)
+        let params = self.values.get(used.div_ceil(2)..)?;
+        let params = if params.is_empty() { Params::new() } else { Reader::new(params).get().ok()? };
+        Some((String::from_utf8(text).ok()?, params))
     }
 }
 
@@ -133,9 +133,23 @@ mod tests {
         let mut shapes = Shapes::default();
         for text in ["", "7", "42", "a = 1", "1.50 < \"é.2\" AND s IN ('007', '.') AND n > :n9", "x>1e-3 "] {
             for params in [Params::new(), Params::new().with("n9", 12).with_list("s", ["a", "1"])] {
-                assert_eq!(shapes.word(text, &params, 1_000).unwrap().read(), (text.to_owned(), params));
+                assert_eq!(
+                    shapes.word(text, &params, 1_000).unwrap().read().unwrap(),
+                    (text.to_owned(), params)
+                );
             }
         }
+    }
+
+    #[test]
+    fn a_wording_that_does_not_read_back_is_no_filter_at_all() {
+        let word =
+            || Shapes::default().word("a = 12 AND b = :b", &Params::new().with("b", 1), 1_000).unwrap();
+        let (mut bad_text, mut cut_params, mut no_numbers) = (word(), word(), word());
+        bad_text.shape = Arc::new(Box::new([0xfe]));
+        cut_params.values.pop();
+        no_numbers.values.clear();
+        assert_eq!([bad_text, cut_params, no_numbers].map(|wording| wording.read()), [None, None, None]);
     }
 
     #[test]

@@ -1,129 +1,208 @@
-//! What a router knows of one link.
+//! The connections to other routers. Every message to a peer leaves through its [`Link`].
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::BTreeMap;
+use std::ops::{Index, IndexMut};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use tamis_dataplane::InterfaceId;
 use tamis_dataplane::counters::Traffic;
-use tamis_wire::frame::TypeId;
-use tamis_wire::message::link::{Greeting, LinkMessage, View};
+use tamis_dataplane::{Command, InterfaceId, Role};
+use tamis_wire::message::link::{Adjacency, LinkMessage};
 
-use super::confirm::Confirmation;
-use super::interest::Window;
-use super::types::RemoteType;
+use super::heartbeat::Heartbeat;
+use super::probes::Probes;
 use crate::access::Grant;
 use crate::outbox::Outbox;
-use crate::tuning::{Tuning, ms};
+use crate::tuning::Tuning;
 
 pub(crate) struct Link {
-    pub interface: InterfaceId,
-    pub peer: Greeting,
-    pub grant: Arc<Grant>,
-    pub traffic: Arc<Traffic>,
+    interface: InterfaceId,
+    adjacency: Adjacency,
+    peer_name: String,
+    grant: Arc<Grant>,
+    traffic: Arc<Traffic>,
     /// Whether it is in this router's tree.
-    pub attached: bool,
+    in_tree: bool,
     /// Whether its events are taken. That needs the whole tree to agree.
-    pub forwarding: bool,
-    /// The last round that the peer has reported as a child.
-    pub swept: Option<(View, u8)>,
-    /// By the peer's id.
-    pub types: BTreeMap<TypeId, RemoteType>,
-    pub type_ids: BTreeMap<String, TypeId>,
-    /// What has been offered to the peer.
-    pub offers: BTreeSet<TypeId>,
-    /// Whether the peer has been told of a `block` subscriber on this side.
-    pub told_blocking: bool,
-    /// Whether it has told of one on its side.
-    pub blocking: bool,
-    pub window: Window,
-    pub probes: Probes,
-    /// The peer's probes that are yet to be echoed.
-    pub echoes: VecDeque<(u64, Confirmation)>,
-    pub control_bytes_out: u64,
-    pub pulse: Pulse,
-}
-
-/// How much of what this router has said is known to be in force beyond the link.
-#[derive(Default)]
-pub(crate) struct Probes {
-    pub sent: u64,
-    pub echoed: u64,
-    /// Whether something has been said, or is about to be, that no probe has followed.
-    pub unprobed: bool,
-    /// Whether somebody waits for the next probe.
-    pub wanted: bool,
-    /// Whether a wider summary is still to be sent.
-    pub behind: bool,
+    is_forwarding: bool,
+    heartbeat: Heartbeat,
+    probes: Probes,
+    control_bytes_out: u64,
 }
 
 impl Link {
     pub fn new(
         interface: InterfaceId,
-        peer: Greeting,
+        adjacency: Adjacency,
+        peer_name: String,
         grant: Arc<Grant>,
         traffic: Arc<Traffic>,
         now: Instant,
     ) -> Self {
         Self {
             interface,
-            peer,
+            adjacency,
+            peer_name,
             grant,
             traffic,
-            attached: false,
-            forwarding: false,
-            swept: None,
-            types: BTreeMap::new(),
-            type_ids: BTreeMap::new(),
-            offers: BTreeSet::new(),
-            told_blocking: false,
-            blocking: false,
-            window: Window::default(),
+            in_tree: false,
+            is_forwarding: false,
+            heartbeat: Heartbeat::new(now),
             probes: Probes::default(),
-            echoes: VecDeque::new(),
             control_bytes_out: 0,
-            pulse: Pulse { heard: now, bytes_heard: 0, beat: None, peer_interval: Duration::ZERO },
         }
     }
 
+    pub fn interface(&self) -> InterfaceId {
+        self.interface
+    }
+
+    /// The link's id, and the router at its far end.
+    pub fn adjacency(&self) -> Adjacency {
+        self.adjacency
+    }
+
+    pub fn peer_name(&self) -> &str {
+        &self.peer_name
+    }
+
+    pub fn grant(&self) -> &Arc<Grant> {
+        &self.grant
+    }
+
+    pub fn is_in_tree(&self) -> bool {
+        self.in_tree
+    }
+
+    pub fn is_forwarding(&self) -> bool {
+        self.is_forwarding
+    }
+
+    /// The size of all that has been [sent](Self::send).
+    pub fn control_bytes_out(&self) -> u64 {
+        self.control_bytes_out
+    }
+
+    pub(super) fn probes(&self) -> &Probes {
+        &self.probes
+    }
+
+    pub(super) fn probes_mut(&mut self) -> &mut Probes {
+        &mut self.probes
+    }
+
     /// Returns the frame's size.
-    pub fn tell(&mut self, message: &LinkMessage, outbox: &mut Outbox) -> usize {
-        let bytes = outbox.after.tell(self.interface, message);
+    pub(super) fn send(&mut self, message: &LinkMessage, outbox: &mut Outbox) -> usize {
+        // An acknowledgement waits for these to take effect, and for summaries that widen.
+        if let LinkMessage::Type { .. }
+        | LinkMessage::Offer { offered: true, .. }
+        | LinkMessage::Blocking { .. } = message
+        {
+            self.probes.handle_news();
+        }
+        let bytes = outbox.after().tell(self.interface, message);
         self.control_bytes_out += bytes as u64;
         bytes
     }
 
-    /// Says something that acknowledgements must wait for.
-    pub fn promise(&mut self, message: &LinkMessage, outbox: &mut Outbox) {
-        self.probes.unprobed = true;
-        self.tell(message, outbox);
+    /// It starts to forward only when the sweep is over.
+    pub(super) fn join_tree(&mut self) {
+        debug_assert!(!self.in_tree && !self.is_forwarding);
+        self.in_tree = true;
+    }
+
+    pub(super) fn leave_tree(&mut self, outbox: &mut Outbox) {
+        debug_assert!(self.in_tree);
+        self.in_tree = false;
+        self.set_forwarding(false, outbox);
+        self.send(&LinkMessage::Standby, outbox);
+    }
+
+    pub(super) fn set_forwarding(&mut self, forwarding: bool, outbox: &mut Outbox) {
+        debug_assert!(self.in_tree || !forwarding);
+        if self.is_forwarding != forwarding {
+            self.is_forwarding = forwarding;
+            tracing::info!(
+                peer = self.peer_name,
+                "a link {}",
+                if forwarding { "forwards" } else { "stands by" }
+            );
+            outbox.after().push(self.interface, Command::Role(Role::Link { forwarding }));
+        }
+    }
+
+    pub(super) fn handle_heartbeat(&mut self, interval_ms: u32) {
+        self.heartbeat.handle_peer_interval(interval_ms);
+    }
+
+    /// Sends a heartbeat if one is due. Returns how long the peer has been silent, if that is too long.
+    pub(super) fn handle_tick(
+        &mut self,
+        now: Instant,
+        tuning: &Tuning,
+        outbox: &mut Outbox,
+    ) -> Option<Duration> {
+        if let Some(beat) = self.heartbeat.poll_beat(now, tuning) {
+            outbox.after().tell(self.interface, &beat);
+        }
+        self.heartbeat.handle_traffic(&self.traffic, now);
+        self.heartbeat.poll_timeout(now, tuning)
     }
 }
 
-/// Whether the peer is alive. Any byte counts, since a heartbeat may wait behind a long queue.
-pub(crate) struct Pulse {
-    heard: Instant,
-    bytes_heard: u64,
-    beat: Option<Instant>,
-    pub peer_interval: Duration,
+/// The links that are up, by interface.
+#[derive(Default)]
+pub(crate) struct Links(BTreeMap<InterfaceId, Link>);
+
+impl Links {
+    pub fn count(&self) -> usize {
+        self.0.len()
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Link> {
+        self.0.values()
+    }
+
+    pub(super) fn iter_mut(&mut self) -> impl Iterator<Item = &mut Link> {
+        self.0.values_mut()
+    }
+
+    pub(super) fn in_tree_mut(&mut self) -> impl Iterator<Item = &mut Link> {
+        self.iter_mut().filter(|link| link.in_tree)
+    }
+
+    pub(super) fn ids(&self) -> Vec<InterfaceId> {
+        self.0.keys().copied().collect()
+    }
+
+    pub(super) fn get(&self, id: InterfaceId) -> Option<&Link> {
+        self.0.get(&id)
+    }
+
+    pub(super) fn get_mut(&mut self, id: InterfaceId) -> Option<&mut Link> {
+        self.0.get_mut(&id)
+    }
+
+    pub(super) fn insert(&mut self, link: Link) {
+        let displaced = self.0.insert(link.interface, link);
+        debug_assert!(displaced.is_none());
+    }
+
+    pub(super) fn remove(&mut self, id: InterfaceId) {
+        self.0.remove(&id);
+    }
 }
 
-impl Pulse {
-    /// Sends a heartbeat if one is due. Returns how long the peer has been silent, if that is too long.
-    pub fn check(link: &mut Link, now: Instant, tuning: &Tuning, outbox: &mut Outbox) -> Option<Duration> {
-        let pulse = &mut link.pulse;
-        if pulse.beat.is_none_or(|due| now >= due) {
-            pulse.beat = Some(now + ms(tuning.heartbeat_ms));
-            outbox
-                .after
-                .tell(link.interface, &LinkMessage::Heartbeat { interval_ms: tuning.heartbeat_ms as u32 });
-        }
-        let bytes = link.traffic.flow.bytes_in.get();
-        // A link that is not being read cannot be heard.
-        if std::mem::replace(&mut pulse.bytes_heard, bytes) != bytes || link.traffic.paused.get() != 0 {
-            pulse.heard = now;
-        }
-        Some(now - pulse.heard)
-            .filter(|&silence| silence > ms(tuning.link_timeout_ms).max(3 * pulse.peer_interval))
+impl Index<InterfaceId> for Links {
+    type Output = Link;
+
+    fn index(&self, id: InterfaceId) -> &Link {
+        self.get(id).expect("only links that are up are named")
+    }
+}
+
+impl IndexMut<InterfaceId> for Links {
+    fn index_mut(&mut self, id: InterfaceId) -> &mut Link {
+        self.get_mut(id).expect("only links that are up are named")
     }
 }

@@ -1,95 +1,90 @@
 //! Offers, which flow over the tree away from publishers, and so tell interest where to go.
 
-use std::ops::Bound;
+use std::collections::{BTreeMap, BTreeSet};
 
-use tamis_dataplane::{Command, InterfaceId};
+use tamis_dataplane::InterfaceId;
 use tamis_wire::frame::TypeId;
-use tamis_wire::message::Refusal;
 use tamis_wire::message::link::LinkMessage;
 
-use super::{Context, Network};
-use crate::tuning::ms;
+use super::link::Links;
+use crate::catalog::Catalog;
+use crate::outbox::Outbox;
 
-impl Network {
-    pub(super) fn handle_offer(
-        &mut self,
-        from: InterfaceId,
-        remote: TypeId,
-        offered: bool,
-        context: &mut Context<'_>,
-    ) -> Result<(), Refusal> {
-        self.remote_type(from, remote)?.offered = offered;
-        self.review_remote(from, remote, context);
-        Ok(())
+#[derive(Default)]
+pub(super) struct Offers {
+    /// The types newly advertised here, of which other routers are yet to hear.
+    unannounced: BTreeSet<TypeId>,
+    /// The types that other routers are told are published here.
+    announced: BTreeSet<TypeId>,
+    /// What each peer has been offered.
+    offered: BTreeMap<InterfaceId, BTreeSet<TypeId>>,
+    /// The types whose offers may be out of date.
+    reviews: Vec<(TypeId, Review)>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Review {
+    /// Offers may be missing.
+    Extend,
+    /// Those that are no longer true are taken back, too.
+    Retract,
+}
+
+impl Offers {
+    /// A client here has advertised a type. That is kept back until [`announce`](Self::announce).
+    pub fn handle_publisher(&mut self, type_id: TypeId) {
+        self.unannounced.insert(type_id);
     }
 
-    /// Takes a type's events from a link, and sends it a summary, exactly while the peer offers the
-    /// type over the tree.
-    pub(super) fn review_remote(&mut self, id: InterfaceId, remote: TypeId, context: &mut Context<'_>) {
-        let link = self.link(id);
-        let Some(held) = link.types.get_mut(&remote) else { return };
-        let usable = held.offered && link.attached && link.grant.may_publish(held.schema.name());
-        let taken_as = held.local.as_ref().ok().copied().filter(|_| usable);
-        let was_taken_as = std::mem::replace(&mut held.taken_as, taken_as);
-        if was_taken_as == taken_as {
-            return;
-        }
-        context.outbox.after.push(id, Command::Admit(remote, taken_as));
-        if let Some(local) = was_taken_as {
-            context.catalog.remove_upstream(local, id);
-            if link.attached {
-                link.tell(&LinkMessage::Forget { id: local }, context.outbox);
+    pub fn announce(&mut self, catalog: &Catalog) {
+        while let Some(type_id) = self.unannounced.pop_first() {
+            if catalog.types().publishers(type_id) > 0 {
+                self.announced.insert(type_id);
             }
-            self.retract_later(local, context);
-        }
-        if let Some(local) = taken_as {
-            context.catalog.add_upstream(local, id, context.tuning.summary_budget as usize);
-            self.review_offers(local, false, context);
+            self.extend(type_id);
         }
     }
 
-    /// Brings everything up to date after a link has joined or left the tree.
-    pub(super) fn review_link(&mut self, id: InterfaceId, context: &mut Context<'_>) {
-        for remote in self.link(id).types.keys().copied().collect::<Vec<_>>() {
-            self.review_remote(id, remote, context);
-        }
-        if self.link(id).attached {
-            let types: Vec<TypeId> =
-                context.catalog.schemas(Bound::Unbounded).map(|(local, _)| local).collect();
-            types.into_iter().for_each(|local| self.review_offers(local, false, context));
-        }
-        self.review_blocking(context);
+    /// A type may have a publisher on a new side of some link.
+    pub fn extend(&mut self, type_id: TypeId) {
+        self.reviews.push((type_id, Review::Extend));
     }
 
-    /// The peer's offers and interest are void.
-    pub(super) fn void(&mut self, id: InterfaceId, context: &mut Context<'_>) {
-        for held in self.link(id).types.values_mut() {
-            held.offered = false;
-            held.forget(context.catalog);
+    /// A type may have lost its last publisher on some side of a link.
+    pub fn retract(&mut self, type_id: TypeId, catalog: &Catalog) {
+        if catalog.types().publishers(type_id) == 0 {
+            self.announced.remove(&type_id);
         }
-        self.handle_blocking(id, false, context);
-        self.review_link(id, context);
+        self.reviews.push((type_id, Review::Retract));
     }
 
-    /// Offers a type over each tree link that has a publisher on this side of it.
-    pub fn review_offers(&mut self, local: TypeId, retract: bool, context: &mut Context<'_>) {
-        let of_type = &context.catalog[local];
-        for link in self.links.values_mut().filter(|link| link.attached) {
-            let published =
-                of_type.live || of_type.upstreams.iter().any(|upstream| upstream.link != link.interface);
-            if published && link.grant.may_subscribe(&of_type.name) {
-                if link.offers.insert(local) {
-                    link.promise(&LinkMessage::Offer { id: local, offered: true }, context.outbox);
+    /// A link has left the tree, which voids all that its peer was offered.
+    pub fn handle_link_left(&mut self, link: InterfaceId) {
+        self.offered.remove(&link);
+    }
+
+    pub fn is_offered(&self, link: InterfaceId, type_id: TypeId) -> bool {
+        self.offered.get(&link).is_some_and(|offered| offered.contains(&type_id))
+    }
+
+    /// Offers a type over each tree link that has a publisher on this side of it, and may subscribe to it.
+    pub fn poll_transmit(&mut self, catalog: &Catalog, links: &mut Links, outbox: &mut Outbox) {
+        for (id, review) in self.reviews.drain(..) {
+            let (name, upstreams) = (catalog.types().name(id), catalog.summaries().of_type(id));
+            for link in links.in_tree_mut() {
+                let is_published = self.announced.contains(&id)
+                    || upstreams.iter().any(|upstream| upstream.link() != link.interface());
+                let offered = is_published && link.grant().may_subscribe(name);
+                let sent = self.offered.entry(link.interface()).or_default();
+                let is_news = match (offered, review) {
+                    (true, _) => sent.insert(id),
+                    (false, Review::Retract) => sent.remove(&id),
+                    (false, Review::Extend) => false,
+                };
+                if is_news {
+                    link.send(&LinkMessage::Offer { id, offered }, outbox);
                 }
-            } else if retract && link.offers.remove(&local) {
-                link.tell(&LinkMessage::Offer { id: local, offered: false }, context.outbox);
             }
         }
-    }
-
-    /// A publisher or some interest has gone, here or beyond a link. Other routers need not hear at once.
-    pub fn retract_later(&mut self, local: TypeId, context: &Context<'_>) {
-        self.narrowable.insert(local);
-        self.narrow_at.get_or_insert(context.now + ms(context.tuning.narrow_delay_ms));
     }
 }

@@ -3,85 +3,136 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
+use rand::RngExt;
+use rand::rngs::StdRng;
+use tamis_wire::message::{Code, Refusal};
+
+use crate::sessions::Closed;
+use crate::tuning::{Tuning, ms};
+
 const FIRST_RETRY: Duration = Duration::from_millis(50);
 /// A name that leads to this router itself may later lead elsewhere, but seldom does.
 const SELF_RETRY: Duration = Duration::from_secs(60);
+
+/// By address.
+#[derive(Default)]
+pub(crate) struct Peers(BTreeMap<String, Peer>);
 
 pub(crate) struct Peer {
     /// When to dial next. None while it is being dialled, or is linked.
     due: Option<Instant>,
     backoff: Duration,
     /// Whether the first attempt has ended, either way.
-    tried: bool,
-    /// Whether this attempt has reached this router itself, and whether the last one did.
-    refused_by_itself: bool,
-    pub leads_here: bool,
-    pub problem: Option<String>,
+    is_tried: bool,
+    leads_here: bool,
+    problem: Option<String>,
 }
 
-#[derive(Default)]
-pub(crate) struct Peers(pub BTreeMap<String, Peer>);
+impl Peer {
+    /// Whether the last attempt reached this router itself. That is no fault, as every router of a
+    /// group may be given the same list.
+    pub fn leads_here(&self) -> bool {
+        self.leads_here
+    }
+
+    /// Why there is no link.
+    pub fn problem(&self) -> Option<&str> {
+        self.problem.as_deref()
+    }
+
+    /// Waits between a half and the whole of the back-off, so that routers that lost the same peer
+    /// do not dial in step.
+    fn fail(&mut self, address: &str, problem: String, now: Instant, tuning: &Tuning, random: &mut StdRng) {
+        if !self.leads_here && self.problem.as_ref() != Some(&problem) {
+            tracing::warn!(peer = address, problem, "no link to a peer; dialling again");
+        }
+        let longest = ms(tuning.retry_ms);
+        let wait = if self.leads_here { SELF_RETRY } else { self.backoff.min(longest) };
+        self.due = Some(now + wait.mul_f64(0.5 + random.random::<f64>() / 2.0));
+        self.backoff = (self.backoff * 2).min(longest);
+        (self.is_tried, self.problem) = (true, Some(problem));
+    }
+}
 
 impl Peers {
-    /// Returns whether it is new.
-    pub fn add(&mut self, address: &str, now: Instant) -> bool {
-        let is_new = !self.0.contains_key(address);
-        let peer = Peer {
-            due: Some(now),
-            backoff: FIRST_RETRY,
-            tried: false,
-            refused_by_itself: false,
-            leads_here: false,
-            problem: None,
+    /// Starts dialling `HOST:PORT`. Returns whether it is new.
+    pub fn add(&mut self, address: &str, now: Instant) -> Result<bool, Refusal> {
+        let is_host = |host: &str| {
+            (1..=255).contains(&host.len()) && host.chars().all(|c| c.is_ascii_graphic() && c != '/')
         };
-        self.0.entry(address.to_owned()).or_insert(peer);
-        is_new
+        if !address.rsplit_once(':').is_some_and(|(host, port)| is_host(host) && port.parse::<u16>().is_ok())
+        {
+            let message = format!("{address:.300?} is no peer's address: use HOST:PORT");
+            return Err(Refusal::new(Code::Protocol, message));
+        }
+        if self.contains(address) {
+            return Ok(false);
+        }
+        let peer =
+            Peer { due: Some(now), backoff: FIRST_RETRY, is_tried: false, leads_here: false, problem: None };
+        self.0.insert(address.to_owned(), peer);
+        Ok(true)
     }
 
-    pub fn take_due(&mut self, now: Instant) -> Vec<String> {
-        let take = |(address, peer): (&String, &mut Peer)| {
-            peer.due.take_if(|due| *due <= now)?;
-            Some(address.clone())
-        };
-        self.0.iter_mut().filter_map(take).collect()
+    /// Returns whether it was a peer.
+    pub fn remove(&mut self, address: &str) -> bool {
+        self.0.remove(address).is_some()
     }
 
-    pub fn next_due(&self) -> Option<Instant> {
-        self.0.values().filter_map(|peer| peer.due).min()
+    pub fn contains(&self, address: &str) -> bool {
+        self.0.contains_key(address)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&str, &Peer)> {
+        self.0.iter().map(|(address, peer)| (address.as_str(), peer))
     }
 
     /// Until then, a publisher cannot know who might be listening.
-    pub fn all_tried(&self) -> bool {
-        self.0.values().all(|peer| peer.tried)
+    pub fn are_all_tried(&self) -> bool {
+        self.0.values().all(|peer| peer.is_tried)
     }
 
-    pub fn linked(&mut self, address: &str) {
+    pub fn handle_linked(&mut self, address: &str) {
         if let Some(peer) = self.0.get_mut(address) {
-            (peer.tried, peer.leads_here, peer.problem) = (true, false, None);
+            (peer.is_tried, peer.leads_here, peer.problem) = (true, false, None);
+        }
+    }
+
+    /// No connection came of an attempt.
+    pub fn handle_failure(
+        &mut self,
+        address: &str,
+        problem: String,
+        now: Instant,
+        tuning: &Tuning,
+        random: &mut StdRng,
+    ) {
+        if let Some(peer) = self.0.get_mut(address) {
+            peer.leads_here = false;
+            peer.fail(address, problem, now, tuning, random);
         }
     }
 
     /// A link that has lasted is dialled again at once; one that fails at once, ever more slowly.
-    pub fn proved(&mut self, address: &str) {
-        self.0.entry(address.to_owned()).and_modify(|peer| peer.backoff = FIRST_RETRY);
-    }
-
-    /// It is no fault, as every router of a group may be given the same list. The attempt then fails.
-    pub fn leads_here(&mut self, address: &str) {
-        self.0.entry(address.to_owned()).and_modify(|peer| peer.refused_by_itself = true);
-    }
-
-    /// `jitter`, from 0 to 1, keeps routers that lost the same peer from dialling in step.
-    pub fn failed(&mut self, address: &str, problem: String, now: Instant, longest: Duration, jitter: f64) {
-        let Some(peer) = self.0.get_mut(address) else { return };
-        peer.leads_here = std::mem::take(&mut peer.refused_by_itself);
-        let problem = if peer.leads_here { super::ITSELF.to_owned() } else { problem };
-        if !peer.leads_here && peer.problem.as_ref() != Some(&problem) {
-            tracing::warn!(peer = address, problem, "no link to a peer; dialling again");
+    pub fn handle_closed(&mut self, closed: &Closed, now: Instant, tuning: &Tuning, random: &mut StdRng) {
+        let address = closed.origin.address();
+        let Some(peer) = self.0.get_mut(address).filter(|_| closed.origin.is_dialled()) else { return };
+        if closed.link_age.is_some_and(|age| age > ms(tuning.retry_ms)) {
+            peer.backoff = FIRST_RETRY;
         }
-        let wait = if peer.leads_here { SELF_RETRY } else { peer.backoff.min(longest) };
-        peer.due = Some(now + wait.mul_f64(0.5 + jitter / 2.0));
-        peer.backoff = (peer.backoff * 2).min(longest);
-        (peer.tried, peer.problem) = (true, Some(problem));
+        peer.leads_here = closed.reached_itself;
+        peer.fail(address, closed.cause.clone(), now, tuning, random);
+    }
+
+    /// When [`poll_dial`](Self::poll_dial) has something.
+    pub fn deadline(&self) -> Option<Instant> {
+        self.0.values().filter_map(|peer| peer.due).min()
+    }
+
+    /// The next address to dial.
+    pub fn poll_dial(&mut self, now: Instant) -> Option<String> {
+        let (address, peer) = self.0.iter_mut().find(|(_, peer)| peer.due.is_some_and(|due| due <= now))?;
+        peer.due = None;
+        Some(address.clone())
     }
 }

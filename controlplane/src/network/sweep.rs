@@ -11,20 +11,24 @@
 //!
 //! A link that is in both trees forwards throughout.
 
-use tamis_dataplane::{Command, InterfaceId, Role};
+use std::collections::BTreeMap;
+
+use tamis_dataplane::InterfaceId;
 use tamis_wire::message::link::{LinkMessage, View};
 
+use super::link::{Link, Links};
 use super::topology::Tree;
-use super::{Context, Link, Network};
 use crate::outbox::Outbox;
 
 const ROUNDS: u8 = 3;
 
-pub(crate) struct Sweep {
-    pub tree: Tree,
+pub(super) struct Sweep {
+    tree: Tree,
     /// How many rounds are over here.
     rounds: u8,
     stage: Stage,
+    /// The last round that each peer has reported as a child. It may be of a view that is yet to be held here.
+    reports: BTreeMap<InterfaceId, (View, u8)>,
 }
 
 /// How far the next round has come.
@@ -36,91 +40,90 @@ enum Stage {
 }
 
 impl Sweep {
-    pub fn new(tree: Tree) -> Self {
-        Self { tree, rounds: 0, stage: Stage::WaitingForChildren }
+    pub fn new() -> Self {
+        let tree = Tree { view: View(0), parent: None, links: Default::default() };
+        Self { tree, rounds: 0, stage: Stage::WaitingForChildren, reports: BTreeMap::new() }
+    }
+
+    /// The tree that is being changed to, or has been.
+    pub fn tree(&self) -> &Tree {
+        &self.tree
     }
 
     pub fn is_over(&self) -> bool {
         self.rounds == ROUNDS
     }
-}
 
-impl Network {
-    pub(super) fn adopt(&mut self, tree: Tree, context: &mut Context<'_>) {
-        if tree.view == self.sweep.tree.view {
-            return;
-        }
-        self.epoch += 1;
-        for id in self.link_ids() {
-            let link = self.link(id);
-            let attached = tree.links.contains(&link.peer.link);
-            // What was confirmed in the old tree may not have reached the routers of the new one.
-            link.probes.unprobed = true;
-            if std::mem::replace(&mut link.attached, attached) == attached {
-                continue;
-            }
-            if !attached {
-                set_forwarding(link, false, context.outbox);
-                link.offers.clear();
-                link.told_blocking = false;
-                link.tell(&LinkMessage::Standby, context.outbox);
-            }
-            self.review_link(id, context);
-        }
-        self.sweep = Sweep::new(tree);
+    /// Whether the last round has come back from the parent, and only the links are left to open.
+    pub fn is_ending(&self) -> bool {
+        self.stage == Stage::Returned && self.rounds + 1 == ROUNDS
     }
 
-    pub(super) fn handle_sweep(&mut self, from: InterfaceId, view: View, round: u8, outbox: &mut Outbox) {
-        let from_parent = Some(self.link(from).peer.link) == self.sweep.tree.parent;
-        let sweep = &mut self.sweep;
-        if from_parent
-            && (view, round, sweep.stage) == (sweep.tree.view, sweep.rounds + 1, Stage::WaitingForParent)
-        {
-            sweep.stage = Stage::Returned;
-            // The last round needs nothing more said. An offer right behind it is from a publisher
-            // that has waited for it, and must find the links open, or they would announce a gap.
-            if round == ROUNDS {
-                self.advance_sweep(outbox);
-            }
+    /// Starts again, for a new tree.
+    pub fn handle_tree(&mut self, tree: Tree) {
+        debug_assert_ne!(tree.view, self.tree.view);
+        (self.tree, self.rounds, self.stage) = (tree, 0, Stage::WaitingForChildren);
+    }
+
+    /// A child and everything below it has finished a round.
+    pub fn handle_swept(&mut self, from: InterfaceId, view: View, round: u8) {
+        self.reports.insert(from, (view, round));
+    }
+
+    /// The whole tree has finished a round, if that is what the parent was to say.
+    pub fn handle_sweep(&mut self, from: &Link, view: View, round: u8) {
+        let is_awaited =
+            self.stage == Stage::WaitingForParent && (view, round) == (self.tree.view, self.rounds + 1);
+        if is_awaited && self.is_parent(from) {
+            self.stage = Stage::Returned;
         }
+    }
+
+    pub fn handle_link_down(&mut self, link: InterfaceId) {
+        self.reports.remove(&link);
     }
 
     /// Takes the sweep as far as it can go. All that this router has to say must have been sent.
-    pub(super) fn advance_sweep(&mut self, outbox: &mut Outbox) {
-        let Self { sweep, links, .. } = self;
-        let (view, parent) = (sweep.tree.view, sweep.tree.parent);
-        let is_child = |link: &Link| link.attached && Some(link.peer.link) != parent;
-        while !sweep.is_over() {
-            let round = sweep.rounds + 1;
-            let has_swept = |link: &Link| link.swept.is_some_and(|swept| swept.0 == view && swept.1 >= round);
-            match sweep.stage {
-                Stage::WaitingForChildren if links.values().filter(|link| is_child(link)).all(has_swept) => {
-                    sweep.stage = match links.values_mut().find(|link| Some(link.peer.link) == parent) {
-                        Some(parent) => {
-                            parent.tell(&LinkMessage::Swept { view, round }, outbox);
-                            Stage::WaitingForParent
-                        }
-                        None => Stage::Returned,
-                    };
-                }
+    pub fn poll_transmit(&mut self, links: &mut Links, outbox: &mut Outbox) {
+        while !self.is_over() {
+            match self.stage {
+                Stage::WaitingForChildren if self.have_children_reported(links) => self.report(links, outbox),
                 Stage::WaitingForChildren | Stage::WaitingForParent => return,
-                Stage::Returned => {
-                    (sweep.rounds, sweep.stage) = (round, Stage::WaitingForChildren);
-                    for link in links.values_mut().filter(|link| link.attached && round == ROUNDS) {
-                        set_forwarding(link, true, outbox);
-                    }
-                    for child in links.values_mut().filter(|link| is_child(link)) {
-                        child.tell(&LinkMessage::Sweep { view, round }, outbox);
-                    }
-                }
+                Stage::Returned => self.finish_round(links, outbox),
             }
         }
     }
-}
 
-pub(super) fn set_forwarding(link: &mut Link, forwarding: bool, outbox: &mut Outbox) {
-    if std::mem::replace(&mut link.forwarding, forwarding) != forwarding {
-        tracing::info!(peer = link.peer.name, "a link {}", if forwarding { "forwards" } else { "stands by" });
-        outbox.after.push(link.interface, Command::Role(Role::Link { forwarding }));
+    fn have_children_reported(&self, links: &Links) -> bool {
+        let is_current = |&(view, round): &(View, u8)| view == self.tree.view && round > self.rounds;
+        let mut children = links.iter().filter(|link| link.is_in_tree() && !self.is_parent(link));
+        children.all(|child| self.reports.get(&child.interface()).is_some_and(is_current))
+    }
+
+    /// At the root, the round turns back.
+    fn report(&mut self, links: &mut Links, outbox: &mut Outbox) {
+        self.stage = Stage::Returned;
+        if let Some(parent) = links.iter_mut().find(|link| self.is_parent(link)) {
+            parent.send(&LinkMessage::Swept { view: self.tree.view, round: self.rounds + 1 }, outbox);
+            self.stage = Stage::WaitingForParent;
+        }
+    }
+
+    fn finish_round(&mut self, links: &mut Links, outbox: &mut Outbox) {
+        self.rounds += 1;
+        self.stage = Stage::WaitingForChildren;
+        debug_assert!(self.rounds <= ROUNDS);
+        if self.is_over() {
+            for link in links.in_tree_mut() {
+                link.set_forwarding(true, outbox);
+            }
+        }
+        for child in links.in_tree_mut().filter(|link| !self.is_parent(link)) {
+            child.send(&LinkMessage::Sweep { view: self.tree.view, round: self.rounds }, outbox);
+        }
+    }
+
+    fn is_parent(&self, link: &Link) -> bool {
+        Some(link.adjacency().link) == self.tree.parent
     }
 }

@@ -46,7 +46,7 @@ impl Topology {
         &self.known[&self.me].state
     }
 
-    pub fn set_own_links(&mut self, mut links: Vec<Adjacency>) {
+    pub fn handle_own_links(&mut self, mut links: Vec<Adjacency>) {
         links.sort_unstable();
         let state = Arc::new(LinkState { version: self.own().version + 1, links, ..self.own().clone() });
         self.known.insert(self.me, Known { state, unreachable_since: None, flooded: false });
@@ -54,7 +54,7 @@ impl Topology {
     }
 
     /// Takes another router's state if it is news.
-    pub fn learn(&mut self, state: Arc<LinkState>, now: Instant) -> Result<(), Refusal> {
+    pub fn handle_state(&mut self, state: Arc<LinkState>, now: Instant) -> Result<(), Refusal> {
         if !state.links.is_sorted() {
             return Err(Refusal::new(
                 Code::Protocol,
@@ -84,18 +84,21 @@ impl Topology {
     }
 
     /// The reachable states that the neighbours have yet to be sent.
-    pub fn take_news(&mut self) -> Vec<Arc<LinkState>> {
-        let reachable = self.known.values_mut().filter(|known| known.unreachable_since.is_none());
-        reachable
-            .filter_map(|known| (!std::mem::replace(&mut known.flooded, true)).then(|| known.state.clone()))
-            .collect()
+    pub fn poll_news(&mut self) -> Vec<Arc<LinkState>> {
+        let mut news = vec![];
+        for known in self.known.values_mut().filter(|it| it.unreachable_since.is_none() && !it.flooded) {
+            known.flooded = true;
+            news.push(known.state.clone());
+        }
+        news
     }
 
     /// The tree, if any state has changed since the last call.
-    pub fn recompute(&mut self, now: Instant) -> Option<Tree> {
-        if !std::mem::take(&mut self.stale) {
+    pub fn poll_tree(&mut self, now: Instant) -> Option<Tree> {
+        if !self.stale {
             return None;
         }
+        self.stale = false;
         let reached = self.search(self.me, |_| true);
         self.known.retain(|router, known| {
             if reached.contains_key(router) {
@@ -107,6 +110,7 @@ impl Topology {
         });
         let routers: Vec<RouterId> = reached.into_keys().collect();
         let links = self.spanning_tree(&routers);
+        debug_assert!(links.len() < routers.len(), "a tree has no cycle");
         let parent = self.search(routers[0], |link| links.contains(&link)).remove(&self.me).flatten();
         let view =
             self.reachable().fold(0, |digest, state| mix(mix(digest ^ state.router.0) ^ state.version));
@@ -114,7 +118,7 @@ impl Topology {
     }
 
     /// Whether the far end of one of this router's links has been heard to say that it is up.
-    pub fn vouches_for(&self, peer: RouterId, link: LinkId) -> bool {
+    pub fn vouches_for(&self, Adjacency { link, peer }: Adjacency) -> bool {
         self.lists(peer, Adjacency { link, peer: self.me })
     }
 

@@ -1,0 +1,123 @@
+//! The two indexes that cores read: filters, for events, and audiences, for gap notices.
+
+use std::collections::{BTreeMap, btree_map};
+use std::sync::Arc;
+
+use tamis_dataplane::{InterfaceId, Routes};
+use tamis_index::{Entry, Snapshot, Writer};
+use tamis_wire::Schema;
+use tamis_wire::filter::{FilterBox, NormalForm, Term};
+use tamis_wire::frame::TypeId;
+
+pub(super) struct Indexes {
+    filters: Writer,
+    audiences: Writer,
+    members: BTreeMap<(InterfaceId, TypeId), Member>,
+    /// The last snapshot of `audiences`, unless they have changed since.
+    audiences_snapshot: Option<Arc<Snapshot>>,
+    /// Whether the cores need new routes.
+    has_changed: bool,
+    needs_upkeep: bool,
+}
+
+/// An interface in a type's audience.
+struct Member {
+    /// How many filters it has on the type.
+    filters: usize,
+    entry: Entry,
+}
+
+impl Indexes {
+    /// `seed` keys their hashes.
+    pub fn new(seed: u64) -> Self {
+        Self {
+            filters: Writer::with_seed(seed),
+            audiences: Writer::with_seed(seed),
+            members: BTreeMap::new(),
+            audiences_snapshot: None,
+            has_changed: false,
+            needs_upkeep: false,
+        }
+    }
+
+    /// Adds a type, or notes that it has grown.
+    pub fn declare(&mut self, id: TypeId, schema: &Arc<Schema>) {
+        self.filters.declare(id, schema.clone());
+        self.audiences.declare(id, schema.clone());
+        self.audiences_snapshot = None;
+        self.has_changed = true;
+    }
+
+    /// Adds a filter, in the place of `old` if there is one.
+    pub fn put(
+        &mut self,
+        type_id: TypeId,
+        interface: InterfaceId,
+        old: Option<Entry>,
+        form: NormalForm,
+    ) -> Entry {
+        match old {
+            Some(old) => self.filters.remove(old),
+            None => self.join_audience(type_id, interface),
+        }
+        self.has_changed = true;
+        self.filters.insert(type_id, interface, form)
+    }
+
+    pub fn remove(&mut self, type_id: TypeId, interface: InterfaceId, entry: Entry) {
+        self.filters.remove(entry);
+        self.leave_audience(type_id, interface);
+        self.has_changed = true;
+    }
+
+    /// Up to so many bounded steps of upkeep. Returns whether more is to do.
+    pub fn maintain(&mut self, steps: usize) -> bool {
+        // The last step of upkeep, too, takes effect only with a snapshot.
+        self.has_changed |= self.needs_upkeep;
+        if self.has_changed {
+            for _ in 0..steps {
+                let (filters, audiences) = (self.filters.maintain(), self.audiences.maintain());
+                if audiences {
+                    self.audiences_snapshot = None;
+                }
+                self.needs_upkeep = filters || audiences;
+                if !self.needs_upkeep {
+                    break;
+                }
+            }
+        }
+        self.needs_upkeep
+    }
+
+    /// New routes, if anything has changed since the last.
+    pub fn poll_routes(&mut self) -> Option<Routes> {
+        self.has_changed.then(|| self.routes())
+    }
+
+    pub fn routes(&mut self) -> Routes {
+        self.has_changed = false;
+        let audiences = self.audiences_snapshot.get_or_insert_with(|| Arc::new(self.audiences.snapshot()));
+        Routes { filters: self.filters.snapshot(), audiences: audiences.clone() }
+    }
+
+    fn join_audience(&mut self, type_id: TypeId, interface: InterfaceId) {
+        match self.members.entry((interface, type_id)) {
+            btree_map::Entry::Occupied(member) => member.into_mut().filters += 1,
+            btree_map::Entry::Vacant(member) => {
+                let all = NormalForm { terms: vec![Term { bounds: FilterBox::default(), residual: None }] };
+                member.insert(Member { filters: 1, entry: self.audiences.insert(type_id, interface, all) });
+                self.audiences_snapshot = None;
+            }
+        }
+    }
+
+    fn leave_audience(&mut self, type_id: TypeId, interface: InterfaceId) {
+        let member = self.members.get_mut(&(interface, type_id)).expect("a filter's interface is a member");
+        member.filters -= 1;
+        if member.filters == 0 {
+            self.audiences.remove(member.entry);
+            self.members.remove(&(interface, type_id));
+            self.audiences_snapshot = None;
+        }
+    }
+}

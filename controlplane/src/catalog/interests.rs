@@ -1,0 +1,192 @@
+//! Who has asked for what. Each interest is kept small: a router may hold millions, and their boxes
+//! live in the index.
+
+use std::collections::BTreeMap;
+use std::ops::Index;
+use std::sync::Arc;
+
+use slab::Slab;
+use tamis_dataplane::InterfaceId;
+use tamis_index::Entry;
+use tamis_wire::frame::TypeId;
+use tamis_wire::message::{Code, Refusal};
+
+use super::source::Source;
+use super::types::Stage;
+use crate::access::Grant;
+use crate::table::InterfaceTable;
+
+/// Where an interest is kept. Once it is gone, another may take its place.
+#[derive(Clone, Copy)]
+pub(crate) struct Place {
+    pub type_id: TypeId,
+    pub slot: u32,
+}
+
+/// A client's subscription, or one box of a link's summary.
+pub(crate) struct Interest {
+    interface: InterfaceId,
+    key: u64,
+    source: Source,
+    /// None while it waits for its type.
+    entry: Option<Entry>,
+    stage: Stage,
+}
+
+impl Interest {
+    pub fn interface(&self) -> InterfaceId {
+        self.interface
+    }
+
+    /// The interface's name for it.
+    pub fn key(&self) -> u64 {
+        self.key
+    }
+
+    pub fn source(&self) -> &Source {
+        &self.source
+    }
+
+    /// What it takes to put it into force or out, in requests of the usual size.
+    pub fn work(&self) -> usize {
+        self.source.work()
+    }
+
+    pub fn is_waiting(&self) -> bool {
+        self.entry.is_none()
+    }
+
+    /// Its entry in the index.
+    pub(super) fn entry(&self) -> Option<Entry> {
+        self.entry
+    }
+
+    /// The definition of its type that it was compiled against. A later one may read a name otherwise.
+    pub(super) fn stage(&self) -> Stage {
+        self.stage
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Interests {
+    /// By type, then by slot.
+    by_type: Vec<Slab<Interest>>,
+    holders: InterfaceTable<Holder>,
+    /// How many are clients', and not links'.
+    subscriptions: usize,
+}
+
+/// One interface, with its interests.
+struct Holder {
+    grant: Arc<Grant>,
+    /// By key. A tree, since a hash table of a million would stall to grow.
+    places: BTreeMap<u64, Place>,
+}
+
+impl Interests {
+    pub fn find(&self, interface: InterfaceId, key: u64) -> Option<(Place, &Interest)> {
+        let place = *self.holders.get(interface)?.places.get(&key)?;
+        Some((place, &self[place]))
+    }
+
+    /// An interface's interests from this key on, by key.
+    pub fn iter_from(&self, interface: InterfaceId, key: u64) -> impl Iterator<Item = (Place, &Interest)> {
+        let places =
+            self.holders.get(interface).into_iter().flat_map(move |holder| holder.places.range(key..));
+        places.map(|(_, &place)| (place, &self[place]))
+    }
+
+    pub fn count_of(&self, interface: InterfaceId) -> usize {
+        self.holders.get(interface).map_or(0, |holder| holder.places.len())
+    }
+
+    pub fn count_in(&self, type_id: TypeId) -> usize {
+        self.by_type.get(type_id.index()).map_or(0, Slab::len)
+    }
+
+    pub fn subscription_count(&self) -> usize {
+        self.subscriptions
+    }
+
+    pub(super) fn get(&self, Place { type_id, slot }: Place) -> Option<&Interest> {
+        self.by_type.get(type_id.index())?.get(slot as usize)
+    }
+
+    /// The interests in a type, by slot.
+    pub(super) fn in_type(&self, type_id: TypeId) -> impl DoubleEndedIterator<Item = (Place, &Interest)> {
+        let interests = self.by_type.get(type_id.index()).into_iter().flatten();
+        interests.map(move |(slot, interest)| (Place { type_id, slot: slot as u32 }, interest))
+    }
+
+    /// The filter of an interface's token, if it has one. One whose rights are unknown is denied.
+    pub(super) fn entitlement(&self, interface: InterfaceId) -> Result<Option<&str>, Refusal> {
+        let holder = self.holders.get(interface);
+        let holder =
+            holder.ok_or_else(|| Refusal::new(Code::Denied, "the connection's rights are unknown"))?;
+        Ok(holder.grant.filter.as_deref())
+    }
+
+    pub(super) fn add_holder(&mut self, interface: InterfaceId, grant: Arc<Grant>) {
+        self.holders.insert(interface, Holder { grant, places: BTreeMap::new() });
+    }
+
+    pub(super) fn remove_holder(&mut self, interface: InterfaceId) {
+        debug_assert_eq!(self.count_of(interface), 0, "the next holder of the id would get its events");
+        self.holders.remove(interface);
+    }
+
+    /// Adds an interest with a new key. It waits until it is [given an entry](Self::set_entry).
+    pub(super) fn insert(
+        &mut self,
+        interface: InterfaceId,
+        key: u64,
+        type_id: TypeId,
+        source: Source,
+    ) -> Place {
+        if type_id.index() >= self.by_type.len() {
+            self.by_type.resize_with(type_id.index() + 1, Slab::new);
+        }
+        self.subscriptions += usize::from(source.is_filter());
+        let interest = Interest { interface, key, source, entry: None, stage: Stage::default() };
+        let place = Place { type_id, slot: self.by_type[type_id.index()].insert(interest) as u32 };
+        let displaced = self.holders[interface].places.insert(key, place);
+        debug_assert!(displaced.is_none());
+        place
+    }
+
+    pub(super) fn set_source(&mut self, place: Place, source: Source) {
+        let interest = self.at(place);
+        debug_assert_eq!(interest.source.is_filter(), source.is_filter());
+        interest.source = source;
+    }
+
+    pub(super) fn set_entry(&mut self, place: Place, entry: Entry, stage: Stage) {
+        let interest = self.at(place);
+        (interest.entry, interest.stage) = (Some(entry), stage);
+    }
+
+    pub(super) fn remove(&mut self, interface: InterfaceId, key: u64) -> Option<(Place, Interest)> {
+        let place = self.holders.get_mut(interface)?.places.remove(&key)?;
+        let of_type = &mut self.by_type[place.type_id.index()];
+        let interest = of_type.remove(place.slot as usize);
+        debug_assert_eq!((interest.interface, interest.key), (interface, key));
+        // A slab keeps the room that it once needed.
+        if of_type.is_empty() {
+            *of_type = Slab::new();
+        }
+        self.subscriptions -= usize::from(interest.source.is_filter());
+        Some((place, interest))
+    }
+
+    fn at(&mut self, Place { type_id, slot }: Place) -> &mut Interest {
+        &mut self.by_type[type_id.index()][slot as usize]
+    }
+}
+
+impl Index<Place> for Interests {
+    type Output = Interest;
+
+    fn index(&self, Place { type_id, slot }: Place) -> &Interest {
+        &self.by_type[type_id.index()][slot as usize]
+    }
+}

@@ -1,0 +1,107 @@
+//! What an interface asked for, and how that becomes boxes for the index and for summaries.
+
+use std::sync::Arc;
+
+use tamis_wire::Schema;
+use tamis_wire::filter::boxes::Values;
+use tamis_wire::filter::{Filter, FilterBox, NormalForm, Params, Term, check_syntax};
+use tamis_wire::message::{Code, Refusal};
+
+use super::wording::Wording;
+
+/// A filter is as much work as one more request for each so many bytes.
+const WORK_BYTES: usize = 128;
+/// One filter's boxes all enter a summary in one step, and there they cost the most.
+const MAX_SUMMARIZED_BOXES: usize = 4_096;
+
+pub(crate) enum Source {
+    /// A client's filter.
+    Filter(Wording),
+    /// A box of a link's summary.
+    Box(Arc<FilterBox>),
+}
+
+impl Source {
+    /// A filter's text and parameters.
+    pub fn wording(&self) -> Result<(String, Params), Refusal> {
+        let read = if let Self::Filter(wording) = self { wording.read() } else { None };
+        read.ok_or_else(|| {
+            Refusal::new(Code::Denied, "the router cannot read the subscription's filter back")
+        })
+    }
+
+    pub(super) fn is_filter(&self) -> bool {
+        matches!(self, Self::Filter(_))
+    }
+
+    pub(super) fn work(&self) -> usize {
+        1 + if let Self::Filter(wording) = self { wording.bytes() / WORK_BYTES } else { 0 }
+    }
+
+    /// The normal form, narrowed by a token's filter. A filter's nesting was judged when it came.
+    pub(super) fn compile(&self, schema: &Schema, entitlement: Option<&str>) -> Result<NormalForm, Refusal> {
+        if let Self::Box(bounds) = self {
+            let residual = compile_entitlement(schema, entitlement)?.map(Arc::new);
+            return Ok(NormalForm { terms: vec![Term { bounds: FilterBox::clone(bounds), residual }] });
+        }
+        let (text, params) = self.wording()?;
+        compile_filter(schema, &text, &params, entitlement, usize::MAX)
+    }
+
+    /// The boxes that cover `form`, which was compiled from this.
+    pub(super) fn boxes(&self, form: &NormalForm) -> Vec<Arc<FilterBox>> {
+        match self {
+            Self::Filter(_) if form.terms.len() > MAX_SUMMARIZED_BOXES => coarsen(form),
+            Self::Filter(_) => form.terms.iter().map(|term| Arc::new(term.bounds.clone())).collect(),
+            Self::Box(bounds) => vec![bounds.clone()],
+        }
+    }
+}
+
+/// A filter's normal form, narrowed by a token's filter.
+pub(super) fn compile_filter(
+    schema: &Schema,
+    text: &str,
+    params: &Params,
+    entitlement: Option<&str>,
+    max_nesting: usize,
+) -> Result<NormalForm, Refusal> {
+    let form = match compile_entitlement(schema, entitlement)? {
+        None => NormalForm::compile(schema, text, params, max_nesting),
+        Some(entitlement) => Filter::compile_within(schema, text, params, max_nesting)
+            .map(|filter| filter.and(&entitlement).normalize()),
+    };
+    form.map_err(|error| Refusal::new(Code::BadFilter, error))
+}
+
+/// All that can be checked of a filter whose type is not declared yet.
+pub(super) fn check_filter(text: &str, max_nesting: usize) -> Result<(), Refusal> {
+    check_syntax(text, max_nesting).map_err(|error| Refusal::new(Code::BadFilter, error))
+}
+
+/// A token's filter that does not fit a type lets none of it through.
+fn compile_entitlement(schema: &Schema, entitlement: Option<&str>) -> Result<Option<Filter>, Refusal> {
+    let compiled = entitlement.map(|text| Filter::compile(schema, text, &Params::new())).transpose();
+    compiled.map_err(|error| {
+        Refusal::new(
+            Code::Denied,
+            format!("the token's filter does not fit type `{}`: {error}", schema.name()),
+        )
+    })
+}
+
+/// At most [`MAX_SUMMARIZED_BOXES`] that cover `form`. Each is the lub of neighbours in their first field.
+fn coarsen(form: &NormalForm) -> Vec<Arc<FilterBox>> {
+    let mut boxes: Vec<&FilterBox> = form.terms.iter().map(|term| &term.bounds).collect();
+    boxes.sort_by_key(|bounds| {
+        bounds.conditions.first().map(|first| match &first.values {
+            Values::Range { low, .. } | Values::RangeExcept { low, .. } => (first.field, Some(*low), None),
+            Values::Keys(keys) => (first.field, keys.first().copied(), None),
+            Values::Texts(texts) => (first.field, None, texts.first()),
+            Values::TextRange { low, .. } => (first.field, None, Some(low)),
+            _ => (first.field, None, None),
+        })
+    });
+    let lub = |run: &[&FilterBox]| run[1..].iter().fold(run[0].clone(), |lub, bounds| lub.lub(bounds));
+    boxes.chunks(boxes.len().div_ceil(MAX_SUMMARIZED_BOXES)).map(lub).map(Arc::new).collect()
+}

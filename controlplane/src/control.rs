@@ -1,0 +1,510 @@
+//! The control plane's parts, wired together: notices and time in, commits out.
+
+use std::ops::Bound;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use rand::rngs::StdRng;
+use rand::{RngExt, SeedableRng};
+use tamis_dataplane::counters::{Histogram, Traffic};
+use tamis_dataplane::{Command, Ending, InterfaceId, Notice, Placement, Routes};
+use tamis_wire::Schema;
+use tamis_wire::filter::Params;
+use tamis_wire::frame::Frame;
+use tamis_wire::message::link::{Adjacency, LinkId, RouterId};
+use tamis_wire::message::{Code, FEATURES, OnSlow, Refusal, SubscriptionId};
+
+use crate::access::{Access, Grant, Secret};
+use crate::acks::Acks;
+use crate::admin::{self, ConnectionView, LinkView, Overview, RouterView, SubscriptionView, TypeView};
+use crate::catalog::{self, Activation, Catalog, no_subscription};
+use crate::network::{Context, Link, Network};
+use crate::outbox::{Commit, Outbox};
+use crate::requests::Requests;
+use crate::scheduler::{Input, QUANTUM, Scheduler, Turn};
+use crate::sessions::{
+    self, Closed, Handshakes, LaneEndpoints, Lanes, Message, Origin, Session, Sessions, no_connection,
+};
+use crate::tuning::{Tuning, ms};
+
+/// How often deadlines and heartbeats are looked at.
+const TICK: Duration = Duration::from_millis(50);
+/// A frame counts as one more unit of work for each so many bytes.
+const WORK_BYTES: usize = 256;
+
+/// One router's control plane.
+pub struct Control {
+    scheduler: Scheduler,
+    sessions: Sessions,
+    handshakes: Handshakes,
+    lanes: Lanes,
+    catalog: Catalog,
+    network: Network,
+    acks: Acks,
+    outbox: Outbox,
+    tuning: Tuning,
+    random: StdRng,
+    started: Instant,
+    now: Instant,
+    next_tick: Instant,
+    /// Whether the last step left background work undone.
+    has_backlog: bool,
+}
+
+/// For whoever runs it beside the cores.
+impl Control {
+    /// A router with no types and no connections. Everything that it draws at random follows from `seed`.
+    pub fn new(name: String, tuning: Tuning, placement: Placement, seed: [u8; 32], now: Instant) -> Self {
+        let mut random = StdRng::from_seed(seed);
+        Self {
+            catalog: Catalog::new(random.random()),
+            network: Network::new(RouterId(random.random()), name),
+            lanes: Lanes::new(placement, StdRng::from_seed(seed)),
+            scheduler: Scheduler::default(),
+            sessions: Sessions::new(placement),
+            handshakes: Handshakes::new(FEATURES),
+            acks: Acks::default(),
+            outbox: Outbox::default(),
+            tuning,
+            random,
+            started: now,
+            now,
+            next_tick: now,
+            has_backlog: false,
+        }
+    }
+
+    /// The routes for the cores to start with.
+    pub fn routes(&mut self) -> Routes {
+        self.catalog.routes()
+    }
+
+    /// Says where clients may open lanes.
+    pub fn set_lane_endpoints(&mut self, endpoints: LaneEndpoints) {
+        self.lanes.set_endpoints(endpoints);
+    }
+
+    /// Tells the time, which holds for the calls that follow.
+    pub fn set_time(&mut self, now: Instant) {
+        self.now = now;
+        self.acks.handle_applied(now);
+    }
+
+    /// Takes a new connection, for which there are `descriptors` in all. The next commit opens it.
+    pub fn open(&mut self, origin: Origin, descriptors: u64) -> Result<InterfaceId, Refusal> {
+        let is_peer = self.network.peers().contains(origin.address());
+        if let Err(refusal) = self.sessions.check_room(&origin, is_peer, descriptors, &self.tuning) {
+            if let Origin::Dialled(address) = &origin {
+                self.handle_dial_failure(address, refusal.to_string());
+            }
+            return Err(refusal);
+        }
+        let id = self.sessions.handle_open(origin, self.now, &mut self.outbox);
+        self.scheduler.handle_open(id);
+        self.acks.handle_open(id, self.sessions[id].connection());
+        if self.sessions[id].origin().is_dialled() {
+            let greeting = self.network.greeting(LinkId { generation: 0, nonce: self.random.random() });
+            self.handshakes.handle_dialled(id, greeting, &mut self.outbox);
+        }
+        Ok(id)
+    }
+
+    /// A peer could not be reached.
+    pub fn handle_dial_failure(&mut self, address: &str, problem: String) {
+        self.network.peers_mut().handle_failure(address, problem, self.now, &self.tuning, &mut self.random);
+    }
+
+    /// Takes news from a core. It is acted on in the next [`step`](Self::step).
+    pub fn handle_notice(&mut self, from: InterfaceId, notice: Notice) {
+        self.scheduler.handle_notice(from, notice, self.now);
+    }
+
+    /// When [`step`](Self::step) is next needed, if nothing arrives before.
+    pub fn deadline(&self) -> Instant {
+        if self.has_backlog || self.scheduler.has_work() || self.network.has_work() {
+            return self.now;
+        }
+        self.network.deadline().map_or(self.next_tick, |deadline| deadline.min(self.next_tick))
+    }
+
+    /// Does a bounded amount of work, and returns what the cores must do about it.
+    pub fn step(&mut self) -> Commit {
+        if self.now >= self.next_tick {
+            self.next_tick = self.now + TICK;
+            self.tick();
+        }
+        let budget = self.tuning.snapshot_changes as usize;
+        self.scheduler.start_round(budget);
+        while let Some(turn) = self.scheduler.poll_turn() {
+            self.serve(turn);
+        }
+        let served = self.scheduler.round_work();
+        let (activated, summarized) = (self.activate(budget), self.catalog.build_summaries(budget));
+        let needs_upkeep = self.catalog.maintain_index(1 + served.min(budget) / QUANTUM);
+        self.has_backlog = activated >= budget || summarized >= budget || needs_upkeep;
+        self.transmit();
+        self.acknowledge();
+        self.sessions.handle_commit();
+        let mut commit = self.outbox.poll_commit(self.catalog.poll_routes());
+        if !self.sessions.is_stopping() {
+            commit.dials.extend(std::iter::from_fn(|| self.network.peers_mut().poll_dial(self.now)));
+        }
+        commit
+    }
+
+    /// Tells everyone that the router is stopping, and drains their queues.
+    pub fn stop(&mut self) {
+        self.sessions.handle_stop(self.now, &mut self.outbox);
+        self.propagate();
+    }
+
+    /// Whether it has been asked to [`stop`](Self::stop), and every connection has gone.
+    pub fn has_stopped(&self) -> bool {
+        self.sessions.is_stopping() && self.sessions.iter_from(0).all(Session::is_gone)
+    }
+}
+
+/// One step, in its order.
+impl Control {
+    fn tick(&mut self) {
+        let (network, mut context) = self.network();
+        for (link, refusal) in network.handle_tick(&mut context) {
+            self.end(link, Ending::Refused(refusal));
+        }
+        self.sessions.handle_tick(
+            self.now,
+            &self.tuning,
+            |id| self.scheduler.has_input(id),
+            &mut self.outbox,
+        );
+        self.propagate();
+    }
+
+    fn serve(&mut self, mut turn: Turn) {
+        let id = turn.interface();
+        while let Some(input) = turn.poll_input() {
+            match input {
+                Input::Frame(frame, arrived) => {
+                    let mut work = 1 + frame.body.len() / WORK_BYTES;
+                    match self.dispatch(id, frame, arrived, &mut work) {
+                        Ok(()) => self.propagate(),
+                        Err(refusal) => self.end(id, Ending::Refused(refusal)),
+                    }
+                    turn.charge(work);
+                }
+                Input::Consumed(bytes) => self.outbox.before().push(id, Command::Consumed(bytes)),
+                Input::Ended(ending) => self.end(id, ending),
+                Input::Gone => self.sessions[id].handle_gone(),
+            }
+        }
+        if self.sessions[id].is_closing() {
+            turn.charge(self.catalog.remove_some(id, turn.work_left()));
+        }
+        self.scheduler.handle_turn_end(turn);
+        if self.sessions[id].is_gone() && self.scheduler.is_idle(id) {
+            self.scheduler.handle_release(id);
+            self.catalog.handle_release(id);
+            self.sessions.handle_release(id);
+        }
+    }
+
+    /// Passes a frame to the part that it is for. An error ends the connection.
+    fn dispatch(
+        &mut self,
+        from: InterfaceId,
+        frame: Frame<'_>,
+        arrived: Instant,
+        work: &mut usize,
+    ) -> Result<(), Refusal> {
+        let session = &mut self.sessions[from];
+        match Message::decode(session, frame)? {
+            None => {}
+            Some(Message::Request(request)) => {
+                let mut requests = self.requests(from);
+                *work += requests.hidden_work(&request);
+                requests.handle_request(request, arrived)?;
+            }
+            Some(Message::Link(message)) => {
+                let (network, mut context) = self.network();
+                network.handle_message(from, message, &mut context)?;
+            }
+            Some(Message::ClientHello(hello)) => {
+                let name = &self.network.topology().own().name;
+                self.handshakes.handle_client_hello(session, hello, name, &self.tuning, &mut self.outbox)?;
+                self.catalog.handle_handshake(from, session.grant().clone());
+            }
+            Some(Message::PeerHello { greeting, token }) => {
+                let own = self.network.greeting(greeting.link);
+                let adjacency = Adjacency { link: own.link, peer: greeting.router };
+                self.handshakes.handle_peer_hello(session, &greeting, token, own, &mut self.outbox)?;
+                self.link_up(from, adjacency);
+            }
+            Some(Message::PeerWelcome(greeting)) => {
+                self.handshakes.handle_peer_welcome(session, &greeting);
+                self.network.peers_mut().handle_linked(session.origin().address());
+                self.link_up(from, Adjacency { link: greeting.link, peer: greeting.router });
+            }
+            Some(Message::PeerBye(refusal)) => {
+                self.sessions.handle_bye(from, &refusal, self.now, &mut self.outbox)
+            }
+        }
+        Ok(())
+    }
+
+    fn link_up(&mut self, id: InterfaceId, adjacency: Adjacency) {
+        let session = &self.sessions[id];
+        let (name, grant) = (session.identity().name.clone(), session.grant().clone());
+        let link = Link::new(id, adjacency, name, grant.clone(), session.traffic().clone(), self.now);
+        self.catalog.handle_handshake(id, grant);
+        let (network, mut context) = self.network();
+        network.handle_link_up(link, &mut context);
+    }
+
+    fn end(&mut self, id: InterfaceId, ending: Ending) {
+        self.sessions.handle_end(id, ending, self.now, &mut self.outbox);
+        self.propagate();
+    }
+
+    /// Carries the events of the sessions and of the catalog to the other parts. It follows every change to either.
+    fn propagate(&mut self) {
+        while let Some(event) = self.sessions.poll_event() {
+            match event {
+                sessions::Event::Blocking(blocking) => {
+                    self.network.handle_blocking_clients(blocking, &mut self.outbox)
+                }
+                sessions::Event::Closed(closed) => self.handle_closed(&closed),
+            }
+        }
+        while let Some(event) = self.catalog.poll_event() {
+            if let catalog::Event::Declared { type_id, schema, has_grown: true } = &event {
+                self.sessions.handle_growth(*type_id, schema, &mut self.outbox);
+            }
+            let (network, mut context) = self.network();
+            match event {
+                catalog::Event::Declared { type_id, schema, .. } => {
+                    network.handle_local_type(type_id, &schema, &mut context)
+                }
+                catalog::Event::PublisherAdded(type_id) => network.handle_publisher_added(type_id),
+                catalog::Event::PublisherRemoved(type_id) => {
+                    network.handle_publisher_removed(type_id, &context)
+                }
+            }
+        }
+    }
+
+    fn handle_closed(&mut self, closed: &Closed) {
+        for &type_id in &closed.advertised {
+            self.catalog.remove_publisher(type_id);
+        }
+        if closed.link_age.is_some() {
+            let (network, mut context) = self.network();
+            network.handle_link_down(closed.interface, &mut context);
+        }
+        self.network.peers_mut().handle_closed(closed, self.now, &self.tuning, &mut self.random);
+        // Its turns remove its interests.
+        self.scheduler.wake(closed.interface);
+    }
+
+    /// Puts waiting subscriptions into force, until that has been `limit` work. Returns the work.
+    fn activate(&mut self, limit: usize) -> usize {
+        let mut total = 0;
+        while total < limit {
+            let Some(Activation { interface, id, outcome, work }) = self.catalog.poll_activation() else {
+                break;
+            };
+            self.requests(interface).handle_activation(id, outcome);
+            total += work;
+        }
+        total
+    }
+
+    fn transmit(&mut self) {
+        let is_overdue = self.acks.is_overdue(self.now, ms(self.tuning.ack_ms));
+        let (network, mut context) = self.network();
+        network.poll_transmit(&mut context);
+        // A publisher that is not yet acknowledged has lost nothing, so the links that open meanwhile
+        // must not think of it when they announce their gaps.
+        if network.is_settled() || is_overdue {
+            network.announce_publishers(&mut context);
+        }
+    }
+
+    /// Nothing is confirmed, to a peer or to a client, while subscriptions wait for a declared type.
+    fn acknowledge(&mut self) {
+        let is_complete = !self.catalog.is_activating();
+        if is_complete {
+            self.network.poll_echoes(&mut self.outbox);
+        }
+        self.acks
+            .handle_step(self.now, |confirmation| is_complete && self.network.poll_confirmed(confirmation));
+        while let Some((client, due)) = self.acks.poll_due(self.now, ms(self.tuning.ack_ms)) {
+            self.requests(client).handle_due(due);
+        }
+        while let Some(id) = self.sessions.poll_goodbye(&mut self.outbox) {
+            self.acks.handle_close(id);
+        }
+        self.network.poll_probes(&mut self.outbox);
+    }
+
+    fn requests(&mut self, client: InterfaceId) -> Requests<'_> {
+        let Self { now, tuning, sessions, lanes, catalog, acks, outbox, .. } = self;
+        Requests { client, now: *now, tuning, sessions, lanes, catalog, acks, outbox }
+    }
+
+    fn network(&mut self) -> (&mut Network, Context<'_>) {
+        let Self { now, tuning, catalog, outbox, network, .. } = self;
+        (network, Context { now: *now, tuning, catalog, outbox })
+    }
+}
+
+/// For operators. A call runs on the control thread, so each does little work.
+impl Control {
+    /// The tuning in force.
+    pub fn tuning(&self) -> Tuning {
+        self.tuning
+    }
+
+    /// Applies a tuning, without touching any connection.
+    pub fn tune(&mut self, tuning: Tuning) {
+        if tuning.summary_budget != self.tuning.summary_budget {
+            self.catalog.set_summary_budget(tuning.summary_budget as usize);
+        }
+        self.tuning = tuning;
+        self.outbox.tune(tuning.settings());
+    }
+
+    /// The tokens in force.
+    pub fn access(&self) -> &Access {
+        self.handshakes.access()
+    }
+
+    /// Replaces the tokens, and ends each connection whose token is gone or has other rights.
+    pub fn set_access(&mut self, access: Access, peer_token: Option<Secret>) {
+        self.handshakes.set_access(access, peer_token);
+        let refusal = Refusal::new(Code::Denied, "its token was revoked or changed");
+        self.sessions.end_all(
+            |session| self.handshakes.is_revoked(session),
+            &refusal,
+            self.now,
+            &mut self.outbox,
+        );
+        self.propagate();
+    }
+
+    /// Adds or grows a type.
+    pub fn declare(&mut self, schema: Arc<Schema>) -> Result<(), Refusal> {
+        self.catalog.declare(schema, &Grant::everything(), &self.tuning)?;
+        self.propagate();
+        Ok(())
+    }
+
+    /// Removes a type that nothing uses.
+    pub fn remove_type(&mut self, name: &str) -> Result<(), Refusal> {
+        self.catalog.undeclare(name, self.network.links().count())
+    }
+
+    /// Starts dialling `HOST:PORT`. Returns whether it is a new peer.
+    pub fn add_peer(&mut self, address: &str) -> Result<bool, Refusal> {
+        self.network.peers_mut().add(address, self.now)
+    }
+
+    /// Stops dialling a peer, and ends the link to it. A peer that dials in will come back.
+    pub fn remove_peer(&mut self, address: &str) -> Result<(), Refusal> {
+        let was_dialled = self.network.peers_mut().remove(address);
+        let refusal = Refusal::new(Code::Removed, "an operator removed the link");
+        let was_linked =
+            self.sessions.end_all(|it| it.leads_to_peer(address), &refusal, self.now, &mut self.outbox);
+        self.propagate();
+        let unknown = || Refusal::new(Code::NotFound, format!("there is no link to {address:?}"));
+        if was_dialled || was_linked { Ok(()) } else { Err(unknown()) }
+    }
+
+    /// Ends a connection, after its queue has drained.
+    pub fn disconnect(&mut self, connection: u64) -> Result<(), Refusal> {
+        let id = self.sessions.find_open(connection)?;
+        self.end(id, Ending::Refused(Refusal::new(Code::Removed, "an operator ended the connection")));
+        Ok(())
+    }
+
+    /// Changes what happens when a client falls behind.
+    pub fn change_on_slow(&mut self, connection: u64, policy: OnSlow) -> Result<(), Refusal> {
+        self.requests(self.sessions.find_client(connection)?).set_on_slow(policy)?;
+        self.propagate();
+        Ok(())
+    }
+
+    /// Replaces a subscription's filter, and tells its client.
+    pub fn change_subscription(
+        &mut self,
+        connection: u64,
+        id: SubscriptionId,
+        filter: String,
+        params: Params,
+    ) -> Result<(), Refusal> {
+        self.requests(self.sessions.find_client(connection)?).change_subscription(id, filter, params)
+    }
+
+    /// Ends a subscription, and tells its client.
+    pub fn remove_subscription(&mut self, connection: u64, id: SubscriptionId) -> Result<(), Refusal> {
+        self.requests(self.sessions.find_client(connection)?).remove_subscription(id)
+    }
+
+    /// The router as a whole.
+    pub fn overview(&self) -> Overview {
+        admin::overview(&self.sessions, &self.catalog, &self.network, self.now - self.started)
+    }
+
+    /// The time from a change's arrival to its acknowledgement.
+    pub fn update_delay(&self) -> &Histogram {
+        self.acks.delay()
+    }
+
+    /// The types from this name on, by name.
+    pub fn types(&self, from: Bound<&str>) -> impl Iterator<Item = TypeView> {
+        admin::types(&self.catalog, from)
+    }
+
+    /// One type.
+    pub fn type_named(&self, name: &str) -> Result<TypeView, Refusal> {
+        let view = self.types(Bound::Included(name)).next();
+        view.filter(|view| view.schema.name() == name).ok_or_else(|| catalog::no_type(name))
+    }
+
+    /// The connections from this number on, by number.
+    pub fn connections(&self, from: u64) -> impl Iterator<Item = ConnectionView> {
+        admin::connections(&self.sessions, &self.catalog, from, self.now)
+    }
+
+    /// One connection.
+    pub fn connection(&self, connection: u64) -> Result<ConnectionView, Refusal> {
+        let view = self.connections(connection).next();
+        view.filter(|view| view.connection == connection).ok_or_else(|| no_connection(connection))
+    }
+
+    /// Only the counters of the connections from this number on, which is far cheaper.
+    pub fn traffic(&self, from: u64) -> impl Iterator<Item = (u64, Arc<Traffic>)> {
+        self.sessions.iter_from(from).map(|session| (session.connection(), session.traffic().clone()))
+    }
+
+    /// The subscriptions from this one of this connection on, by connection and id.
+    pub fn subscriptions(&self, from: u64, first: SubscriptionId) -> impl Iterator<Item = SubscriptionView> {
+        admin::subscriptions(&self.sessions, &self.catalog, from, first)
+    }
+
+    /// One subscription.
+    pub fn subscription(&self, connection: u64, id: SubscriptionId) -> Result<SubscriptionView, Refusal> {
+        self.sessions.find_client(connection)?;
+        let view = self.subscriptions(connection, id).next();
+        view.filter(|view| (view.connection, view.id) == (connection, id)).ok_or_else(|| no_subscription(id))
+    }
+
+    /// Every link, and every peer that is being dialled.
+    pub fn links(&self) -> Vec<LinkView> {
+        admin::links(&self.network, &self.sessions, &self.catalog)
+    }
+
+    /// Every router that this one reaches.
+    pub fn map(&self) -> Vec<RouterView> {
+        admin::map(&self.network)
+    }
+}

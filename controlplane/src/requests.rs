@@ -1,0 +1,235 @@
+//! What a client asks for, or an operator on its behalf: check the right, change the catalog, answer.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use tamis_dataplane::{Command, InterfaceId};
+use tamis_wire::Schema;
+use tamis_wire::filter::Params;
+use tamis_wire::frame::TypeId;
+use tamis_wire::message::lane::LaneWish;
+use tamis_wire::message::{Code, OnSlow, Refusal, Reply, Request, SubscriptionId};
+
+use crate::acks::{Acks, Due, Scope};
+use crate::catalog::{Catalog, Standing, no_subscription};
+use crate::outbox::Outbox;
+use crate::sessions::{Lanes, Sessions, Transport, check_lane};
+use crate::tuning::Tuning;
+
+/// One client, with the parts that its requests reach. The network is not among them: it hears of
+/// what changed from the catalog and the sessions.
+pub(crate) struct Requests<'a> {
+    pub client: InterfaceId,
+    pub now: Instant,
+    pub tuning: &'a Tuning,
+    pub sessions: &'a mut Sessions,
+    pub lanes: &'a mut Lanes,
+    pub catalog: &'a mut Catalog,
+    pub acks: &'a mut Acks,
+    pub outbox: &'a mut Outbox,
+}
+
+/// A request that was granted.
+enum Granted {
+    /// It concerns this router alone.
+    Here,
+    /// It is acknowledged when the network has it.
+    Everywhere,
+    Waiting,
+}
+
+impl Requests<'_> {
+    /// The work that a request hides: a few bytes can have a huge filter compiled again, or removed.
+    pub fn hidden_work(&self, request: &Request) -> usize {
+        let (Request::Update { id, .. } | Request::Unsubscribe { id, .. }) = request else { return 0 };
+        self.catalog.interests().find(self.client, id.0).map_or(0, |(_, interest)| interest.work() - 1)
+    }
+
+    /// An error ends the connection; a request that is merely refused does not.
+    pub fn handle_request(&mut self, request: Request, arrived: Instant) -> Result<(), Refusal> {
+        let (request, granted) = match request {
+            Request::Hello { .. } => {
+                return Err(Refusal::new(Code::Protocol, "a connection says Hello only once"));
+            }
+            Request::Describe { request, type_name } => (request, self.describe_named(&type_name)),
+            Request::Declare { request, schema } => (request, self.declare(schema)),
+            Request::Advertise { request, schema } => (request, self.advertise(schema)),
+            Request::Subscribe { request, id, type_name, filter, params } => {
+                (request, self.subscribe(id, &type_name, &filter, &params))
+            }
+            Request::Update { request, id, filter, params } => (request, self.update(id, filter, params)),
+            Request::Unsubscribe { request, id } => (request, self.unsubscribe(id)),
+            Request::SetOnSlow { request, policy } => (request, self.choose_on_slow(policy)),
+            Request::OpenLane { request, wish } => (request, self.open_lane(wish)),
+            Request::Sync { request } => (request, Ok(Granted::Here)),
+        };
+        match granted {
+            Ok(Granted::Here) => self.answer(Reply::Done { request }, Scope::Here),
+            Ok(Granted::Everywhere) => self.answer(Reply::Done { request }, Scope::Everywhere { arrived }),
+            Ok(Granted::Waiting) => self.answer(Reply::Waiting { request }, Scope::Here),
+            Err(refusal) => self.answer(Reply::Refused { request, refusal }, Scope::Here),
+        }
+        Ok(())
+    }
+
+    /// A subscription that waited has met its type, and is in force or did not fit.
+    pub fn handle_activation(&mut self, id: SubscriptionId, outcome: Result<TypeId, Refusal>) {
+        if self.sessions[self.client].is_closing() {
+            return;
+        }
+        match outcome {
+            Ok(type_id) => {
+                self.describe(type_id);
+                self.answer(Reply::Active { id }, Scope::Everywhere { arrived: self.now });
+            }
+            Err(refusal) => self.answer(Reply::Ended { id, refusal }, Scope::Here),
+        }
+    }
+
+    /// Sends an answer that was held.
+    pub fn handle_due(&mut self, due: Due) {
+        match due {
+            Due::Reply(reply) => self.outbox.after().reply(self.client, &reply),
+            Due::UnconfirmedActivation(id, scope) => {
+                let held = self.catalog.interests().find(self.client, id.0);
+                if held.is_some_and(|(_, interest)| !interest.is_waiting()) {
+                    self.answer(Reply::Active { id }, scope);
+                }
+            }
+        }
+    }
+
+    /// Sets the policy, whatever the client's token allows.
+    pub fn set_on_slow(&mut self, policy: OnSlow) -> Result<(), Refusal> {
+        let session = &self.sessions[self.client];
+        check_lane(session.transport(), !session.advertised().is_empty(), &policy)?;
+        self.sessions.handle_on_slow(self.client, policy, self.now, self.outbox);
+        Ok(())
+    }
+
+    /// Replaces a filter for an operator, and tells the client.
+    pub fn change_subscription(
+        &mut self,
+        id: SubscriptionId,
+        filter: String,
+        params: Params,
+    ) -> Result<(), Refusal> {
+        self.update(id, Some(filter.clone()), params.clone())?;
+        self.answer(Reply::Changed { id, filter, params }, Scope::Here);
+        Ok(())
+    }
+
+    /// Ends a subscription for an operator, and tells the client.
+    pub fn remove_subscription(&mut self, id: SubscriptionId) -> Result<(), Refusal> {
+        self.unsubscribe(id)?;
+        let refusal = Refusal::new(Code::Removed, "an operator removed the subscription");
+        self.answer(Reply::Ended { id, refusal }, Scope::Here);
+        Ok(())
+    }
+
+    fn describe_named(&mut self, name: &str) -> Result<Granted, Refusal> {
+        Schema::check_name(name).map_err(|error| Refusal::new(Code::NotFound, error))?;
+        let grant = self.sessions[self.client].grant();
+        let allowed = grant.may_publish(name) || grant.may_subscribe(name) || grant.declare || grant.read;
+        grant.require(allowed, format_args!("publish or subscribe to `{name}`"))?;
+        self.describe(self.catalog.types().declared(name)?);
+        Ok(Granted::Here)
+    }
+
+    fn declare(&mut self, schema: Arc<Schema>) -> Result<Granted, Refusal> {
+        let grant = self.sessions[self.client].grant();
+        grant.require(grant.declare, "declare types")?;
+        let type_id = self.catalog.declare(schema, grant, self.tuning)?;
+        self.describe(type_id);
+        Ok(Granted::Everywhere)
+    }
+
+    fn advertise(&mut self, schema: Arc<Schema>) -> Result<Granted, Refusal> {
+        let session = &self.sessions[self.client];
+        let grant = session.grant();
+        grant.require(grant.may_publish(schema.name()), format_args!("publish `{}`", schema.name()))?;
+        check_lane(session.transport(), true, session.on_slow())?;
+        let type_id = self.catalog.declare(schema, grant, self.tuning)?;
+        self.describe(type_id);
+        let is_new = self.sessions[self.client].handle_advertise(type_id);
+        if is_new {
+            self.catalog.add_publisher(type_id);
+            self.outbox.after().push(self.client, Command::Admit(type_id, Some(type_id)));
+        }
+        Ok(Granted::Everywhere)
+    }
+
+    fn subscribe(
+        &mut self,
+        id: SubscriptionId,
+        type_name: &str,
+        filter: &str,
+        params: &Params,
+    ) -> Result<Granted, Refusal> {
+        let grant = self.sessions[self.client].grant();
+        grant.require(grant.may_subscribe(type_name), format_args!("subscribe to `{type_name:.255}`"))?;
+        match self.catalog.subscribe(self.client, id, type_name, filter, params, self.tuning)? {
+            Standing::Waiting => Ok(Granted::Waiting),
+            Standing::Activated(type_id) => {
+                self.describe(type_id);
+                Ok(Granted::Everywhere)
+            }
+            Standing::Replaced => Ok(Granted::Everywhere),
+        }
+    }
+
+    fn update(
+        &mut self,
+        id: SubscriptionId,
+        filter: Option<String>,
+        params: Params,
+    ) -> Result<Granted, Refusal> {
+        match self.catalog.update(self.client, id, filter, params, self.tuning)? {
+            Standing::Waiting => Ok(Granted::Here),
+            Standing::Activated(type_id) => {
+                self.handle_activation(id, Ok(type_id));
+                Ok(Granted::Everywhere)
+            }
+            Standing::Replaced => Ok(Granted::Everywhere),
+        }
+    }
+
+    fn unsubscribe(&mut self, id: SubscriptionId) -> Result<Granted, Refusal> {
+        let existed = self.catalog.remove(self.client, id.0);
+        if existed { Ok(Granted::Here) } else { Err(no_subscription(id)) }
+    }
+
+    fn choose_on_slow(&mut self, policy: OnSlow) -> Result<Granted, Refusal> {
+        let grant = self.sessions[self.client].grant();
+        grant.require(policy != OnSlow::Block || grant.block, "block publishers")?;
+        if matches!(&policy, OnSlow::Conflate(field) if !(1..=255).contains(&field.len())) {
+            return Err(Refusal::new(Code::NotFound, "conflating needs a field's name, of 1 to 255 bytes"));
+        }
+        self.set_on_slow(policy)?;
+        Ok(Granted::Everywhere)
+    }
+
+    /// A lane begins where both directions are silent, so that neither is cut inside a frame.
+    fn open_lane(&mut self, wish: LaneWish) -> Result<Granted, Refusal> {
+        let session = &mut self.sessions[self.client];
+        let is_silent = session.transport() == Transport::Tcp
+            && !session.knows_any_type()
+            && !self.acks.holds_any_for(self.client)
+            && self.catalog.interests().count_of(self.client) == 0;
+        if !is_silent {
+            return Err(Refusal::new(Code::Protocol, "a lane must be a connection's first request"));
+        }
+        self.lanes.handle_wish(session, wish, self.tuning, self.outbox)?;
+        Ok(Granted::Here)
+    }
+
+    fn describe(&mut self, type_id: TypeId) {
+        if let Some(schema) = self.catalog.types().schema(type_id) {
+            self.sessions[self.client].describe(type_id, schema, self.outbox);
+        }
+    }
+
+    fn answer(&mut self, reply: Reply, scope: Scope) {
+        self.acks.handle_answer(self.client, reply, scope, self.outbox);
+    }
+}

@@ -1,0 +1,145 @@
+//! A connection's first exchange: who is calling, with which rights, and which features both sides know.
+
+use std::sync::Arc;
+
+use tamis_dataplane::{Command, InterfaceId, Role};
+use tamis_wire::message::link::{Greeting, LinkMessage};
+use tamis_wire::message::{Code, Refusal, Reply};
+
+use super::message::ClientHello;
+use super::session::{Identity, Phase, Session};
+use crate::access::{Access, Fingerprint, Grant, Secret};
+use crate::outbox::Outbox;
+use crate::tuning::Tuning;
+
+/// How a router refuses its own call.
+pub(super) const ITSELF: &str = "the address leads to this router itself";
+const NAME_CHARS: usize = 128;
+/// A link takes no events until the whole tree has agreed on it.
+const NEW_LINK: Command = Command::Role(Role::Link { forwarding: false });
+
+pub(crate) struct Handshakes {
+    /// Those that this router knows.
+    features: u64,
+    access: Access,
+    /// What this router shows to the peers that it dials.
+    peer_token: Option<Secret>,
+}
+
+impl Handshakes {
+    pub fn new(features: u64) -> Self {
+        Self { features, access: Access::default(), peer_token: None }
+    }
+
+    pub fn access(&self) -> &Access {
+        &self.access
+    }
+
+    pub fn set_access(&mut self, access: Access, peer_token: Option<Secret>) {
+        (self.access, self.peer_token) = (access, peer_token);
+    }
+
+    /// Whether a session showed a token that is now gone, or has other rights.
+    pub fn is_revoked(&self, session: &Session) -> bool {
+        let showed_token = session.phase() != Phase::Greeting && !session.origin().is_dialled();
+        let Identity { token, grant, .. } = session.identity();
+        showed_token && !self.access.grant(*token).is_ok_and(|now| now == *grant)
+    }
+
+    /// Greets a peer that this router has dialled.
+    pub fn handle_dialled(&self, id: InterfaceId, greeting: Greeting, outbox: &mut Outbox) {
+        let token = self.peer_token.clone().map(|secret| secret.0);
+        outbox.before().push(id, NEW_LINK);
+        outbox.before().tell(id, &LinkMessage::Hello { greeting, token });
+    }
+
+    /// `router` is this router's name.
+    pub fn handle_client_hello(
+        &self,
+        session: &mut Session,
+        ClientHello { features, name, token }: ClientHello,
+        router: &str,
+        tuning: &Tuning,
+        outbox: &mut Outbox,
+    ) -> Result<(), Refusal> {
+        session.handle_handshake(Phase::Client, self.authenticate(&name, features, token)?);
+        let welcome = Reply::Welcome {
+            features: session.identity().features,
+            router: router.to_owned(),
+            connection: session.connection(),
+            max_event_bytes: tuning.event_bytes as u32,
+            max_filter_bytes: tuning.filter_bytes as u32,
+        };
+        outbox.before().push(session.id(), Command::Role(Role::Client));
+        outbox.before().reply(session.id(), &welcome);
+        Ok(())
+    }
+
+    /// Answers a peer's greeting with this router's `own`.
+    pub fn handle_peer_hello(
+        &self,
+        session: &mut Session,
+        peer: &Greeting,
+        token: Option<String>,
+        own: Greeting,
+        outbox: &mut Outbox,
+    ) -> Result<(), Refusal> {
+        if peer.router == own.router {
+            return Err(Refusal::new(Code::Conflict, ITSELF));
+        }
+        let identity = self.authenticate(&peer.name, peer.features, token)?;
+        identity.grant.require(identity.grant.peer, "link as a router")?;
+        session.handle_handshake(Phase::Link, identity);
+        outbox.before().push(session.id(), NEW_LINK);
+        outbox.before().tell(session.id(), &LinkMessage::Welcome { greeting: own });
+        Ok(())
+    }
+
+    /// A peer that the operator has named shows no token, and has every right.
+    pub fn handle_peer_welcome(&self, session: &mut Session, peer: &Greeting) {
+        let grant = Arc::new(Grant::everything());
+        session.handle_handshake(Phase::Link, self.identity(&peer.name, peer.features, None, grant));
+    }
+
+    fn authenticate(&self, name: &str, features: u64, token: Option<String>) -> Result<Identity, Refusal> {
+        let token = token.as_deref().map(Fingerprint::of);
+        Ok(self.identity(name, features, token, self.access.grant(token)?))
+    }
+
+    fn identity(&self, name: &str, features: u64, token: Option<Fingerprint>, grant: Arc<Grant>) -> Identity {
+        let name = name.chars().take(NAME_CHARS).collect();
+        Identity { name, token, grant, features: features & self.features }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Instant;
+
+    use tamis_wire::message::link::{LinkId, RouterId};
+
+    use super::*;
+    use crate::Origin;
+
+    fn greeting(router: u64, features: u64) -> Greeting {
+        let link = LinkId { generation: 1, nonce: 1 };
+        Greeting { features, router: RouterId(router), name: String::new(), link }
+    }
+
+    #[test]
+    fn every_kind_of_session_keeps_the_features_that_both_sides_named() {
+        let (handshakes, outbox) = (Handshakes::new(0b011), &mut Outbox::default());
+        let [mut client, mut caller, mut called] = [Origin::Accepted, Origin::Accepted, Origin::Dialled]
+            .map(|origin| Session::new(InterfaceId(0), 1, origin(String::new()), Instant::now()));
+        let hello = ClientHello { features: 0b110, name: String::new(), token: None };
+        handshakes.handle_client_hello(&mut client, hello, "", &Tuning::default(), outbox).unwrap();
+        handshakes
+            .handle_peer_hello(&mut caller, &greeting(1, 0b101), None, greeting(2, 0b011), outbox)
+            .unwrap();
+        handshakes.handle_peer_welcome(&mut called, &greeting(1, 0b111));
+        assert_eq!(
+            [client, caller, called].map(|session| session.identity().features),
+            [0b010, 0b001, 0b011]
+        );
+    }
+}
