@@ -6,7 +6,7 @@ use rand::rngs::Xoshiro256PlusPlus as Rng;
 use rand::{RngExt, SeedableRng};
 use tamis_controlplane::tuning::Tuning;
 use tamis_load::score::{amount, figures, noted, table};
-use tamis_simulator::{ClientId, Heard, LinkTraffic, Observer, Path, World};
+use tamis_simulator::{ClientId, Heard, Host, LinkTraffic, Observer, Path, World};
 use tamis_wire::EventBuilder;
 use tamis_wire::message::{Reply, Request, SubscriptionId};
 
@@ -141,7 +141,7 @@ impl Run {
     fn start(workload: Workload, budget: u64) -> Self {
         let (mut world, mut audience) = (World::new(0), Audience::default());
         for router in 0..workload.routers() {
-            world.start(router, Tuning { summary_budget: budget, ..Tuning::default() }, Duration::ZERO);
+            world.start(router, Tuning { summary_budget: budget, ..Tuning::default() }, Host::IDEAL);
             workload.peers(router).into_iter().for_each(|peer| drop(world.add_peer(router, peer, PATH)));
         }
         world.run(SETTLING, &mut audience);

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 use tamis_dataplane::counters::{Histogram, Traffic};
-use tamis_dataplane::{Command, Ending, InterfaceId, Notice, Placement, Routes};
+use tamis_dataplane::{Command, Commit, Ending, InterfaceId, Notice, Placement, Routes};
 use tamis_wire::Schema;
 use tamis_wire::filter::Params;
 use tamis_wire::frame::Frame;
@@ -19,7 +19,7 @@ use crate::acks::Acks;
 use crate::admin::{self, ConnectionView, LinkView, Overview, RouterView, SubscriptionView, TypeView};
 use crate::catalog::{self, Activation, Catalog, no_subscription};
 use crate::network::{Context, Link, Network};
-use crate::outbox::{Commit, Outbox};
+use crate::outbox::Outbox;
 use crate::requests::Requests;
 use crate::scheduler::{Input, QUANTUM, Scheduler, Turn};
 use crate::sessions::{
@@ -47,6 +47,7 @@ pub struct Control {
     started: Instant,
     now: Instant,
     next_tick: Instant,
+    step_work: usize,
     /// Whether the last step left background work undone.
     has_backlog: bool,
 }
@@ -59,7 +60,7 @@ impl Control {
         Self {
             catalog: Catalog::new(random.random()),
             network: Network::new(RouterId(random.random()), name),
-            lanes: Lanes::new(placement, StdRng::from_seed(seed)),
+            lanes: Lanes::new(placement, StdRng::from_rng(&mut random)),
             scheduler: Scheduler::default(),
             sessions: Sessions::new(placement),
             handshakes: Handshakes::new(FEATURES),
@@ -70,6 +71,7 @@ impl Control {
             started: now,
             now,
             next_tick: now,
+            step_work: 0,
             has_backlog: false,
         }
     }
@@ -87,7 +89,11 @@ impl Control {
     /// Tells the time, which holds for the calls that follow.
     pub fn set_time(&mut self, now: Instant) {
         self.now = now;
-        self.acks.handle_applied(now);
+    }
+
+    /// Every commit so far has been handed to the cores in full, at this time.
+    pub fn handle_applied(&mut self, at: Instant) {
+        self.acks.handle_applied(at);
     }
 
     /// Takes a new connection, for which there are `descriptors` in all. The next commit opens it.
@@ -141,15 +147,22 @@ impl Control {
         let served = self.scheduler.round_work();
         let (activated, summarized) = (self.activate(budget), self.catalog.build_summaries(budget));
         let needs_upkeep = self.catalog.maintain_index(1 + served.min(budget) / QUANTUM);
+        self.step_work = served + activated + summarized;
         self.has_backlog = activated >= budget || summarized >= budget || needs_upkeep;
         self.transmit();
         self.acknowledge();
         self.sessions.handle_commit();
-        let mut commit = self.outbox.poll_commit(self.catalog.poll_routes());
-        if !self.sessions.is_stopping() {
-            commit.dials.extend(std::iter::from_fn(|| self.network.peers_mut().poll_dial(self.now)));
-        }
-        commit
+        self.outbox.poll_commit(self.catalog.poll_routes())
+    }
+
+    /// The work of the last step, in requests of the usual size.
+    pub fn step_work(&self) -> usize {
+        self.step_work
+    }
+
+    /// The next peer to dial. [`open`](Self::open) or [`handle_dial_failure`](Self::handle_dial_failure) answers it.
+    pub fn poll_dial(&mut self) -> Option<String> {
+        if self.sessions.is_stopping() { None } else { self.network.peers_mut().poll_dial(self.now) }
     }
 
     /// Tells everyone that the router is stopping, and drains their queues.

@@ -32,6 +32,5 @@ mod table;
 pub mod tuning;
 
 pub use control::Control;
-pub use outbox::Commit;
 pub use sessions::{LaneEndpoints, Origin};
 pub use tamis_dataplane::counters;

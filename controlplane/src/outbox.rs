@@ -1,25 +1,8 @@
 //! The commands that the control plane has decided on, until they are committed.
 
-use tamis_dataplane::{Command, InterfaceId, Routes, Settings};
+use tamis_dataplane::{Command, Commit, InterfaceId, Routes, Settings};
 use tamis_wire::message::Reply;
 use tamis_wire::message::link::LinkMessage;
-
-/// One batch of changes. Whoever runs the cores applies its parts in this order, and finishes one
-/// commit before the next.
-#[derive(Default)]
-pub struct Commit {
-    /// New settings for every core.
-    pub settings: Option<Settings>,
-    /// What must hold before an event meets the new routes, such as a subscriber knowing its type.
-    pub before: Vec<(InterfaceId, Command)>,
-    /// The new routes, if they changed.
-    pub routes: Option<Routes>,
-    /// What says that they are in force, and so must follow every event that met the old ones.
-    pub after: Vec<(InterfaceId, Command)>,
-    /// The peers to dial. [`Control::open`](crate::Control::open) or
-    /// [`Control::handle_dial_failure`](crate::Control::handle_dial_failure) answers each.
-    pub dials: Vec<String>,
-}
 
 /// Every part writes to the one outbox, so commands for an interface keep the order of their causes.
 #[derive(Default)]
@@ -47,7 +30,7 @@ impl Outbox {
     /// Empties the outbox into a commit.
     pub fn poll_commit(&mut self, routes: Option<Routes>) -> Commit {
         let Self { settings, before, after } = std::mem::take(self);
-        Commit { settings, before: before.0, routes, after: after.0, dials: vec![] }
+        Commit { settings, before: before.0, routes, after: after.0 }
     }
 }
 

@@ -1,5 +1,9 @@
 //! The cores as the control plane holds them: started, given orders, and stopped.
 
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeMap;
 use std::io;
 use std::net::{SocketAddr, TcpListener};
 use std::os::fd::{AsFd, OwnedFd};
@@ -18,7 +22,7 @@ use crate::core::{Core, Wiring};
 use crate::counters::CoreCounters;
 use crate::io::{Epoll, Io, Uring};
 use crate::mesh::Mesh;
-use crate::{Command, Forwarder, IoMode, Notice, Placement, QueueMemory, Routes, Settings, rcu};
+use crate::{Command, Cores, Forwarder, IoMode, Notice, Placement, QueueMemory, Routes, Settings, rcu};
 
 /// A connected stream, with its TLS handshake done if it has one.
 #[allow(missing_docs)]
@@ -33,7 +37,7 @@ pub enum Report {
     Accepted(OwnedFd),
     /// News of an interface.
     Notice(InterfaceId, Notice),
-    /// One core's answer to [`Dataplane::barrier`].
+    /// One core's answer to [`Cores::barrier`].
     BarrierPassed,
     /// A core has stopped, so the router must.
     Failed(String),
@@ -99,6 +103,8 @@ pub struct Dataplane {
     mesh: Arc<Mesh>,
     routes: rcu::Writer<Routes>,
     cores: Vec<Handle>,
+    /// The sockets of the interfaces that a coming commit opens.
+    unopened: BTreeMap<InterfaceId, Socket>,
     memory: Arc<QueueMemory>,
 }
 
@@ -118,7 +124,18 @@ impl Dataplane {
         routes: Routes,
         report: impl Fn(Report) + Send + Sync + 'static,
     ) -> Result<Self, StartError> {
-        let mode = choose(ports.io)?;
+        let io = choose(ports.io)?;
+        let start = if io == IoMode::Uring { Self::start_on::<Uring> } else { Self::start_on::<Epoll> };
+        start(cpus, Ports { io, ..ports }, settings, routes, Arc::new(report))
+    }
+
+    fn start_on<I: Io>(
+        cpus: &[Option<usize>],
+        ports: Ports,
+        settings: Settings,
+        routes: Routes,
+        report: Reporter,
+    ) -> Result<Self, StartError> {
         let bind =
             |address| carriers::bind(address, cpus.len()).map_err(|cause| StartError::Udp { address, cause });
         let sockets = ports.udp.map(bind).transpose()?.unwrap_or_default();
@@ -128,10 +145,10 @@ impl Dataplane {
             ports.xdp.zip(udp).map(|(device, address)| attach(&device, address, &mut queues)).transpose()?;
         let (routes, readers) = rcu::cell(routes, cpus.len());
         let (placement, mesh) = (Placement::new(cpus.len()), Arc::new(Mesh::new(cpus.len())?));
+        let (cores, unopened, memory) = Default::default();
         let mut dataplane =
-            Self { mode, udp, xdp, placement, mesh, routes, cores: vec![], memory: Arc::default() };
+            Self { mode: ports.io, udp, xdp, placement, mesh, routes, cores, unopened, memory };
         let (mut listener, mut sockets) = (Some(ports.listener.into()), sockets.into_iter());
-        let report = Arc::new(report) as Reporter;
         for ((&cpu, routes), queues) in cpus.iter().zip(readers).zip(queues) {
             let parts = Parts {
                 cpu,
@@ -140,8 +157,7 @@ impl Dataplane {
                 settings,
                 routes,
             };
-            let spawn = if mode == IoMode::Uring { Self::spawn::<Uring> } else { Self::spawn::<Epoll> };
-            spawn(&mut dataplane, parts, report.clone())?;
+            dataplane.spawn::<I>(parts, report.clone())?;
         }
         Ok(dataplane)
     }
@@ -197,59 +213,57 @@ impl Dataplane {
         self.memory.clone()
     }
 
-    /// Queues a command. Like the other orders, it leaves with the next [`flush`](Self::flush).
-    pub fn command(&mut self, interface: InterfaceId, command: Command) {
-        self.cores[self.placement.core(interface)].unsent.push(Order::Command(interface, command));
-    }
-
-    /// Gives an opened interface its socket.
+    /// Keeps an interface's socket, for its core to get with the command that opens it.
     pub fn attach(&mut self, interface: InterfaceId, socket: Socket) {
-        self.cores[self.placement.core(interface)].unsent.push(Order::Attach(interface, socket));
+        let displaced = self.unopened.insert(interface, socket);
+        debug_assert!(displaced.is_none());
     }
 
-    /// Passes a client's rings to the core that its key names, which checks the key.
+    /// Passes a client's rings to the core that its key names, which checks the key. They leave with the next commit.
     pub fn open_rings(&mut self, key: LaneKey, rings: Rings) {
         if let Some(core) = self.cores.get_mut(usize::from(key.core)) {
             core.unsent.push(Order::Rings(key, rings));
         }
     }
 
-    /// Changes every core's settings.
-    pub fn tune(&mut self, settings: Settings) {
-        self.cores.iter_mut().for_each(|core| core.unsent.push(Order::Tune(settings)));
+    /// Frees the routes that no core reads any more. Returns whether others remain.
+    pub fn reclaim(&mut self) -> bool {
+        self.routes.reclaim()
     }
+}
 
-    /// Returns how many [`Report::BarrierPassed`] will come. After the last, every core has obeyed
-    /// the orders so far and uses the latest routes, and what it matched against older ones is ahead
-    /// of any later order. A lone core keeps that order by itself.
-    pub fn barrier(&mut self) -> usize {
-        if self.cores.len() == 1 {
-            return 0;
-        }
-        self.cores.iter_mut().for_each(|core| core.unsent.push(Order::Barrier));
-        self.flush();
+impl Cores for Dataplane {
+    fn count(&self) -> usize {
         self.cores.len()
     }
 
-    /// Sends the queued orders.
-    pub fn flush(&mut self) {
+    fn tune(&mut self, settings: Settings) {
+        self.cores.iter_mut().for_each(|core| core.unsent.push(Order::Tune(settings)));
+    }
+
+    fn command(&mut self, interface: InterfaceId, command: Command) {
+        let socket = if let Command::Open(_) = command { self.unopened.remove(&interface) } else { None };
+        let unsent = &mut self.cores[self.placement.core(interface)].unsent;
+        unsent.push(Order::Command(interface, command));
+        unsent.extend(socket.map(|socket| Order::Attach(interface, socket)));
+    }
+
+    fn barrier(&mut self) {
+        self.cores.iter_mut().for_each(|core| core.unsent.push(Order::Barrier));
+    }
+
+    fn publish(&mut self, routes: Routes) {
+        self.flush();
+        self.routes.publish(routes);
+    }
+
+    fn flush(&mut self) {
         for (core, doorbell) in self.cores.iter_mut().zip(&self.mesh.doorbells) {
             if !core.unsent.is_empty() {
                 core.orders.push(std::mem::take(&mut core.unsent));
                 doorbell.ring();
             }
         }
-    }
-
-    /// Swaps the root pointer, after the orders so far.
-    pub fn publish(&mut self, routes: Routes) {
-        self.flush();
-        self.routes.publish(routes);
-    }
-
-    /// Frees the routes that no core reads any more. Returns whether others remain.
-    pub fn reclaim(&mut self) -> bool {
-        self.routes.reclaim()
     }
 }
 

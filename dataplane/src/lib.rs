@@ -7,12 +7,14 @@
 //! - `forward`: the [`Forwarder`], which is that work with no I/O and no clock.
 //! - `mesh`: the rings between cores.
 //!
-//! The control plane starts the cores as a [`Dataplane`], publishes [`Routes`] to them through `rcu`,
-//! sends them [`Command`]s, hears [`Notice`]s, and reads their [`counters`].
+//! The control plane starts the cores as a [`Dataplane`], hears their [`Notice`]s and reads their
+//! [`counters`]. Its changes come as a [`Commit`] of [`Command`]s and [`Routes`], which the [`Committer`]
+//! applies; the routes reach the cores through `rcu`.
 
 #![doc(hidden)]
 
 mod command;
+mod commit;
 mod core;
 pub mod counters;
 mod dataplane;
@@ -23,6 +25,7 @@ mod rcu;
 mod tls;
 
 pub use command::{Command, Ending, Notice, Placement, Role, Routes, Settings};
+pub use commit::{Commit, Committer, Cores};
 pub use dataplane::{Dataplane, Ports, Report, Socket, StartError};
 pub use forward::{Forwarder, MAX_FRAME_BYTES, Parcel, QueueMemory};
 pub use io::IoMode;

@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 use crossbeam::channel::{Receiver, Sender};
 use socket2::{SockRef, TcpKeepalive};
 use tamis_api::Action;
-use tamis_controlplane::{Commit, Control, Origin};
-use tamis_dataplane::{Command, Dataplane, InterfaceId, Report, Socket};
+use tamis_controlplane::{Control, Origin};
+use tamis_dataplane::{Committer, Dataplane, Report, Socket};
 use tamis_lane::shm::Rings;
 use tamis_wire::frame::PREAMBLE;
 use tamis_wire::message::lane::LaneKey;
@@ -38,6 +38,7 @@ pub enum Input {
 pub struct Driver {
     // The cores stop first, while the snapshots that they read have their writer.
     dataplane: Dataplane,
+    committer: Committer,
     control: Control,
     tls: Tls,
     /// Started by the first connection that needs it.
@@ -45,9 +46,8 @@ pub struct Driver {
     descriptors: u64,
     inputs: Sender<Input>,
     received: Receiver<Input>,
-    /// The sockets of interfaces that the next commit opens.
-    sockets: Vec<(InterfaceId, Socket)>,
-    barriers_due: usize,
+    /// When `snapshot.interval_us` allows the next step.
+    paused_until: Option<Instant>,
     outcome: Option<Result<(), String>>,
 }
 
@@ -61,23 +61,22 @@ impl Driver {
     ) -> Self {
         Self {
             dataplane,
+            committer: Committer::default(),
             control,
             tls,
             tls_acceptor: None,
             descriptors,
             inputs,
             received,
-            sockets: vec![],
-            barriers_due: 0,
+            paused_until: None,
             outcome: None,
         }
     }
 
+    /// What arrives while the cores pass a commit's barriers is taken at once, and goes into the next commit.
     pub fn run(mut self) -> Result<(), String> {
         while self.outcome.is_none() && !self.control.has_stopped() {
-            // A wait yields the CPU before it looks at its deadline, which is dear beside a busy core.
-            let deadline = Some(self.control.deadline()).filter(|&deadline| deadline > Instant::now());
-            let first = deadline.and_then(|deadline| self.received.recv_deadline(deadline).ok());
+            let first = self.wait();
             let now = Instant::now();
             self.control.set_time(now);
             if let Some(input) = first {
@@ -87,24 +86,51 @@ impl Driver {
                 let Ok(input) = self.received.try_recv() else { break };
                 self.handle(input);
             }
-            self.dataplane.reclaim();
-            let commit = self.control.step();
-            let published = commit.routes.is_some();
-            self.apply(commit);
-            self.control.set_time(Instant::now());
-            let interval = Duration::from_micros(self.control.tuning().snapshot_interval_us);
-            if published && !interval.is_zero() {
-                std::thread::sleep(interval.saturating_sub(now.elapsed()));
+            if self.committer.is_idle() && self.paused_until.is_none_or(|until| now >= until) {
+                self.step(now);
             }
         }
         self.outcome.unwrap_or(Ok(()))
+    }
+
+    /// Waits for an input, or until a step is due.
+    fn wait(&self) -> Option<Input> {
+        if !self.committer.is_idle() {
+            return self.received.recv().ok();
+        }
+        let deadline = self.paused_until.unwrap_or_else(|| self.control.deadline());
+        // A wait yields the CPU before it looks at its deadline, which is dear beside a busy core.
+        if deadline > Instant::now() { self.received.recv_deadline(deadline).ok() } else { None }
+    }
+
+    fn step(&mut self, now: Instant) {
+        self.dataplane.reclaim();
+        let commit = self.control.step();
+        let tuning = self.control.tuning();
+        let interval = Duration::from_micros(tuning.snapshot_interval_us);
+        self.paused_until = (commit.routes.is_some() && !interval.is_zero()).then(|| now + interval);
+        self.committer.handle_commit(commit, &mut self.dataplane);
+        self.report_progress();
+        while let Some(address) = self.control.poll_dial() {
+            let timeout = Duration::from_millis(tuning.handshake_ms);
+            dial::start(address, self.tls.client.clone(), timeout, self.inputs.clone());
+        }
+    }
+
+    fn report_progress(&mut self) {
+        if self.committer.is_idle() {
+            self.control.handle_applied(Instant::now());
+        }
     }
 
     fn handle(&mut self, input: Input) {
         match input {
             Input::Report(Report::Notice(from, notice)) => self.control.handle_notice(from, notice),
             Input::Report(Report::Accepted(socket)) => self.accept(socket.into()),
-            Input::Report(Report::BarrierPassed) => self.barriers_due -= 1,
+            Input::Report(Report::BarrierPassed) => {
+                self.committer.handle_barrier_passed(&mut self.dataplane);
+                self.report_progress();
+            }
             Input::Report(Report::Failed(cause)) => self.outcome = Some(Err(cause)),
             Input::Call(action) => action(&mut self.control),
             Input::Connected(origin, socket) => self.open(origin, socket),
@@ -133,39 +159,8 @@ impl Driver {
         SockRef::from(&socket.fd).set_tcp_nodelay(true).ok();
         SockRef::from(&socket.fd).set_tcp_keepalive(&KEEPALIVE).ok();
         match self.control.open(origin, self.descriptors) {
-            Ok(id) => self.sockets.push((id, socket)),
+            Ok(id) => self.dataplane.attach(id, socket),
             Err(refusal) => drop(turn_away(socket, refusal)),
-        }
-    }
-
-    fn apply(&mut self, Commit { settings, before, routes, after, dials }: Commit) {
-        settings.into_iter().for_each(|settings| self.dataplane.tune(settings));
-        let has_before = before.iter().any(|(_, command)| !matches!(command, Command::Consumed(_)));
-        before.into_iter().for_each(|(id, command)| self.dataplane.command(id, command));
-        self.sockets.drain(..).for_each(|(id, socket)| self.dataplane.attach(id, socket));
-        let published = routes.is_some();
-        if let Some(routes) = routes {
-            if has_before {
-                self.barrier();
-            }
-            self.dataplane.publish(routes);
-        }
-        if published || !after.is_empty() {
-            self.barrier();
-        }
-        after.into_iter().for_each(|(id, command)| self.dataplane.command(id, command));
-        self.dataplane.flush();
-        let timeout = Duration::from_millis(self.control.tuning().handshake_ms);
-        dials
-            .into_iter()
-            .for_each(|address| dial::start(address, self.tls.client.clone(), timeout, self.inputs.clone()));
-    }
-
-    /// What arrives meanwhile goes into the next commit.
-    fn barrier(&mut self) {
-        self.barriers_due = self.dataplane.barrier();
-        while self.barriers_due > 0 && self.outcome.is_none() {
-            self.received.recv().into_iter().for_each(|input| self.handle(input));
         }
     }
 }

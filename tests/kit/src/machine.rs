@@ -1,15 +1,17 @@
 //! A router with no sockets and no clock: the real forwarder and control plane, fed bytes by hand.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use tamis_controlplane::tuning::Tuning;
-use tamis_controlplane::{Commit, Control, Origin};
-use tamis_dataplane::{Command, Forwarder, InterfaceId, Placement, Routes};
+use tamis_controlplane::{Control, Origin};
+use tamis_dataplane::{Command, Committer, InterfaceId, Placement};
+use tamis_simulator::SimulatedCores;
 
 /// A router that has not run out of work after this many steps never will.
 const MAX_STEPS: usize = 100_000;
+/// Its one core.
+const CORE: usize = 0;
 
 /// One connection. Unlike an interface's id, it is never used again.
 #[derive(Clone, Copy, Debug)]
@@ -25,8 +27,8 @@ struct Socket {
 
 pub struct Machine {
     pub control: Control,
-    forwarder: Forwarder,
-    routes: Routes,
+    committer: Committer,
+    cores: SimulatedCores,
     now: Instant,
     sockets: Vec<Socket>,
     ports: BTreeMap<InterfaceId, Port>,
@@ -37,8 +39,8 @@ impl Machine {
     pub fn new(seed: u8, tuning: Tuning) -> Self {
         let (placement, now) = (Placement::new(1), Instant::now());
         let mut control = Control::new(format!("r{seed}"), tuning, placement, [seed; 32], now);
-        let forwarder = Forwarder::new(0, placement, tuning.settings(), Arc::default(), Arc::default());
-        Self { routes: control.routes(), control, forwarder, now, sockets: vec![], ports: BTreeMap::new() }
+        let cores = SimulatedCores::new(placement, tuning.settings(), control.routes());
+        Self { control, committer: Committer::default(), cores, now, sockets: vec![], ports: BTreeMap::new() }
     }
 
     pub fn accept(&mut self) -> Port {
@@ -65,7 +67,8 @@ impl Machine {
     /// Hands bytes to the core. The control plane hears of them in [`settle`](Self::settle).
     pub fn write(&mut self, port: Port, bytes: &[u8]) {
         if let Some(id) = self.sockets[port.0].interface {
-            self.forwarder.handle_bytes(&self.routes, id, bytes);
+            let (forwarder, routes) = self.cores.forwarder(CORE);
+            forwarder.handle_bytes(routes, id, bytes);
         }
     }
 
@@ -83,7 +86,8 @@ impl Machine {
     pub fn hang_up(&mut self, port: Port) {
         self.sockets[port.0].stalled = false;
         if let Some(id) = self.sockets[port.0].interface {
-            self.forwarder.handle_end(&self.routes, id, None);
+            let (forwarder, routes) = self.cores.forwarder(CORE);
+            forwarder.handle_end(routes, id, None);
         }
     }
 
@@ -96,13 +100,12 @@ impl Machine {
     /// Runs both planes until neither has work.
     pub fn settle(&mut self) {
         for _ in 0..MAX_STEPS {
-            let Commit { before, routes, after, .. } = self.control.step();
-            before.into_iter().for_each(|(id, command)| self.command(id, command));
-            routes.into_iter().for_each(|routes| self.routes = routes);
-            after.into_iter().for_each(|(id, command)| self.command(id, command));
-            while self.forwarder.poll_attention().is_some() {}
-            self.ports.keys().copied().collect::<Vec<_>>().into_iter().for_each(|id| self.send(id));
-            let notices: Vec<_> = self.forwarder.poll_notices().collect();
+            self.committer.handle_commit(self.control.step(), &mut self.cores);
+            self.control.handle_applied(self.now);
+            // Nobody answers. `dial` makes the connections that a test wants.
+            while self.control.poll_dial().is_some() {}
+            self.turn();
+            let notices: Vec<_> = self.cores.forwarder(CORE).0.poll_notices().collect();
             if notices.is_empty() && self.control.deadline() > self.now {
                 return;
             }
@@ -111,27 +114,32 @@ impl Machine {
         panic!("the router never runs out of work");
     }
 
-    fn send(&mut self, id: InterfaceId) {
-        let socket = &mut self.sockets[self.ports[&id].0];
-        while !socket.stalled
-            && let Some(parcel) = self.forwarder.poll_parcel(id)
-        {
-            let start = socket.unread.len();
-            parcel.slices().for_each(|slice| socket.unread.extend_from_slice(slice));
-            self.forwarder.handle_sent(&self.routes, id, parcel, Some(socket.unread.len() - start));
-        }
-    }
-
-    fn command(&mut self, id: InterfaceId, command: Command) {
-        let (is_close, is_abort) = (matches!(command, Command::Close), matches!(command, Command::Abort));
-        self.forwarder.handle_command(&self.routes, id, command);
-        if is_close && self.ports.contains_key(&id) {
-            self.send(id);
-            if self.forwarder.is_drained(id) {
-                self.command(id, Command::Abort);
+    /// The core obeys and sends. A connection that it closes with nothing left to send is over at once.
+    fn turn(&mut self) {
+        let (mut closed, mut over) = (vec![], vec![]);
+        self.cores.catch_up(CORE, |id, command| match command {
+            Command::Close => closed.push(id),
+            Command::Abort => over.push(id),
+            _ => {}
+        });
+        let (forwarder, routes) = self.cores.forwarder(CORE);
+        while forwarder.poll_attention().is_some() {}
+        for (&id, port) in &self.ports {
+            let socket = &mut self.sockets[port.0];
+            while !socket.stalled
+                && let Some(parcel) = forwarder.poll_parcel(id)
+            {
+                let start = socket.unread.len();
+                parcel.slices().for_each(|slice| socket.unread.extend_from_slice(slice));
+                forwarder.handle_sent(routes, id, parcel, Some(socket.unread.len() - start));
             }
-        } else if is_abort && let Some(port) = self.ports.remove(&id) {
-            self.sockets[port.0].interface = None;
+        }
+        over.extend(closed.into_iter().filter(|&id| forwarder.is_drained(id)));
+        for id in over {
+            forwarder.handle_command(routes, id, Command::Abort);
+            if let Some(port) = self.ports.remove(&id) {
+                self.sockets[port.0].interface = None;
+            }
         }
     }
 }

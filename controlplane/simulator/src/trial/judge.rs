@@ -5,8 +5,9 @@ use std::time::Duration;
 
 use tamis_wire::message::{Code, GapReason, OnSlow};
 
+use super::Findings;
 use super::history::{Answer, Client, History, Item, Publication, Published, Subscription};
-use super::{Findings, Weather};
+use super::plan::Weather;
 
 pub struct Judge<'a> {
     pub history: &'a History,

@@ -4,15 +4,12 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tamis_controlplane::Origin;
 use tamis_wire::frame::{Frame, Kind, PREAMBLE, TypeId, put_event};
 use tamis_wire::message::{FEATURES, Loss, Reply, Request, RequestId};
 use tamis_wire::{Event, Schema};
 
-use super::World;
-use super::fabric::{Owner, SocketId};
-use super::pipe::{Path, Segment};
-use super::router::Input;
+use super::fabric::{Fabric, Owner, SocketId};
+use super::pipe::Segment;
 
 /// A client's number. They count from 0, in the order of connecting.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -38,15 +35,62 @@ pub trait Observer {
 }
 
 pub struct Client {
+    id: ClientId,
     socket: SocketId,
-    pub reading: bool,
+    is_reading: bool,
     requests: u32,
     types: BTreeMap<TypeId, Arc<Schema>>,
     type_ids: BTreeMap<String, TypeId>,
 }
 
 impl Client {
-    pub fn decode<'a>(&'a mut self, frame: Frame<'a>) -> Heard<'a> {
+    /// Takes its end of a new connection, and says Hello.
+    pub fn start(id: ClientId, socket: SocketId, fabric: &mut Fabric) -> Self {
+        let mut hello = PREAMBLE.to_vec();
+        Request::Hello { features: FEATURES, name: String::new(), token: None }.put_frame(&mut hello);
+        fabric.set_owner(socket, Owner::Client(id));
+        fabric.write(socket, Segment::Bytes(hello));
+        Self { id, socket, is_reading: true, requests: 0, types: BTreeMap::new(), type_ids: BTreeMap::new() }
+    }
+
+    pub fn socket(&self) -> SocketId {
+        self.socket
+    }
+
+    pub fn ask(&mut self, request: impl FnOnce(RequestId) -> Request, fabric: &mut Fabric) -> RequestId {
+        self.requests += 1;
+        let (id, mut frame) = (RequestId(self.requests), vec![]);
+        request(id).put_frame(&mut frame);
+        fabric.write(self.socket, Segment::Bytes(frame));
+        id
+    }
+
+    pub fn publish(&self, event: Event<'_>, fabric: &mut Fabric) {
+        let mut frame = vec![];
+        put_event(self.type_ids[event.schema().name()], event.as_bytes(), &mut frame);
+        fabric.write(self.socket, Segment::Bytes(frame));
+    }
+
+    pub fn set_reading(&mut self, reading: bool, fabric: &mut Fabric) {
+        self.is_reading = reading;
+        fabric.resume(self.socket);
+    }
+
+    /// Reads all that has arrived, unless it has stopped reading.
+    pub fn read(&mut self, fabric: &mut Fabric, observer: &mut impl Observer) {
+        let (now, id) = (fabric.now(), self.id);
+        while self.is_reading
+            && let Some(segment) = fabric.read(self.socket)
+        {
+            let Segment::Bytes(bytes) = segment else {
+                fabric.close(self.socket);
+                return observer.hear(now, id, Heard::Closed);
+            };
+            fabric.frames(self.socket, &bytes, |frame| observer.hear(now, id, self.decode(frame)));
+        }
+    }
+
+    fn decode<'a>(&'a mut self, frame: Frame<'a>) -> Heard<'a> {
         const SOUND: &str = "a router sends sound frames, of types that it has described";
         let type_id = frame.header.type_id();
         match frame.header.kind() {
@@ -63,53 +107,5 @@ impl Client {
                 Heard::Reply(reply)
             }
         }
-    }
-}
-
-impl World {
-    /// Connects a client to a running router.
-    pub fn connect(&mut self, router: usize, path: Path) -> ClientId {
-        let (id, socket) = (ClientId(self.clients.len()), self.fabric.connect([router; 2], path));
-        self.fabric[socket].owner = Owner::Client(id);
-        let (types, type_ids) = Default::default();
-        self.clients.push(Client { socket, reading: true, requests: 0, types, type_ids });
-        self.tell(router, Input::Connected(Origin::Accepted(format!("client {}", id.0)), socket.peer()));
-        let mut hello = PREAMBLE.to_vec();
-        Request::Hello { features: FEATURES, name: String::new(), token: None }.put_frame(&mut hello);
-        self.send(id, hello);
-        id
-    }
-
-    /// Sends a request under the client's next number, which it returns.
-    pub fn ask(&mut self, client: ClientId, request: impl FnOnce(RequestId) -> Request) -> RequestId {
-        self.clients[client.0].requests += 1;
-        let (id, mut frame) = (RequestId(self.clients[client.0].requests), vec![]);
-        request(id).put_frame(&mut frame);
-        self.send(client, frame);
-        id
-    }
-
-    /// Publishes an event of a type that the client has advertised.
-    pub fn publish(&mut self, client: ClientId, event: Event<'_>) {
-        let mut frame = vec![];
-        put_event(self.clients[client.0].type_ids[event.schema().name()], event.as_bytes(), &mut frame);
-        self.send(client, frame);
-    }
-
-    /// Has a client stop reading, or go on.
-    pub fn set_reading(&mut self, client: ClientId, reading: bool) {
-        self.clients[client.0].reading = reading;
-        self.fabric.resume(self.clients[client.0].socket);
-    }
-
-    /// Closes a client's connection.
-    pub fn hang_up(&mut self, client: ClientId) {
-        let socket = self.clients[client.0].socket;
-        self.fabric.close(socket);
-        self.note_room(socket.peer());
-    }
-
-    fn send(&mut self, client: ClientId, bytes: Vec<u8>) {
-        self.fabric.write(self.clients[client.0].socket, Segment::Bytes(bytes));
     }
 }

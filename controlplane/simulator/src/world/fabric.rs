@@ -1,14 +1,19 @@
-//! The clock, what is due to happen, and every socket.
+//! Every socket, and the network between them.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::BTreeSet;
 use std::time::Duration;
 
-use rand::RngExt;
 use rand::rngs::Xoshiro256PlusPlus;
+use rand::{RngExt, SeedableRng};
 use tamis_dataplane::InterfaceId;
+use tamis_wire::frame::Frame;
 
-use super::ClientId;
+use super::client::ClientId;
+use super::clock::{Clock, Task};
 use super::pipe::{Path, Pipe, Segment};
+
+/// On a path with a rate, bytes arrive this many at a time.
+const PACKET_BYTES: usize = 1_500;
 
 /// One end of a connection.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -29,104 +34,127 @@ pub enum Owner {
     Closed,
 }
 
-pub struct Socket {
+struct Socket {
     /// The router at which it is. A client is at the router that it calls.
-    pub host: usize,
-    pub owner: Owner,
-    pub inbound: Pipe,
+    host: usize,
+    owner: Owner,
+    inbound: Pipe,
     path: Path,
+    /// When the last byte that it was given will have left.
+    busy_until: Duration,
     /// Whether it has sent its last byte.
-    shut: bool,
-}
-
-pub enum Task {
-    Read(SocketId),
-    /// A router's core passes on what has gathered.
-    Flush(usize),
-    /// A router's control plane has its turn.
-    Step(usize),
-    /// One life of a router learns how its call went.
-    Dial {
-        router: usize,
-        life: u64,
-        address: String,
-    },
+    is_shut: bool,
 }
 
 pub struct Fabric {
-    pub now: Duration,
-    pub random: Xoshiro256PlusPlus,
+    clock: Clock,
+    random: Xoshiro256PlusPlus,
     /// The directions, from one router to another, in which nothing gets through.
-    pub silent: BTreeSet<(usize, usize)>,
-    agenda: BTreeMap<Duration, VecDeque<Task>>,
+    silent: BTreeSet<(usize, usize)>,
     sockets: Vec<Socket>,
 }
 
 impl Fabric {
-    pub fn new(random: Xoshiro256PlusPlus) -> Self {
-        Self {
-            now: Duration::ZERO,
-            random,
-            silent: BTreeSet::new(),
-            agenda: BTreeMap::new(),
-            sockets: vec![],
-        }
+    pub fn new(seed: u64) -> Self {
+        let random = Xoshiro256PlusPlus::seed_from_u64(seed);
+        Self { clock: Clock::new(), random, silent: BTreeSet::new(), sockets: vec![] }
     }
 
-    pub fn schedule(&mut self, at: Duration, task: Task) {
-        self.agenda.entry(at).or_default().push_back(task);
+    pub fn now(&self) -> Duration {
+        self.clock.now()
     }
 
-    /// Moves the clock to the next task, or else to `until`.
-    pub fn next_task(&mut self, until: Duration) -> Option<Task> {
-        while let Some(mut tasks) = self.agenda.first_entry().filter(|tasks| *tasks.key() <= until) {
-            self.now = *tasks.key();
-            match tasks.get_mut().pop_front() {
-                Some(task) => return Some(task),
-                None => drop(tasks.remove()),
-            }
-        }
-        self.now = until;
-        None
+    pub fn clock(&mut self) -> &mut Clock {
+        &mut self.clock
     }
 
-    pub fn up_to(&mut self, most: Duration) -> Duration {
-        Duration::from_micros(self.random.random_range(0..=most.as_micros() as u64))
+    pub fn random(&mut self) -> &mut Xoshiro256PlusPlus {
+        &mut self.random
+    }
+
+    /// A random time from now until `most` has passed.
+    pub fn within(&mut self, most: Duration) -> Duration {
+        self.now() + Duration::from_micros(self.random.random_range(0..=most.as_micros() as u64))
     }
 
     /// Returns the first host's end.
     pub fn connect(&mut self, hosts: [usize; 2], path: Path) -> SocketId {
-        let socket =
-            |host| Socket { host, owner: Owner::Backlog, inbound: Pipe::default(), path, shut: false };
-        self.sockets.extend(hosts.map(socket));
+        self.sockets.extend(hosts.map(|host| {
+            let (inbound, busy_until) = (Pipe::default(), Duration::ZERO);
+            Socket { host, owner: Owner::Backlog, inbound, path, busy_until, is_shut: false }
+        }));
         SocketId(self.sockets.len() - 2)
+    }
+
+    pub fn host(&self, id: SocketId) -> usize {
+        self.sockets[id.0].host
+    }
+
+    pub fn owner(&self, id: SocketId) -> Owner {
+        self.sockets[id.0].owner
+    }
+
+    pub fn set_owner(&mut self, id: SocketId, owner: Owner) {
+        self.sockets[id.0].owner = owner;
+    }
+
+    /// Whether it joins two routers.
+    pub fn is_link(&self, id: SocketId) -> bool {
+        self.host(id) != self.host(id.peer())
     }
 
     /// The open sockets at a router, its clients' included.
     pub fn sockets_at(&self, host: usize) -> Vec<SocketId> {
         let ids = (0..self.sockets.len()).map(SocketId);
-        ids.filter(|&id| self[id].host == host && self[id].owner != Owner::Closed).collect()
+        ids.filter(|&id| self.host(id) == host && self.owner(id) != Owner::Closed).collect()
     }
 
-    pub fn is_silent_toward(&self, to: SocketId) -> bool {
-        self.silent.contains(&(self[to.peer()].host, self[to].host))
+    pub fn is_silent(&self, from: usize, to: usize) -> bool {
+        self.silent.contains(&(from, to))
+    }
+
+    /// What waited during a silence arrives when it ends.
+    pub fn set_silent(&mut self, from: usize, to: usize, silent: bool) {
+        if silent {
+            self.silent.insert((from, to));
+        } else if self.is_silent(from, to) {
+            self.silent.remove(&(from, to));
+            self.resume_all(to);
+        }
     }
 
     /// How much a socket takes now.
     pub fn room(&self, from: SocketId) -> usize {
-        self[from].path.window_bytes.saturating_sub(self[from.peer()].inbound.unread_bytes)
+        let unread_bytes = self.sockets[from.peer().0].inbound.unread_bytes();
+        self.sockets[from.0].path.window_bytes.saturating_sub(unread_bytes)
     }
 
     pub fn write(&mut self, from: SocketId, segment: Segment) {
-        let (to, path) = (from.peer(), self[from].path);
-        if self[from].shut || self[to].owner == Owner::Closed {
+        let socket = &self.sockets[from.0];
+        if socket.is_shut || self.owner(from.peer()) == Owner::Closed {
             return;
         }
-        self[from].shut = !matches!(segment, Segment::Bytes(_));
-        let due = self.now + path.delay + self.up_to(path.jitter);
-        if let Some(due) = self[to].inbound.push(due, segment) {
-            self.schedule(due, Task::Read(to));
+        match segment {
+            Segment::Bytes(bytes) if socket.path.bytes_per_second.is_some() => {
+                for packet in bytes.chunks(PACKET_BYTES) {
+                    self.transmit(from, Segment::Bytes(packet.to_vec()));
+                }
+            }
+            segment => self.transmit(from, segment),
         }
+    }
+
+    /// The next segment that has arrived.
+    pub fn read(&mut self, id: SocketId) -> Option<Segment> {
+        if self.is_silent(self.host(id.peer()), self.host(id)) {
+            return None;
+        }
+        self.sockets[id.0].inbound.pop(self.clock.now())
+    }
+
+    /// Shows each frame that the bytes just read complete.
+    pub fn frames(&mut self, id: SocketId, bytes: &[u8], show: impl FnMut(Frame<'_>)) {
+        self.sockets[id.0].inbound.frames(bytes, show);
     }
 
     /// The other end reads what is on its way, and then the end of the stream.
@@ -137,37 +165,43 @@ impl Fabric {
 
     /// The other end is told nothing.
     pub fn abandon(&mut self, id: SocketId) {
-        self[id].owner = Owner::Closed;
-        self[id].inbound.clear();
+        self.set_owner(id, Owner::Closed);
+        self.sockets[id.0].inbound.clear();
     }
 
     /// What is on its way is lost, and each end learns so in its own time.
     pub fn reset(&mut self, id: SocketId) {
         for from in [id, id.peer()] {
-            self[from.peer()].inbound.clear();
-            self[from].shut = false;
+            self.sockets[from.peer().0].inbound.clear();
+            let socket = &mut self.sockets[from.0];
+            (socket.is_shut, socket.busy_until) = (false, Duration::ZERO);
             self.write(from, Segment::Reset);
         }
     }
 
     /// Has a socket read whatever arrived while it could not.
     pub fn resume(&mut self, id: SocketId) {
-        if self[id].inbound.has_arrived(self.now) {
-            self.schedule(self.now, Task::Read(id));
+        if self.sockets[id.0].inbound.has_arrived(self.now()) {
+            self.clock.schedule(self.now(), Task::Read(id));
         }
     }
-}
 
-impl std::ops::Index<SocketId> for Fabric {
-    type Output = Socket;
-
-    fn index(&self, id: SocketId) -> &Socket {
-        &self.sockets[id.0]
+    pub fn resume_all(&mut self, host: usize) {
+        for id in self.sockets_at(host) {
+            self.resume(id);
+        }
     }
-}
 
-impl std::ops::IndexMut<SocketId> for Fabric {
-    fn index_mut(&mut self, id: SocketId) -> &mut Socket {
-        &mut self.sockets[id.0]
+    /// A segment leaves behind those before it, and then crosses the path.
+    fn transmit(&mut self, from: SocketId, segment: Segment) {
+        let (now, socket) = (self.now(), &mut self.sockets[from.0]);
+        let bytes = if let Segment::Bytes(bytes) = &segment { bytes.len() } else { 0 };
+        socket.is_shut = !matches!(segment, Segment::Bytes(_));
+        socket.busy_until = socket.busy_until.max(now) + socket.path.time_for(bytes);
+        let (least, jitter) = (socket.busy_until - now + socket.path.delay, socket.path.jitter);
+        let due = self.within(jitter) + least;
+        if let Some(due) = self.sockets[from.peer().0].inbound.push(due, segment) {
+            self.clock.schedule(due, Task::Read(from.peer()));
+        }
     }
 }

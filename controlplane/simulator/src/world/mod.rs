@@ -1,63 +1,43 @@
-//! Routers and clients, and the loop that moves their bytes.
+//! Routers and clients, the loop that moves their bytes, and what can go wrong.
 //!
-//! - `fabric`: the clock and the sockets, each with a `pipe`.
-//! - `router` and `client`: who reads and writes them.
-//! - `faults`: what can go wrong.
+//! - `clock`: what is due. `fabric`: the sockets, each with a `pipe`.
+//! - `router` with its `dataplane`, and `client`: who reads and writes them.
+//! - `traffic`: what has crossed links.
 
 mod client;
+mod clock;
+mod dataplane;
 mod fabric;
-mod faults;
 mod pipe;
 mod router;
+mod traffic;
 
 use std::collections::BTreeMap;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use rand::SeedableRng;
 use tamis_controlplane::tuning::Tuning;
 use tamis_controlplane::{Control, Origin};
-use tamis_wire::frame::{Frame, Kind};
-use tamis_wire::message::link::LinkMessage;
+use tamis_dataplane::InterfaceId;
+use tamis_wire::Event;
+use tamis_wire::frame::Kind;
+use tamis_wire::message::{Request, RequestId};
 
 use self::client::Client;
 pub use self::client::{ClientId, Heard, Observer};
-use self::fabric::{Fabric, Owner, SocketId, Task};
+use self::clock::Task;
+use self::fabric::{Fabric, Owner, SocketId};
 pub use self::pipe::Path;
 use self::pipe::Segment;
+pub use self::router::Host;
 use self::router::{Input, Router};
+pub use self::traffic::LinkTraffic;
 
-/// What routers have read from other routers.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct LinkTraffic {
-    /// Events, once for each link that they crossed.
-    pub events: u64,
-    /// Control messages, heartbeats aside.
-    pub control_messages: u64,
-    /// Their size.
-    pub control_bytes: u64,
-}
-
-impl LinkTraffic {
-    fn count(&mut self, frame: Frame<'_>) {
-        // Only short messages are decoded, to save time.
-        let is_heartbeat =
-            || frame.body.len() < 8 && matches!(frame.decode(), Ok(LinkMessage::Heartbeat { .. }));
-        match frame.header.kind() {
-            Kind::EVENT => self.events += 1,
-            Kind::LINK if is_heartbeat() => {}
-            _ => {
-                self.control_messages += 1;
-                self.control_bytes += frame.header.frame_bytes() as u64;
-            }
-        }
-    }
-}
+const RUNNING: &str = "the router is running";
 
 /// A network. Routers are known by number, and time counts from the world's start.
 pub struct World {
-    epoch: Instant,
     fabric: Fabric,
-    routers: Vec<Option<Router>>,
+    routers: BTreeMap<usize, Router>,
     clients: Vec<Client>,
     /// The router to which each address leads, and by which path.
     addresses: BTreeMap<String, (usize, Path)>,
@@ -69,9 +49,8 @@ impl World {
     /// An empty world. The same seed and the same calls give the same history.
     pub fn new(seed: u64) -> Self {
         Self {
-            epoch: Instant::now(),
-            fabric: Fabric::new(SeedableRng::seed_from_u64(seed)),
-            routers: vec![],
+            fabric: Fabric::new(seed),
+            routers: BTreeMap::new(),
             clients: vec![],
             addresses: BTreeMap::new(),
             traffic: LinkTraffic::default(),
@@ -81,33 +60,7 @@ impl World {
 
     /// The time.
     pub fn now(&self) -> Duration {
-        self.fabric.now
-    }
-
-    /// Starts a router that is not running. Its control plane gets to each input within `lag`.
-    pub fn start(&mut self, router: usize, tuning: Tuning, lag: Duration) {
-        self.routers.resize_with(self.routers.len().max(router + 1), || None);
-        self.routers[router].insert(Router::start(router, tuning, self.epoch, &mut self.fabric)).lag = lag;
-    }
-
-    /// Whether a router has been started, and has not ended since.
-    pub fn is_running(&self, router: usize) -> bool {
-        matches!(self.routers.get(router), Some(Some(_)))
-    }
-
-    /// A running router's control plane, as its operator has it.
-    pub fn control(&mut self, router: usize) -> &mut Control {
-        let router = self.routers[router].as_mut().expect("the router is running");
-        router.wake(&mut self.fabric);
-        &mut router.control
-    }
-
-    /// Has one router dial another, or itself, at an address of its own. Returns that address.
-    pub fn add_peer(&mut self, router: usize, peer: usize, path: Path) -> String {
-        let address = format!("r{peer}:{}", self.addresses.len());
-        self.addresses.insert(address.clone(), (peer, path));
-        self.control(router).add_peer(&address).expect("the address is well formed");
-        address
+        self.fabric.now()
     }
 
     /// What has crossed links since this was last called.
@@ -122,12 +75,14 @@ impl World {
 
     /// Lets time pass.
     pub fn run(&mut self, duration: Duration, observer: &mut impl Observer) {
-        let until = self.fabric.now + duration;
-        while let Some(task) = self.fabric.next_task(until) {
+        let until = self.now() + duration;
+        while let Some(task) = self.fabric.clock().poll_task(until) {
             match task {
                 Task::Read(socket) => self.read(socket, observer),
-                Task::Flush(router) => {
-                    self.routers[router].iter_mut().for_each(|it| it.flush(&mut self.fabric))
+                Task::Turn { router, core } => {
+                    if let Some(router) = self.routers.get_mut(&router) {
+                        router.turn(core, &mut self.fabric);
+                    }
                 }
                 Task::Step(router) => self.step(router),
                 Task::Dial { router, life, address } => self.finish_dial(router, life, address),
@@ -136,22 +91,24 @@ impl World {
     }
 
     fn step(&mut self, router: usize) {
-        let Some(running) = &mut self.routers[router] else { return };
-        let Some(dials) = running.step(&mut self.fabric) else { return };
-        self.steps += 1;
-        for address in dials {
-            let at = self.fabric.now + 2 * self.addresses[&address].1.delay;
-            self.fabric.schedule(at, Task::Dial { router, life: running.life, address });
+        let Some(running) = self.routers.get_mut(&router) else { return };
+        let has_stepped = running.step(&mut self.fabric);
+        self.steps += u64::from(has_stepped);
+        while has_stepped && let Some(address) = running.poll_dial() {
+            let at = self.fabric.now() + 2 * self.addresses[&address].1.delay;
+            self.fabric.clock().schedule(at, Task::Dial { router, life: running.life(), address });
         }
     }
 
     fn finish_dial(&mut self, router: usize, life: u64, address: String) {
-        if self.routers[router].as_ref().is_none_or(|running| running.life != life) {
+        if self.routers.get(&router).is_none_or(|running| running.life() != life) {
             return;
         }
         let (peer, path) = self.addresses[&address];
-        let is_silent = [(router, peer), (peer, router)].iter().any(|way| self.fabric.silent.contains(way));
-        if is_silent || !self.is_running(peer) {
+        if self.fabric.is_silent(router, peer)
+            || self.fabric.is_silent(peer, router)
+            || !self.is_running(peer)
+        {
             return self.tell(router, Input::DialFailed(address));
         }
         let socket = self.fabric.connect([router, peer], path);
@@ -160,48 +117,149 @@ impl World {
     }
 
     fn tell(&mut self, router: usize, input: Input) {
-        self.routers[router].as_mut().expect("the router is running").tell(input, &mut self.fabric);
+        self.routers.get_mut(&router).expect(RUNNING).handle_input(input, &mut self.fabric);
     }
 
     fn read(&mut self, socket: SocketId, observer: &mut impl Observer) {
-        let Self { fabric, routers, clients, traffic, .. } = self;
-        let (now, host, owner) = (fabric.now, fabric[socket].host, fabric[socket].owner);
-        let is_link = fabric[socket.peer()].host != host;
-        match (owner, &mut routers[host]) {
-            _ if fabric.is_silent_toward(socket) => return,
-            (Owner::Router(id), Some(router)) => {
-                while router.wants_bytes(id)
-                    && let Some(segment) = fabric[socket].inbound.pop(now)
-                {
-                    router.receive(id, &segment, fabric);
-                    let Segment::Bytes(bytes) = segment else { break };
-                    fabric[socket].inbound.frames(&bytes, |frame| {
-                        is_link.then(|| traffic.count(frame));
-                        (frame.header.kind() == Kind::EVENT).then(|| observer.overhear(now, frame.body));
-                    });
-                }
-            }
-            (Owner::Client(id), _) if clients[id.0].reading => {
-                while let Some(segment) = fabric[socket].inbound.pop(now) {
-                    let Segment::Bytes(bytes) = segment else {
-                        fabric.close(socket);
-                        return observer.hear(now, id, Heard::Closed);
-                    };
-                    fabric[socket]
-                        .inbound
-                        .frames(&bytes, |frame| observer.hear(now, id, clients[id.0].decode(frame)));
-                }
-            }
-            _ => return,
+        let room = self.fabric.room(socket.peer());
+        match self.fabric.owner(socket) {
+            Owner::Router(id) => self.read_at_router(id, socket, observer),
+            Owner::Client(id) => self.clients[id.0].read(&mut self.fabric, observer),
+            Owner::Backlog | Owner::Closed => {}
         }
-        self.note_room(socket.peer());
+        if self.fabric.room(socket.peer()) > room {
+            self.report_room(socket.peer());
+        }
     }
 
-    fn note_room(&mut self, socket: SocketId) {
-        if let Owner::Router(id) = self.fabric[socket].owner
-            && let Some(router) = &mut self.routers[self.fabric[socket].host]
+    fn read_at_router(&mut self, id: InterfaceId, socket: SocketId, observer: &mut impl Observer) {
+        let Self { fabric, routers, traffic, .. } = self;
+        let router = routers.get_mut(&fabric.host(socket)).expect(RUNNING);
+        let (now, is_link) = (fabric.now(), fabric.is_link(socket));
+        while let Some(Segment::Bytes(bytes)) = router.read(id, socket, fabric) {
+            fabric.frames(socket, &bytes, |frame| {
+                if is_link {
+                    traffic.count(frame);
+                }
+                if frame.header.kind() == Kind::EVENT {
+                    observer.overhear(now, frame.body);
+                }
+            });
+        }
+    }
+
+    fn report_room(&mut self, socket: SocketId) {
+        if let Owner::Router(id) = self.fabric.owner(socket)
+            && let Some(router) = self.routers.get_mut(&self.fabric.host(socket))
         {
-            router.note_room(id, &mut self.fabric);
+            router.handle_room(id, &mut self.fabric);
+        }
+    }
+}
+
+/// What operators do.
+impl World {
+    /// Starts a router that is not running.
+    pub fn start(&mut self, router: usize, tuning: Tuning, host: Host) {
+        debug_assert!(!self.is_running(router));
+        self.routers.insert(router, Router::start(router, tuning, host, &mut self.fabric));
+    }
+
+    /// Whether a router has been started, and has not ended since.
+    pub fn is_running(&self, router: usize) -> bool {
+        self.routers.contains_key(&router)
+    }
+
+    /// A running router's control plane.
+    pub fn control(&mut self, router: usize) -> &mut Control {
+        self.routers.get_mut(&router).expect(RUNNING).control(&mut self.fabric)
+    }
+
+    /// Has one router dial another, or itself, at an address of its own. Returns that address.
+    pub fn add_peer(&mut self, router: usize, peer: usize, path: Path) -> String {
+        let address = format!("r{peer}:{}", self.addresses.len());
+        self.addresses.insert(address.clone(), (peer, path));
+        self.control(router).add_peer(&address).expect("the address is well formed");
+        address
+    }
+}
+
+/// What clients do.
+impl World {
+    /// Connects a client to a running router.
+    pub fn connect(&mut self, router: usize, path: Path) -> ClientId {
+        let (id, socket) = (ClientId(self.clients.len()), self.fabric.connect([router; 2], path));
+        self.tell(router, Input::Connected(Origin::Accepted(format!("client {}", id.0)), socket.peer()));
+        self.clients.push(Client::start(id, socket, &mut self.fabric));
+        id
+    }
+
+    /// Sends a request under the client's next number, which it returns.
+    pub fn ask(&mut self, client: ClientId, request: impl FnOnce(RequestId) -> Request) -> RequestId {
+        self.clients[client.0].ask(request, &mut self.fabric)
+    }
+
+    /// Publishes an event of a type that the client has advertised.
+    pub fn publish(&mut self, client: ClientId, event: Event<'_>) {
+        self.clients[client.0].publish(event, &mut self.fabric);
+    }
+
+    /// Has a client stop reading, or go on.
+    pub fn set_reading(&mut self, client: ClientId, reading: bool) {
+        self.clients[client.0].set_reading(reading, &mut self.fabric);
+    }
+
+    /// Closes a client's connection.
+    pub fn hang_up(&mut self, client: ClientId) {
+        let socket = self.clients[client.0].socket();
+        self.fabric.close(socket);
+        self.report_room(socket.peer());
+    }
+}
+
+/// What can go wrong. Each is what the named act would do to real processes and TCP.
+impl World {
+    /// `kill -9`: the kernel closes the router's sockets.
+    pub fn kill(&mut self, router: usize) {
+        self.end(router, true);
+    }
+
+    /// A power cut: other routers hear nothing more.
+    pub fn cut_power(&mut self, router: usize) {
+        self.end(router, false);
+    }
+
+    /// `kill -STOP`, or `kill -CONT`.
+    pub fn set_frozen(&mut self, router: usize, frozen: bool) {
+        if let Some(running) = self.routers.get_mut(&router) {
+            running.set_frozen(frozen, &mut self.fabric);
+            self.fabric.resume_all(router);
+        }
+    }
+
+    /// Lets nothing through from one router to another, or lets it through again, with all that waited.
+    pub fn set_silent(&mut self, from: usize, to: usize, silent: bool) {
+        self.fabric.set_silent(from, to, silent);
+    }
+
+    /// Resets every connection between two routers.
+    pub fn reset(&mut self, near: usize, far: usize) {
+        for socket in self.fabric.sockets_at(near) {
+            if near != far && self.fabric.host(socket.peer()) == far {
+                self.fabric.reset(socket);
+            }
+        }
+    }
+
+    fn end(&mut self, router: usize, is_heard: bool) {
+        self.routers.remove(&router);
+        for socket in self.fabric.sockets_at(router) {
+            match self.fabric.owner(socket) {
+                Owner::Client(_) => continue,
+                _ if is_heard || !self.fabric.is_link(socket) => self.fabric.close(socket),
+                _ => self.fabric.abandon(socket),
+            }
+            self.report_room(socket.peer());
         }
     }
 }

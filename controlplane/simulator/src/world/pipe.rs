@@ -14,12 +14,20 @@ pub struct Path {
     pub jitter: Duration,
     /// The most that a router may have written and the other end not read.
     pub window_bytes: usize,
+    /// The rate in each direction, if it has a limit.
+    pub bytes_per_second: Option<u64>,
 }
 
 impl Path {
     /// A path with this delay and no other limit.
     pub const fn with_delay(delay: Duration) -> Self {
-        Self { delay, jitter: Duration::ZERO, window_bytes: usize::MAX }
+        Self { delay, jitter: Duration::ZERO, window_bytes: usize::MAX, bytes_per_second: None }
+    }
+
+    /// How long so many bytes occupy it.
+    pub(super) fn time_for(&self, bytes: usize) -> Duration {
+        let nanos = self.bytes_per_second.map_or(0, |rate| bytes as u64 * 1_000_000_000 / rate);
+        Duration::from_nanos(nanos)
     }
 }
 
@@ -32,7 +40,7 @@ pub enum Segment {
 #[derive(Default)]
 pub struct Pipe {
     segments: VecDeque<(Duration, Segment)>,
-    pub unread_bytes: usize,
+    unread_bytes: usize,
     greeted: bool,
     /// The start of a frame that has been read in part.
     partial: Vec<u8>,
@@ -55,6 +63,10 @@ impl Pipe {
                 Some(due)
             }
         }
+    }
+
+    pub fn unread_bytes(&self) -> usize {
+        self.unread_bytes
     }
 
     pub fn has_arrived(&self, now: Duration) -> bool {

@@ -1,195 +1,197 @@
-//! One router: the real forwarder and control plane, driven as a core and the control thread drive them.
+//! One router: the real control plane and committer, driven as the control thread drives them.
 
-use std::collections::BTreeMap;
-use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use rand::RngExt;
 use tamis_controlplane::tuning::Tuning;
-use tamis_controlplane::{Commit, Control, Origin};
-use tamis_dataplane::{Command, Forwarder, InterfaceId, Notice, Placement, Routes};
+use tamis_controlplane::{Control, Origin};
+use tamis_dataplane::{Commit, Committer, InterfaceId, Placement, Report};
 
-use super::fabric::{Fabric, Owner, SocketId, Task};
+use super::clock::Task;
+use super::dataplane::Dataplane;
+use super::fabric::{Fabric, SocketId};
 use super::pipe::Segment;
+use crate::SimulatedCores;
 
 /// The time between the steps of a control plane that has more to do.
 const STEP: Duration = Duration::from_micros(20);
 
-/// What the control plane hears of in its next step.
-pub enum Input {
-    Notice(InterfaceId, Notice),
-    Connected(Origin, SocketId),
-    DialFailed(String),
+/// The machine that a router runs on.
+#[derive(Clone, Copy, Debug)]
+pub struct Host {
+    /// How many cores forward.
+    pub cores: usize,
+    /// The longest that a core takes to get to its next turn.
+    pub core_lag: Duration,
+    /// The longest that the control thread takes to get to an input.
+    pub control_lag: Duration,
+    /// How long one request of the usual size occupies the control thread. A step's commit leaves at its end.
+    pub work_cost: Duration,
 }
 
-struct Connection {
-    socket: SocketId,
-    /// The control plane has said its last words.
-    closing: bool,
-    /// The other side has.
-    ended: bool,
+impl Host {
+    /// One core, and nothing takes time.
+    pub const IDEAL: Self =
+        Self { cores: 1, core_lag: Duration::ZERO, control_lag: Duration::ZERO, work_cost: Duration::ZERO };
+}
+
+/// What the control thread hears of in its next turn.
+pub enum Input {
+    Report(Report),
+    Connected(Origin, SocketId),
+    DialFailed(String),
 }
 
 pub struct Router {
     number: usize,
     /// Tells it from the routers that had its number before.
-    pub life: u64,
-    pub frozen: bool,
-    /// The longest that the control plane takes to get to an input.
-    pub lag: Duration,
-    routes: Routes,
-    forwarder: Forwarder,
-    pub control: Control,
-    epoch: Instant,
-    /// By interface.
-    connections: BTreeMap<u32, Connection>,
+    life: u64,
+    host: Host,
+    is_frozen: bool,
+    dataplane: Dataplane,
+    committer: Committer,
+    control: Control,
     inputs: Vec<Input>,
-    /// The interfaces whose sockets have made room.
-    writable: Vec<InterfaceId>,
-    will_flush: bool,
     step_at: Option<Duration>,
+    /// The commit that the control thread is still working on, and when it will be done.
+    unfinished: Option<(Commit, Duration)>,
 }
 
 impl Router {
-    pub fn start(number: usize, tuning: Tuning, epoch: Instant, fabric: &mut Fabric) -> Self {
-        let (placement, seed) = (Placement::new(1), fabric.random.random());
-        let mut control = Control::new(format!("r{number}"), tuning, placement, seed, epoch + fabric.now);
+    pub fn start(number: usize, tuning: Tuning, host: Host, fabric: &mut Fabric) -> Self {
+        let (placement, seed) = (Placement::new(host.cores), fabric.random().random());
+        let mut control =
+            Control::new(format!("r{number}"), tuning, placement, seed, fabric.clock().instant());
+        let cores = SimulatedCores::new(placement, tuning.settings(), control.routes());
         let mut router = Self {
             number,
-            life: fabric.random.random(),
-            frozen: false,
-            lag: Duration::ZERO,
-            routes: control.routes(),
-            forwarder: Forwarder::new(0, placement, tuning.settings(), Arc::default(), Arc::default()),
+            life: fabric.random().random(),
+            host,
+            is_frozen: false,
+            dataplane: Dataplane::new(number, cores, host.core_lag),
+            committer: Committer::default(),
             control,
-            epoch,
-            connections: BTreeMap::new(),
             inputs: vec![],
-            writable: vec![],
-            will_flush: false,
             step_at: None,
+            unfinished: None,
         };
-        router.wake(fabric);
+        router.step_by(fabric.now(), fabric);
         router
     }
 
-    /// Has both the core and the control plane look for work.
-    pub fn wake(&mut self, fabric: &mut Fabric) {
-        self.control.set_time(self.epoch + fabric.now);
+    pub fn life(&self) -> u64 {
+        self.life
+    }
+
+    /// Its control plane, which takes a step after whatever is done to it.
+    pub fn control(&mut self, fabric: &mut Fabric) -> &mut Control {
+        self.control.set_time(fabric.clock().instant());
+        self.step_by(fabric.now(), fabric);
+        &mut self.control
+    }
+
+    pub fn set_frozen(&mut self, frozen: bool, fabric: &mut Fabric) {
+        self.is_frozen = frozen;
         self.step_at = None;
-        self.step_by(fabric.now, fabric);
-        self.flush_soon(fabric);
+        self.step_by(fabric.now(), fabric);
+        self.dataplane.wake_all(fabric);
     }
 
-    pub fn tell(&mut self, input: Input, fabric: &mut Fabric) {
+    pub fn handle_input(&mut self, input: Input, fabric: &mut Fabric) {
         self.inputs.push(input);
-        let at = fabric.now + fabric.up_to(self.lag);
-        self.step_by(at, fabric);
+        self.step_by(fabric.within(self.host.control_lag), fabric);
     }
 
-    pub fn wants_bytes(&self, from: InterfaceId) -> bool {
-        !self.frozen && self.forwarder.wants_bytes(from)
-    }
-
-    pub fn receive(&mut self, from: InterfaceId, segment: &Segment, fabric: &mut Fabric) {
-        if let Segment::Bytes(bytes) = segment {
-            self.forwarder.handle_bytes(&self.routes, from, bytes);
-        } else {
-            self.connections.entry(from.0).and_modify(|connection| connection.ended = true);
-            let cause = matches!(segment, Segment::Reset).then(|| "connection reset".to_owned());
-            self.forwarder.handle_end(&self.routes, from, cause);
-            self.writable.push(from);
+    /// Reads and forwards one segment, if one has arrived and is wanted.
+    pub fn read(&mut self, from: InterfaceId, socket: SocketId, fabric: &mut Fabric) -> Option<Segment> {
+        if self.is_frozen || !self.dataplane.wants_bytes(from) {
+            return None;
         }
-        self.flush_soon(fabric);
+        let segment = fabric.read(socket)?;
+        self.dataplane.handle_segment(from, &segment, fabric);
+        Some(segment)
     }
 
-    pub fn note_room(&mut self, to: InterfaceId, fabric: &mut Fabric) {
-        if !self.forwarder.is_drained(to) {
-            self.writable.push(to);
-            self.flush_soon(fabric);
+    pub fn handle_room(&mut self, to: InterfaceId, fabric: &mut Fabric) {
+        self.dataplane.handle_room(to, fabric);
+    }
+
+    pub fn turn(&mut self, core: usize, fabric: &mut Fabric) {
+        if !self.is_frozen {
+            for report in self.dataplane.turn(core, fabric) {
+                self.handle_input(Input::Report(report), fabric);
+            }
         }
     }
 
-    pub fn flush(&mut self, fabric: &mut Fabric) {
-        self.will_flush = false;
-        if self.frozen {
-            return;
+    /// The control thread's turn, if this is the time that it planned. Returns whether it took a step.
+    pub fn step(&mut self, fabric: &mut Fabric) -> bool {
+        let now = fabric.now();
+        if self.is_frozen || self.step_at != Some(now) {
+            return false;
         }
-        while let Some(id) = self.writable.pop().or_else(|| self.forwarder.poll_attention()) {
-            self.attend(id, fabric);
+        self.step_at = None;
+        if !self.finish_step(fabric) {
+            return false;
         }
-        for (from, notice) in self.forwarder.poll_notices().collect::<Vec<_>>() {
-            self.tell(Input::Notice(from, notice), fabric);
-        }
-    }
-
-    /// Returns the peers to dial, unless this step is not wanted after all.
-    pub fn step(&mut self, fabric: &mut Fabric) -> Option<Vec<String>> {
-        self.step_at.take_if(|at| *at == fabric.now && !self.frozen)?;
-        self.control.set_time(self.epoch + fabric.now);
+        self.control.set_time(fabric.clock().instant());
         for input in std::mem::take(&mut self.inputs) {
-            match input {
-                Input::Notice(from, notice) => self.control.handle_notice(from, notice),
-                Input::Connected(origin, socket) => self.open(origin, socket, fabric),
-                Input::DialFailed(address) => self.control.handle_dial_failure(&address, "no answer".into()),
+            self.handle(input, fabric);
+        }
+        if !self.committer.is_idle() {
+            return false;
+        }
+        let commit = self.control.step();
+        self.unfinished = Some((commit, now + self.host.work_cost * self.control.step_work() as u32));
+        if self.finish_step(fabric) {
+            let deadline = fabric.clock().time_of(self.control.deadline());
+            self.step_by(deadline.max(now + STEP), fabric);
+        }
+        true
+    }
+
+    pub fn poll_dial(&mut self) -> Option<String> {
+        self.control.poll_dial()
+    }
+
+    /// Applies the last step's commit, once the time that it cost has passed. Returns whether it has.
+    fn finish_step(&mut self, fabric: &mut Fabric) -> bool {
+        if let Some((commit, _)) = self.unfinished.take_if(|(_, done)| *done <= fabric.now()) {
+            self.committer.handle_commit(commit, self.dataplane.cores());
+            self.handle_progress(fabric);
+        }
+        let Some((_, done)) = self.unfinished else { return true };
+        self.step_by(done, fabric);
+        false
+    }
+
+    fn handle(&mut self, input: Input, fabric: &mut Fabric) {
+        match input {
+            Input::Report(Report::Notice(from, notice)) => self.control.handle_notice(from, notice),
+            Input::Report(Report::BarrierPassed) => {
+                self.committer.handle_barrier_passed(self.dataplane.cores());
+                self.handle_progress(fabric);
             }
-        }
-        let Commit { settings, before, routes, after, dials } = self.control.step();
-        settings.into_iter().for_each(|settings| self.forwarder.tune(settings));
-        before.into_iter().for_each(|(id, command)| self.command(id, command, fabric));
-        routes.into_iter().for_each(|routes| self.routes = routes);
-        after.into_iter().for_each(|(id, command)| self.command(id, command, fabric));
-        self.step_by((self.control.deadline() - self.epoch).max(fabric.now + STEP), fabric);
-        self.flush(fabric);
-        Some(dials)
-    }
-
-    fn open(&mut self, origin: Origin, socket: SocketId, fabric: &mut Fabric) {
-        let Ok(id) = self.control.open(origin, u64::MAX) else { return fabric.close(socket) };
-        fabric[socket].owner = Owner::Router(id);
-        self.connections.insert(id.0, Connection { socket, closing: false, ended: false });
-    }
-
-    fn attend(&mut self, id: InterfaceId, fabric: &mut Fabric) {
-        let Some(&Connection { socket, closing, ended }) = self.connections.get(&id.0) else { return };
-        if self.forwarder.wants_bytes(id) {
-            fabric.resume(socket);
-        }
-        let room = fabric.room(socket);
-        if room > 0
-            && let Some(parcel) = self.forwarder.poll_parcel(id)
-        {
-            let mut bytes = vec![];
-            parcel.slices().for_each(|slice| bytes.extend(&slice[..slice.len().min(room - bytes.len())]));
-            self.forwarder.handle_sent(&self.routes, id, parcel, Some(bytes.len()));
-            fabric.write(socket, Segment::Bytes(bytes));
-        } else if closing && self.forwarder.is_drained(id) {
-            if ended { self.command(id, Command::Abort, fabric) } else { fabric.write(socket, Segment::Fin) }
+            Input::Report(_) => unreachable!("a simulated core neither accepts nor fails"),
+            Input::Connected(origin, socket) => match self.control.open(origin, u64::MAX) {
+                Ok(id) => self.dataplane.attach(id, socket),
+                Err(_) => fabric.close(socket),
+            },
+            Input::DialFailed(address) => self.control.handle_dial_failure(&address, "no answer".into()),
         }
     }
 
-    fn command(&mut self, id: InterfaceId, command: Command, fabric: &mut Fabric) {
-        match command {
-            Command::Close => _ = self.connections.entry(id.0).and_modify(|closed| closed.closing = true),
-            Command::Abort => {
-                self.connections.remove(&id.0).into_iter().for_each(|gone| fabric.close(gone.socket))
-            }
-            _ => {}
-        }
-        self.forwarder.handle_command(&self.routes, id, command);
-    }
-
-    /// After all else that arrives at this moment, so that it leaves in one batch.
-    fn flush_soon(&mut self, fabric: &mut Fabric) {
-        if !std::mem::replace(&mut self.will_flush, true) {
-            fabric.schedule(fabric.now, Task::Flush(self.number));
+    fn handle_progress(&mut self, fabric: &mut Fabric) {
+        self.dataplane.wake_behind(fabric);
+        if self.committer.is_idle() {
+            self.control.handle_applied(fabric.clock().instant());
         }
     }
 
     fn step_by(&mut self, at: Duration, fabric: &mut Fabric) {
         if self.step_at.is_none_or(|planned| at < planned) {
             self.step_at = Some(at);
-            fabric.schedule(at, Task::Step(self.number));
+            fabric.clock().schedule(at, Task::Step(self.number));
         }
     }
 }

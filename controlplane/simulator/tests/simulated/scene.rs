@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tamis_controlplane::admin::LinkView;
 use tamis_controlplane::tuning::Tuning;
-use tamis_simulator::{ClientId, Heard, LinkTraffic, Observer, Path, World};
+use tamis_simulator::{ClientId, Heard, Host, LinkTraffic, Observer, Path, World};
 use tamis_wire::filter::Params;
 use tamis_wire::message::{Reply, Request, SubscriptionId};
 use tamis_wire::{EventBuilder, Field, FieldType, Schema};
@@ -56,9 +56,13 @@ pub struct Scene {
 impl Scene {
     /// Routers that each dial the one before, and have yet to link.
     pub fn starting(seed: u64, routers: usize, tuning: Tuning) -> Self {
+        Self::starting_on(seed, &vec![Host::IDEAL; routers], LINK, tuning)
+    }
+
+    pub fn starting_on(seed: u64, hosts: &[Host], link: Path, tuning: Tuning) -> Self {
         let mut world = World::new(seed);
-        (0..routers).for_each(|router| world.start(router, tuning, Duration::ZERO));
-        (1..routers).for_each(|router| drop(world.add_peer(router, router - 1, LINK)));
+        hosts.iter().enumerate().for_each(|(router, &host)| world.start(router, tuning, host));
+        (1..hosts.len()).for_each(|router| drop(world.add_peer(router, router - 1, link)));
         Self { world, record: Record::default(), subscriptions: 0 }
     }
 

@@ -1,0 +1,120 @@
+//! A batch of changes, and the order in which the cores must get it.
+//!
+//! This is what makes an update atomic. With several cores, a barrier stands on each side of the
+//! swap of the routes: a subscriber knows its type before any core can match an event for it, and an
+//! answer follows every event that any core matched against the old filter.
+
+use std::collections::VecDeque;
+
+use tamis_index::InterfaceId;
+
+use crate::{Command, Routes, Settings};
+
+/// One batch of changes. Its parts take effect in this order, and it does before the next.
+#[derive(Default)]
+pub struct Commit {
+    /// New settings for every core.
+    pub settings: Option<Settings>,
+    /// What must hold before an event meets the new routes, such as a subscriber knowing its type.
+    pub before: Vec<(InterfaceId, Command)>,
+    /// The new routes, if they changed.
+    pub routes: Option<Routes>,
+    /// What says that they are in force, and so must follow every event that met the old ones.
+    pub after: Vec<(InterfaceId, Command)>,
+}
+
+/// What a commit is applied to: threads, or a simulation of them. No call waits for a core.
+///
+/// Each core obeys its orders in turn. It obeys those that were given before a publication before an
+/// event meets those routes, and no event meets older routes after an order that followed it.
+pub trait Cores {
+    /// How many there are.
+    fn count(&self) -> usize;
+
+    /// Orders every core to change its settings.
+    fn tune(&mut self, settings: Settings);
+
+    /// Orders the interface's core to carry out a command.
+    fn command(&mut self, interface: InterfaceId, command: Command);
+
+    /// Orders every core to hand off what it has matched, and then to report. A core takes what it has
+    /// been handed before it obeys a later order.
+    fn barrier(&mut self);
+
+    /// Swaps the routes.
+    fn publish(&mut self, routes: Routes);
+
+    /// Sends the orders that have gathered.
+    fn flush(&mut self);
+}
+
+enum Step {
+    Tune(Settings),
+    Commands(Vec<(InterfaceId, Command)>),
+    Barrier,
+    Publish(Routes),
+}
+
+/// Applies commits, one after another. It never waits: at a barrier it stops, and goes on when it
+/// has been told of each core's report.
+#[derive(Default)]
+pub struct Committer {
+    steps: VecDeque<Step>,
+    /// How many cores have yet to report at the barrier.
+    reports_due: usize,
+}
+
+impl Committer {
+    /// Hands over as much of a commit as can go now.
+    pub fn handle_commit(&mut self, commit: Commit, cores: &mut impl Cores) {
+        let Commit { settings, before, routes, after } = commit;
+        // Room to read is the one thing that no event depends on.
+        let prepares = before.iter().any(|(_, command)| !matches!(command, Command::Consumed(_)));
+        let concludes = routes.is_some() || !after.is_empty();
+        self.steps.extend(settings.map(Step::Tune));
+        self.steps.push_back(Step::Commands(before));
+        if let Some(routes) = routes {
+            self.steps.extend(prepares.then_some(Step::Barrier));
+            self.steps.push_back(Step::Publish(routes));
+        }
+        self.steps.extend(concludes.then_some(Step::Barrier));
+        self.steps.push_back(Step::Commands(after));
+        self.advance(cores);
+    }
+
+    /// One core has passed the barrier.
+    pub fn handle_barrier_passed(&mut self, cores: &mut impl Cores) {
+        debug_assert!(self.reports_due > 0, "a core reports once for each barrier");
+        self.reports_due -= 1;
+        self.advance(cores);
+    }
+
+    /// Whether every commit has been handed over in full.
+    pub fn is_idle(&self) -> bool {
+        debug_assert_eq!(self.steps.is_empty(), self.reports_due == 0);
+        self.steps.is_empty()
+    }
+
+    fn advance(&mut self, cores: &mut impl Cores) {
+        while self.reports_due == 0
+            && let Some(step) = self.steps.pop_front()
+        {
+            match step {
+                Step::Tune(settings) => cores.tune(settings),
+                Step::Commands(commands) => {
+                    for (interface, command) in commands {
+                        cores.command(interface, command);
+                    }
+                }
+                // A lone core keeps that order by itself.
+                Step::Barrier if cores.count() == 1 => {}
+                Step::Barrier => {
+                    cores.barrier();
+                    self.reports_due = cores.count();
+                }
+                Step::Publish(routes) => cores.publish(routes),
+            }
+        }
+        cores.flush();
+    }
+}
