@@ -191,8 +191,12 @@ fn seeds() -> Vec<Vec<u8>> {
     ];
     let in_turn = datagrams.iter().map(|datagram| (RENUMBERED, [&[0, 0], &datagram[..]].concat()));
     let before_the_wrap = (START, [0, 0xff].repeat(3));
+    // After one datagram, which is too few to be acknowledged, the numbers around each quarter.
+    let edges = (0..4).flat_map(|quarter| [0xff, 0, 1].map(|step| [quarter, step]));
+    let edges = edges.map(|edge| (RENUMBERED, [&edge, &datagrams[1][..]].concat()));
     vec![
         joined(in_turn.clone()),
+        joined(in_turn.clone().take(1).chain(edges.rev())),
         joined([before_the_wrap].into_iter().chain(in_turn).chain(rest.clone())),
         joined(plain.clone().chain(rest.clone())),
         joined(plain.skip(1).rev().chain(rest.clone())),
