@@ -6,7 +6,7 @@
 //! - `guard`: keeps other origins out, and checks the caller's token.
 //! - `routes`: one module per resource. Each asks the control thread through a [`Context`].
 //! - `backend`: what they need of the running router, as a trait that `tamis-server` implements.
-//! - `session`: the event routes' own connections to the router.
+//! - `connection`: the event routes' own connections to the router.
 //! - `state`: the changes that outlast a restart.
 //! - `problem`: errors, as `application/problem+json`.
 //!
@@ -16,13 +16,13 @@
 #![forbid(unsafe_code)]
 
 mod backend;
+mod connection;
 mod context;
 mod guard;
 pub mod log;
 mod problem;
 mod routes;
 mod server;
-mod session;
 mod state;
 
 pub use backend::{Action, Backend, RouterInfo, Stopped};

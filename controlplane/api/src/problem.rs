@@ -44,6 +44,11 @@ impl Problem {
         Self::new(StatusCode::NOT_FOUND, detail)
     }
 
+    /// An event route's connection to the router failed.
+    pub(crate) fn broken(cause: impl std::fmt::Display) -> Self {
+        Self::new(StatusCode::SERVICE_UNAVAILABLE, format!("the connection to the router failed: {cause}"))
+    }
+
     /// Well-formed JSON of the wrong shape is as bad a request as any other.
     fn rejected(status: StatusCode, detail: String) -> Self {
         Self::new(
@@ -65,6 +70,19 @@ impl From<Refusal> for Problem {
             _ => StatusCode::BAD_REQUEST,
         };
         Self::new(status, refusal)
+    }
+}
+
+impl From<tamis_session::Error> for Problem {
+    fn from(error: tamis_session::Error) -> Self {
+        use tamis_session::Error;
+        match error {
+            Error::Closed(refusal)
+            | Error::Refused(refusal)
+            | Error::Subscription { refusal, .. }
+            | Error::Rejected { refusal, .. } => refusal.into(),
+            Error::Protocol(_) | Error::Unconfirmed { .. } | Error::Misuse(_) => Self::broken(error),
+        }
     }
 }
 

@@ -1,4 +1,4 @@
-//! Answers calls. A batch is one transaction, and no letter leaves until that is on disk.
+//! Answers calls. A batch is one transaction, and no reply leaves until that is on disk.
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -14,7 +14,7 @@ use crate::{Error, Ledger};
 
 /// An event to send.
 #[allow(missing_docs)]
-pub struct Letter {
+pub struct Outgoing {
     pub mailbox: Mailbox,
     pub body: Vec<u8>,
 }
@@ -32,14 +32,14 @@ impl Desk {
     }
 
     /// Answers the bodies of some events. After an error nothing has been charged, and callers will retry.
-    pub fn serve(&mut self, bodies: &[impl AsRef<[u8]>], now: Instant) -> Result<Vec<Letter>, Error> {
+    pub fn serve(&mut self, bodies: &[impl AsRef<[u8]>], now: Instant) -> Result<Vec<Outgoing>, Error> {
         self.holds.expire(now);
-        let network = &self.ledger.network;
+        let network = self.ledger.network();
         // What cannot be opened has no address to refuse it at.
         let calls: Vec<_> = bodies.iter().filter_map(|body| network.open_call(body.as_ref()).ok()).collect();
-        let change = self.ledger.database.begin_write()?;
+        let change = self.ledger.begin_write()?;
         let mut batch =
-            Batch { network, change, holds: &mut self.holds, now, letters: vec![], is_changed: false };
+            Batch { network, change, holds: &mut self.holds, now, outgoing: vec![], is_changed: false };
         for (caller, call) in calls {
             let (number, from) = (call.number, call.from.clone());
             match batch.answer(caller, call) {
@@ -54,7 +54,7 @@ impl Desk {
         if batch.is_changed {
             batch.change.commit()?;
         }
-        Ok(batch.letters)
+        Ok(batch.outgoing)
     }
 }
 
@@ -81,7 +81,7 @@ struct Batch<'a> {
     change: WriteTransaction,
     holds: &'a mut Holds,
     now: Instant,
-    letters: Vec<Letter>,
+    outgoing: Vec<Outgoing>,
     is_changed: bool,
 }
 
@@ -207,7 +207,7 @@ impl Batch<'_> {
     }
 
     fn post(&mut self, to: &Address, mail: &Mail) {
-        self.letters.push(Letter { mailbox: to.mailbox, body: to.lock(mail, &mut rand::rng()) });
+        self.outgoing.push(Outgoing { mailbox: to.mailbox, body: to.lock(mail, &mut rand::rng()) });
     }
 }
 

@@ -6,11 +6,12 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 use std::time::SystemTime;
 
-use redb::{Database, WriteTransaction};
+use redb::{Database, ReadableDatabase, WriteTransaction};
 use tamis_seal::call::Network;
 use tamis_seal::{Claim, NetworkKey, PublicKey, Receipt, Secret};
 use tamis_wire::Schema;
 
+use crate::reports::{self, AccountView, PriceView, Totals};
 use crate::store::{self, ACCOUNTS, CREDITS, FORMAT, LINES, NAMES, PRICES, SALES, SECRET, VERSION};
 use crate::store::{Account, Credit, Listing, Of, Sale, View};
 
@@ -58,8 +59,8 @@ storage_errors!(
 
 /// Accounts, prices, keys on sale and sales. Amounts are whole numbers of a unit that the operator chooses.
 pub struct Ledger {
-    pub(crate) database: Database,
-    pub(crate) network: Network,
+    database: Database,
+    network: Network,
 }
 
 impl Ledger {
@@ -147,8 +148,43 @@ impl Ledger {
         })
     }
 
+    /// One account.
+    pub fn account(&self, name: &str) -> Result<AccountView, Error> {
+        reports::account_view(&self.database.begin_read()?, name)
+    }
+
+    /// Every account, by name.
+    pub fn accounts(&self) -> Result<Vec<AccountView>, Error> {
+        reports::accounts(&self.database.begin_read()?)
+    }
+
+    /// Every price, by seller and type.
+    pub fn prices(&self) -> Result<Vec<PriceView>, Error> {
+        reports::prices(&self.database.begin_read()?)
+    }
+
+    /// All that an account has sold and bought, as CSV.
+    pub fn statement(&self, name: &str) -> Result<String, Error> {
+        reports::statement(&self.database.begin_read()?, name)
+    }
+
+    /// Checks every balance and statement against the credits and the sales.
+    pub fn check(&self) -> Result<Totals, Error> {
+        reports::check(&self.database.begin_read()?)
+    }
+
+    /// The network's keys.
+    pub(crate) fn network(&self) -> &Network {
+        &self.network
+    }
+
+    /// Starts a change. Other changes wait until it is committed or dropped.
+    pub(crate) fn begin_write(&self) -> Result<WriteTransaction, Error> {
+        Ok(self.database.begin_write()?)
+    }
+
     fn change<T>(&self, make: impl FnOnce(&WriteTransaction) -> Result<T, Error>) -> Result<T, Error> {
-        let change = self.database.begin_write()?;
+        let change = self.begin_write()?;
         let outcome = make(&change)?;
         change.commit()?;
         Ok(outcome)
@@ -196,4 +232,26 @@ fn adjust(change: &WriteTransaction, name: &str, amount: i128) -> Result<(), Err
 
 fn unix_seconds() -> u64 {
     SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_secs())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_balance_without_entries_and_a_later_format_are_found_out() {
+        let directory = tempfile::tempdir().unwrap();
+        let (ledger, key) = (Ledger::open(directory.path()).unwrap(), PublicKey([1; 32]));
+        ledger.open_account("reader", key).unwrap();
+        ledger.credit("reader", 5, None).unwrap();
+        assert_eq!(ledger.check().unwrap().credited, 5);
+
+        let change = ledger.database.begin_write().unwrap();
+        ACCOUNTS.put(&change, &"reader".to_owned(), &Account { key, balance: 6 }).unwrap();
+        VERSION.put(&change, &0, &2).unwrap();
+        change.commit().unwrap();
+        assert!(matches!(ledger.check(), Err(Error::Damaged(_))));
+        drop(ledger);
+        assert!(matches!(Ledger::open(directory.path()), Err(Error::Version(2))));
+    }
 }

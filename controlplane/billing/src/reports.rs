@@ -3,13 +3,13 @@
 use std::collections::HashMap;
 use std::fmt::Write;
 
-use redb::ReadableDatabase;
+use redb::ReadTransaction;
 use serde::Serialize;
 use tamis_seal::encode;
 
+use crate::Error;
 use crate::ledger::account;
 use crate::store::{ACCOUNTS, Account, CREDITS, LINES, LISTINGS, Line, Of, PRICES, SALES};
-use crate::{Error, Ledger};
 
 /// An account.
 #[derive(Debug, Serialize)]
@@ -49,100 +49,68 @@ pub struct Totals {
     pub turnover: u128,
 }
 
-impl Ledger {
-    /// One account.
-    pub fn account(&self, name: &str) -> Result<AccountView, Error> {
-        Ok(AccountView::new((name.to_owned(), account(&self.database.begin_read()?, name)?)))
-    }
-
-    /// Every account, by name.
-    pub fn accounts(&self) -> Result<Vec<AccountView>, Error> {
-        let mut rows = ACCOUNTS.rows(&self.database.begin_read()?, &[])?;
-        rows.sort_by(|a, b| a.0.cmp(&b.0));
-        Ok(rows.into_iter().map(AccountView::new).collect())
-    }
-
-    /// Every price, by seller and type.
-    pub fn prices(&self) -> Result<Vec<PriceView>, Error> {
-        let rows = PRICES.rows(&self.database.begin_read()?, &[])?.into_iter();
-        let mut prices: Vec<_> =
-            rows.map(|(Of(account, type_name), price)| PriceView { account, type_name, price }).collect();
-        prices.sort();
-        Ok(prices)
-    }
-
-    /// All that an account has sold and bought, as CSV. It names no other account.
-    pub fn statement(&self, name: &str) -> Result<String, Error> {
-        let view = self.database.begin_read()?;
-        account(&view, name)?;
-        let mut csv = "account,side,type,series,price,keys,amount\n".to_owned();
-        for (Of(name, Line { type_name, series, price }), keys) in
-            LINES.rows(&view, &encode(&name.to_owned()))?
-        {
-            let (side, series) =
-                series.map_or(("bought", String::new()), |series| ("sold", series.to_string()));
-            let amount = u128::from(price) * u128::from(keys);
-            // No name can hold a comma, a quote or a line break.
-            writeln!(csv, "{name},{side},{type_name},{series},{price},{keys},{amount}").ok();
-        }
-        Ok(csv)
-    }
-
-    /// Works every balance and statement out afresh from the credits and the sales, and compares.
-    pub fn check(&self) -> Result<Totals, Error> {
-        let view = self.database.begin_read()?;
-        let mut totals = Totals::default();
-        let (mut balances, mut lines) = (HashMap::<String, i128>::new(), HashMap::<_, u64>::new());
-        CREDITS.scan(&view, &[], |Of(name, _), credit| {
-            totals.credited += i128::from(credit.amount);
-            *balances.entry(name).or_default() += i128::from(credit.amount);
-            Ok(())
-        })?;
-        SALES.scan(&view, &[], |Of(buyer, key), _| {
-            let unlisted = || Error::Damaged(format!("key {key} was sold, but never listed"));
-            let listing = LISTINGS.get(&view, &key)?.ok_or_else(unlisted)?;
-            totals.keys += 1;
-            totals.turnover += u128::from(listing.price);
-            listing.lines(&buyer).into_iter().for_each(|line| *lines.entry(line).or_default() += 1);
-            *balances.entry(buyer).or_default() -= i128::from(listing.price);
-            *balances.entry(listing.seller).or_default() += i128::from(listing.price);
-            Ok(())
-        })?;
-        for (name, Account { balance, .. }) in ACCOUNTS.rows(&view, &[])? {
-            let due = balances.remove(&name).unwrap_or(0);
-            if due != i128::from(balance) {
-                return Err(Error::Damaged(format!("`{name}` has {balance}, and its entries come to {due}")));
-            }
-            totals.accounts += 1;
-        }
-        if !balances.is_empty() || lines != LINES.rows(&view, &[])?.into_iter().collect() {
-            return Err(Error::Damaged("the statements differ from the sales".to_owned()));
-        }
-        Ok(totals)
-    }
+/// One account.
+pub fn account_view(view: &ReadTransaction, name: &str) -> Result<AccountView, Error> {
+    Ok(AccountView::new((name.to_owned(), account(view, name)?)))
 }
 
-#[cfg(test)]
-mod tests {
-    use tamis_seal::PublicKey;
+/// Every account, by name.
+pub fn accounts(view: &ReadTransaction) -> Result<Vec<AccountView>, Error> {
+    let mut rows = ACCOUNTS.rows(view, &[])?;
+    rows.sort_by(|a, b| a.0.cmp(&b.0));
+    Ok(rows.into_iter().map(AccountView::new).collect())
+}
 
-    use super::*;
-    use crate::store::VERSION;
+/// Every price, by seller and type.
+pub fn prices(view: &ReadTransaction) -> Result<Vec<PriceView>, Error> {
+    let rows = PRICES.rows(view, &[])?.into_iter();
+    let mut prices: Vec<_> =
+        rows.map(|(Of(account, type_name), price)| PriceView { account, type_name, price }).collect();
+    prices.sort();
+    Ok(prices)
+}
 
-    #[test]
-    fn a_balance_without_entries_and_a_later_format_are_found_out() {
-        let directory = tempfile::tempdir().unwrap();
-        let (ledger, key) = (Ledger::open(directory.path()).unwrap(), PublicKey([1; 32]));
-        ledger.open_account("reader", key).unwrap();
-        ledger.credit("reader", 5, None).unwrap();
-        assert_eq!(ledger.check().unwrap().credited, 5);
-
-        let change = ledger.database.begin_write().unwrap();
-        ACCOUNTS.put(&change, &"reader".to_owned(), &Account { key, balance: 6 }).unwrap();
-        VERSION.put(&change, &0, &2).unwrap();
-        change.commit().unwrap();
-        assert!(matches!(ledger.check(), Err(Error::Damaged(_))));
-        drop(ledger);
-        assert!(matches!(Ledger::open(directory.path()), Err(Error::Version(2))));
+/// All that an account has sold and bought, as CSV. It names no other account.
+pub fn statement(view: &ReadTransaction, name: &str) -> Result<String, Error> {
+    account(view, name)?;
+    let mut csv = "account,side,type,series,price,keys,amount\n".to_owned();
+    for (Of(name, Line { type_name, series, price }), keys) in LINES.rows(view, &encode(&name.to_owned()))? {
+        let (side, series) = series.map_or(("bought", String::new()), |series| ("sold", series.to_string()));
+        let amount = u128::from(price) * u128::from(keys);
+        // No name can hold a comma, a quote or a line break.
+        writeln!(csv, "{name},{side},{type_name},{series},{price},{keys},{amount}").ok();
     }
+    Ok(csv)
+}
+
+/// Works every balance and statement out afresh from the credits and the sales, and compares.
+pub fn check(view: &ReadTransaction) -> Result<Totals, Error> {
+    let mut totals = Totals::default();
+    let (mut balances, mut lines) = (HashMap::<String, i128>::new(), HashMap::<_, u64>::new());
+    CREDITS.scan(view, &[], |Of(name, _), credit| {
+        totals.credited += i128::from(credit.amount);
+        *balances.entry(name).or_default() += i128::from(credit.amount);
+        Ok(())
+    })?;
+    SALES.scan(view, &[], |Of(buyer, key), _| {
+        let unlisted = || Error::Damaged(format!("key {key} was sold, but never listed"));
+        let listing = LISTINGS.get(view, &key)?.ok_or_else(unlisted)?;
+        totals.keys += 1;
+        totals.turnover += u128::from(listing.price);
+        listing.lines(&buyer).into_iter().for_each(|line| *lines.entry(line).or_default() += 1);
+        *balances.entry(buyer).or_default() -= i128::from(listing.price);
+        *balances.entry(listing.seller).or_default() += i128::from(listing.price);
+        Ok(())
+    })?;
+    for (name, Account { balance, .. }) in ACCOUNTS.rows(view, &[])? {
+        let due = balances.remove(&name).unwrap_or(0);
+        if due != i128::from(balance) {
+            return Err(Error::Damaged(format!("`{name}` has {balance}, and its entries come to {due}")));
+        }
+        totals.accounts += 1;
+    }
+    if !balances.is_empty() || lines != LINES.rows(view, &[])?.into_iter().collect() {
+        return Err(Error::Damaged("the statements differ from the sales".to_owned()));
+    }
+    Ok(totals)
 }

@@ -3,14 +3,14 @@
 #![no_main]
 
 use tamis_client::Message;
-use tamis_client::polled::{Question, Session};
+use tamis_client::polled::{Question, Session, read_message};
 use tamis_fuzz::sample::{self, EVENTS, SCHEMA};
 use tamis_fuzz::script::{self, advertise, hello, requests, steps, subscribe};
 use tamis_fuzz::{joined, pieces};
 use tamis_wire::filter::{Param, Params};
 use tamis_wire::frame::{PREAMBLE, TypeId, put_event};
 use tamis_wire::message::lane::LaneWish;
-use tamis_wire::message::{GapReason, Loss, OnSlow, Reply, Request, RequestId, SubscriptionId};
+use tamis_wire::message::{FEATURES, GapReason, Loss, OnSlow, Reply, Request, RequestId, SubscriptionId};
 use tamis_wire::testing::Generator;
 
 tamis_fuzz::target!(check, seeds);
@@ -28,7 +28,7 @@ fn check(input: &[u8]) {
 
 /// A session with one request of each kind unanswered.
 fn session() -> Session {
-    let mut session = Session::new("c".into(), None);
+    let mut session = Session::new(FEATURES, "c".into(), None);
     session.ask(Question::Advertise(SCHEMA.clone()));
     session.ask(Question::Describe("sample".into()));
     let [kept, dropped] = ["", ""].map(|filter| session.subscribe("sample", filter, Params::new()).unwrap());
@@ -42,15 +42,15 @@ fn receive(input: &[u8]) -> Result<(), tamis_client::Error> {
     let mut session = session();
     let sent = pieces(input).filter_map(|(first, rest)| Some((first, script::bytes_of(first, rest)?)));
     for (first, bytes) in [(0, PREAMBLE.to_vec())].into_iter().chain(sent) {
-        session.inbox.room()[..bytes.len()].copy_from_slice(&bytes);
-        session.inbox.filled(bytes.len());
+        session.input_buffer(2 * bytes.len())[..bytes.len()].copy_from_slice(&bytes);
+        session.handle_input(bytes.len())?;
         if first & 1 == 0 {
-            session.look_ahead()?;
+            session.poll_answers()?;
         }
         while first & 2 == 0
-            && let Some(ready) = session.advance()?
+            && let Some(ready) = session.poll_message()?
         {
-            if let Message::Event(mut delivery) = session.message(ready)? {
+            if let Message::Event(mut delivery) = read_message(&mut session, ready)? {
                 assert!(delivery.matched().is_sorted());
                 std::hint::black_box(format!("{delivery:?}"));
             }
@@ -92,7 +92,7 @@ fn seeds() -> Vec<Vec<u8>> {
     });
     let mut router = script::router(script::SEED);
     let port = router.accept();
-    router.write(port, &session().output);
+    router.write(port, session().poll_output());
     let mut replies = [router.read(port), events(3)].concat();
     let filter = "i > :p OR s LIKE 'a%'".into();
     Reply::Changed { id, filter, params: params.clone() }.put_frame(&mut replies);

@@ -6,12 +6,12 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use rustix::event::PollFlags;
+use tamis_session::Question;
 use tokio::io::Interest;
 use tokio::net::TcpStream;
 use tokio::time::timeout_at;
 
 use crate::connection::{Connection, Operation, Step};
-use crate::session::Question;
 use crate::typed::Encoders;
 use crate::{Error, Event, EventType, Message, Options, Params, Publication, Schema, SubscriptionId};
 
@@ -46,7 +46,7 @@ impl AsyncClient {
     pub async fn describe(&mut self, type_name: &str) -> Result<Option<Arc<Schema>>, Error> {
         self.settle().await?;
         let answer = self.ask(Question::Describe(type_name.to_owned())).await;
-        self.connection.session.described(type_name, answer)
+        self.connection.described(type_name, answer)
     }
 
     /// Adds a type, or appends optional fields to it.
@@ -58,13 +58,13 @@ impl AsyncClient {
     pub async fn advertise(&mut self, schema: impl Into<Arc<Schema>>) -> Result<Publication, Error> {
         let schema = schema.into();
         self.ask(Question::Advertise(schema.clone())).await?;
-        Ok(self.connection.session.publications.handle(schema))
+        Ok(self.connection.session().publication(schema)?)
     }
 
     /// Adds an event to the batch.
     pub async fn publish(&mut self, publication: &Publication, event: Event<'_>) -> Result<(), Error> {
         self.make_room().await?;
-        self.connection.session.publish(publication, event)
+        Ok(self.connection.session_mut().publish(publication, event)?)
     }
 
     /// Adds a struct to the batch. The first of its kind advertises its type, and waits for that.
@@ -78,13 +78,13 @@ impl AsyncClient {
             }
         };
         self.make_room().await?;
-        self.encoders.publish(encoder, event, &mut self.connection.session)
+        self.encoders.publish(encoder, event, self.connection.session_mut())
     }
 
     /// Tells the type's subscribers that the publisher's own source lost events at this point.
     pub async fn announce_gap(&mut self, publication: &Publication, count: Option<u64>) -> Result<(), Error> {
         self.make_room().await?;
-        self.connection.session.announce_gap(publication, count)
+        Ok(self.connection.session_mut().announce_gap(publication, count)?)
     }
 
     /// Sends the batch. It waits for as long as a `block` subscriber holds this publisher back.
@@ -94,9 +94,9 @@ impl AsyncClient {
 
     /// Returns once the router has taken every event so far; see [`Client::sync`](crate::Client::sync).
     pub async fn sync(&mut self) -> Result<(), Error> {
-        self.connection.session.sync();
+        self.connection.session_mut().sync();
         self.settle().await?;
-        self.connection.session.publications.take_doubt()
+        Ok(self.connection.session_mut().poll_unconfirmed()?)
     }
 
     /// Subscribes, and returns when that is in force or [is waiting](Self::is_waiting) for its type.
@@ -106,7 +106,7 @@ impl AsyncClient {
         filter: &str,
         params: Params,
     ) -> Result<SubscriptionId, Error> {
-        let id = self.connection.session.subscribe(type_name, filter, params)?;
+        let id = self.connection.session_mut().subscribe(type_name, filter, params)?;
         self.settle().await.map(|()| id)
     }
 
@@ -121,44 +121,44 @@ impl AsyncClient {
 
     /// Replaces a filter and its parameters, atomically. No event that fails them follows the return.
     pub async fn update(&mut self, id: SubscriptionId, filter: &str, params: Params) -> Result<(), Error> {
-        self.connection.session.update(id, Some(filter), params)?;
+        self.connection.session_mut().update(id, Some(filter), params)?;
         self.settle().await
     }
 
     /// As [`update`](Self::update), but changes only the named parameters.
     pub async fn update_params(&mut self, id: SubscriptionId, params: Params) -> Result<(), Error> {
-        self.connection.session.update(id, None, params)?;
+        self.connection.session_mut().update(id, None, params)?;
         self.settle().await
     }
 
     /// Ends a subscription.
     pub async fn unsubscribe(&mut self, id: SubscriptionId) -> Result<(), Error> {
-        self.connection.session.unsubscribe(id);
+        self.connection.session_mut().unsubscribe(id);
         self.settle().await
     }
 
     /// Whether a subscription waits for its type. [`Message::Active`] or [`Message::Ended`] ends the wait.
     pub fn is_waiting(&self, id: SubscriptionId) -> bool {
-        self.connection.session.subscriptions.get(id).is_some_and(|subscription| subscription.waiting)
+        self.connection.session().is_waiting(id)
     }
 
     /// Waits for the next message.
     pub async fn recv(&mut self) -> Result<Message<'_>, Error> {
-        let ready = match self.connection.session.advance()? {
+        let ready = match self.connection.session_mut().poll_message()? {
             Some(ready) => ready,
             None => self.run(Connection::receive).await?,
         };
-        self.connection.session.message(ready)
+        self.connection.message(ready)
     }
 
     async fn ask(&mut self, question: Question) -> Result<(), Error> {
-        self.connection.session.ask(question);
+        self.connection.session_mut().ask(question);
         self.settle().await
     }
 
     async fn settle(&mut self) -> Result<(), Error> {
         self.run(Connection::settle).await?;
-        self.connection.session.take_failure()
+        Ok(self.connection.session_mut().poll_failure()?)
     }
 
     /// All waiting comes before an event joins the batch, so one whose call was cancelled is not published.
@@ -183,7 +183,7 @@ impl AsyncClient {
     }
 
     async fn wait(&mut self, ready: PollFlags, deadline: Option<Instant>) -> io::Result<()> {
-        let (generation, ready) = (self.connection.generation, self.connection.readiness(ready));
+        let (generation, ready) = (self.connection.generation(), self.connection.readiness(ready));
         let watched = match self.watched.take().filter(|&(watched, _)| watched == generation) {
             Some((_, watched)) => watched,
             None => TcpStream::from_std(self.connection.as_fd().try_clone_to_owned()?.into())?,

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use rustix::event::PollFlags;
+use tamis_session::{Question, Ready};
 
 use crate::connection::{Connection, Step};
-use crate::session::{Question, Ready};
 use crate::typed::Encoders;
 use crate::{Error, Event, EventType, Message, Options, Params, Publication, Schema, SubscriptionId};
 
@@ -35,7 +35,7 @@ impl Client {
     pub fn describe(&mut self, type_name: &str) -> Result<Option<Arc<Schema>>, Error> {
         self.settle()?;
         let answer = self.ask(Question::Describe(type_name.to_owned()));
-        self.connection.session.described(type_name, answer)
+        self.connection.described(type_name, answer)
     }
 
     /// Adds a type, or appends optional fields to it.
@@ -47,14 +47,14 @@ impl Client {
     pub fn advertise(&mut self, schema: impl Into<Arc<Schema>>) -> Result<Publication, Error> {
         let schema = schema.into();
         self.ask(Question::Advertise(schema.clone()))?;
-        Ok(self.connection.session.publications.handle(schema))
+        Ok(self.connection.session().publication(schema)?)
     }
 
     /// Adds an event to the batch.
     #[inline]
     pub fn publish(&mut self, publication: &Publication, event: Event<'_>) -> Result<(), Error> {
         self.restore_if_interrupted()?;
-        self.connection.session.publish(publication, event)?;
+        self.connection.session_mut().publish(publication, event)?;
         self.flush_if_full()
     }
 
@@ -66,14 +66,14 @@ impl Client {
             None => self.introduce::<T>()?,
         };
         self.restore_if_interrupted()?;
-        self.encoders.publish(encoder, event, &mut self.connection.session)?;
+        self.encoders.publish(encoder, event, self.connection.session_mut())?;
         self.flush_if_full()
     }
 
     /// Tells the type's subscribers that the publisher's own source lost events at this point.
     pub fn announce_gap(&mut self, publication: &Publication, count: Option<u64>) -> Result<(), Error> {
         self.restore_if_interrupted()?;
-        self.connection.session.announce_gap(publication, count)?;
+        self.connection.session_mut().announce_gap(publication, count)?;
         self.flush_if_full()
     }
 
@@ -85,9 +85,9 @@ impl Client {
     /// Returns once the router has taken every event so far, or with the first that it rejected, or with
     /// [`Error::Unconfirmed`] if a reconnection since the last call has left some in doubt.
     pub fn sync(&mut self) -> Result<(), Error> {
-        self.connection.session.sync();
+        self.connection.session_mut().sync();
         self.settle()?;
-        self.connection.session.publications.take_doubt()
+        Ok(self.connection.session_mut().poll_unconfirmed()?)
     }
 
     /// Subscribes, and returns when that is in force or [is waiting](Self::is_waiting) for its type.
@@ -135,25 +135,25 @@ impl Client {
         filter: &str,
         params: Params,
     ) -> Result<SubscriptionId, Error> {
-        let id = self.connection.session.subscribe(type_name, filter, params)?;
+        let id = self.connection.session_mut().subscribe(type_name, filter, params)?;
         self.flush_if_full().map(|()| id)
     }
 
     /// [`update`](Self::update) without the wait.
     pub fn begin_update(&mut self, id: SubscriptionId, filter: &str, params: Params) -> Result<(), Error> {
-        self.connection.session.update(id, Some(filter), params)?;
+        self.connection.session_mut().update(id, Some(filter), params)?;
         self.flush_if_full()
     }
 
     /// [`update_params`](Self::update_params) without the wait.
     pub fn begin_update_params(&mut self, id: SubscriptionId, params: Params) -> Result<(), Error> {
-        self.connection.session.update(id, None, params)?;
+        self.connection.session_mut().update(id, None, params)?;
         self.flush_if_full()
     }
 
     /// [`unsubscribe`](Self::unsubscribe) without the wait.
     pub fn begin_unsubscribe(&mut self, id: SubscriptionId) -> Result<(), Error> {
-        self.connection.session.unsubscribe(id);
+        self.connection.session_mut().unsubscribe(id);
         self.flush_if_full()
     }
 
@@ -161,17 +161,17 @@ impl Client {
     /// Receiving also takes answers, and returns refusals.
     pub fn settle(&mut self) -> Result<(), Error> {
         self.connection.block_on(Connection::settle)?;
-        self.connection.session.take_failure()
+        Ok(self.connection.session_mut().poll_failure()?)
     }
 
     /// How many requests the router has yet to answer.
     pub fn unanswered(&self) -> usize {
-        self.connection.session.unanswered()
+        self.connection.session().unanswered()
     }
 
     /// Whether a subscription waits for its type. [`Message::Active`] or [`Message::Ended`] ends the wait.
     pub fn is_waiting(&self, id: SubscriptionId) -> bool {
-        self.connection.session.subscriptions.get(id).is_some_and(|subscription| subscription.waiting)
+        self.connection.session().is_waiting(id)
     }
 
     /// Waits for the next message.
@@ -179,7 +179,7 @@ impl Client {
     pub fn recv(&mut self) -> Result<Message<'_>, Error> {
         loop {
             if let Some(ready) = self.next_within(Duration::MAX)? {
-                return self.connection.session.message(ready);
+                return self.connection.message(ready);
             }
         }
     }
@@ -187,18 +187,18 @@ impl Client {
     /// Waits at most this long for the next message. With zero it only polls.
     #[inline]
     pub fn recv_timeout(&mut self, timeout: Duration) -> Result<Option<Message<'_>>, Error> {
-        self.next_within(timeout)?.map(|ready| self.connection.session.message(ready)).transpose()
+        self.next_within(timeout)?.map(|ready| self.connection.message(ready)).transpose()
     }
 
     /// The next message that has already been read from the socket. It makes no system call.
     #[inline]
     pub fn recv_buffered(&mut self) -> Result<Option<Message<'_>>, Error> {
-        self.connection.session.advance()?.map(|ready| self.connection.session.message(ready)).transpose()
+        self.connection.session_mut().poll_message()?.map(|ready| self.connection.message(ready)).transpose()
     }
 
     #[inline]
     fn next_within(&mut self, timeout: Duration) -> Result<Option<Ready>, Error> {
-        match self.connection.session.advance()? {
+        match self.connection.session_mut().poll_message()? {
             None => self.fetch(timeout),
             ready => Ok(ready),
         }
@@ -221,7 +221,7 @@ impl Client {
     }
 
     fn ask(&mut self, question: Question) -> Result<(), Error> {
-        self.connection.session.ask(question);
+        self.connection.session_mut().ask(question);
         self.settle()
     }
 

@@ -2,19 +2,26 @@
 //! the blocking and the async client differ only in how they wait.
 
 use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec};
+use tamis_session::{Question, Ready};
+use tamis_wire::message::FEATURES;
 
+use crate::matcher::IndexMatcher;
+use crate::message::read_message;
 use crate::redial::Redial;
-use crate::session::{Question, Ready, Session};
 use crate::transport::{Stream, or_nothing};
-use crate::{Error, OnSlow, Options};
+use crate::{Code, Error, Message, OnSlow, Options, Schema};
 
 /// Output is sent by itself once this much has gathered.
 const BATCH_BYTES: usize = 128 << 10;
+const READ_BYTES: usize = 256 << 10;
 /// A client that only writes reads no further ahead than this, and so becomes a slow subscriber.
 const READ_AHEAD_BYTES: usize = 16 << 20;
+
+pub type Session = tamis_session::Session<IndexMatcher>;
 
 /// How far an operation got. Unless it is done, it is to be called again.
 pub enum Step<T> {
@@ -27,7 +34,7 @@ pub enum Step<T> {
 pub type Operation<T> = fn(&mut Connection) -> Result<Step<T>, Error>;
 
 pub struct Connection {
-    pub session: Session,
+    session: Session,
     transport: Stream,
     /// How much of the session's output has been written.
     sent: usize,
@@ -37,8 +44,7 @@ pub struct Connection {
     spin_until: Option<Instant>,
     /// Takes the transport's place while that is broken.
     redial: Option<Redial>,
-    /// Counts the changes of the descriptor.
-    pub generation: u64,
+    generation: u64,
     address: String,
     options: Options,
 }
@@ -47,7 +53,7 @@ impl Connection {
     /// Connects and greets the router. This alone blocks.
     pub fn open(address: &str, options: &Options) -> Result<Self, Error> {
         let mut connection = Self {
-            session: Session::new(options.name.clone(), options.token.clone()),
+            session: Session::new(FEATURES, options.name.clone(), options.token.clone()),
             transport: Stream::connect(address, options)?,
             sent: 0,
             quiet_since: None,
@@ -61,7 +67,7 @@ impl Connection {
         if let Some((carrier, wish)) = connection.transport.prepare_lane(options.transport)? {
             connection.ask_first(Question::OpenLane(wish))?;
             let (key, offer) =
-                connection.session.lane_offer.take().ok_or_else(|| Error::protocol("no lane was offered"))?;
+                connection.session.poll_lane_offer().ok_or_else(|| Error::protocol("no lane was offered"))?;
             connection.transport.open_lane(carrier, key, &offer, options)?;
         }
         if options.on_slow != OnSlow::Drop {
@@ -73,7 +79,37 @@ impl Connection {
     fn ask_first(&mut self, question: Question) -> Result<(), Error> {
         self.session.ask(question);
         self.block_on(|connection| connection.listen_until(Session::is_settled))?;
-        self.session.take_failure()
+        Ok(self.session.poll_failure()?)
+    }
+
+    #[inline]
+    pub fn session(&self) -> &Session {
+        &self.session
+    }
+
+    #[inline]
+    pub fn session_mut(&mut self) -> &mut Session {
+        &mut self.session
+    }
+
+    /// Counts the changes of the descriptor.
+    #[inline]
+    pub fn generation(&self) -> u64 {
+        self.generation
+    }
+
+    /// The message that the session has just found.
+    #[inline]
+    pub fn message(&mut self, ready: Ready) -> Result<Message<'_>, Error> {
+        read_message(&mut self.session, ready)
+    }
+
+    /// What the answer to a [`Question::Describe`] means.
+    pub fn described(&self, name: &str, answer: Result<(), Error>) -> Result<Option<Arc<Schema>>, Error> {
+        match answer {
+            Err(Error::Refused(refusal)) if refusal.code == Code::NotFound => Ok(None),
+            answer => answer.map(|()| self.session.schema(name).cloned()),
+        }
     }
 
     /// What to poll the descriptor for, when a step waits for `wanted`.
@@ -83,7 +119,7 @@ impl Connection {
 
     #[inline]
     pub fn is_batch_full(&self) -> bool {
-        self.session.output.len() >= BATCH_BYTES
+        self.session.poll_output().len() >= BATCH_BYTES
     }
 
     /// Whether events must wait for [`restore`](Self::restore).
@@ -108,7 +144,7 @@ impl Connection {
 
     /// Reads more, for a session that has no message left.
     pub fn receive(&mut self) -> Result<Step<Ready>, Error> {
-        self.session.take_failure()?;
+        self.session.poll_failure()?;
         self.persist(|connection| {
             // A failed send shows again as a failed read, after whatever the router had sent.
             if let Ok(Step::Wait(ready, deadline)) = connection.send() {
@@ -116,11 +152,11 @@ impl Connection {
             }
             let spins = connection.spin_until.is_some_and(|until| Instant::now() < until);
             let bytes = connection.read_or_spin(spins);
-            if let Some(ready) = connection.session.advance()? {
+            if let Some(ready) = connection.session.poll_message()? {
                 return Ok(Step::Done(ready));
             }
-            let bytes = connection.session.farewell().map_or(bytes, Err)?;
-            Ok(if bytes > 0 || spins { Step::Again } else { Step::Wait(PollFlags::IN, None) })
+            connection.session.check_open()?;
+            Ok(if bytes? > 0 || spins { Step::Again } else { Step::Wait(PollFlags::IN, None) })
         })
     }
 
@@ -177,7 +213,7 @@ impl Connection {
         let Some(fresh) = self.redial.as_mut().and_then(Redial::outcome).transpose()? else {
             return Ok(false);
         };
-        self.session.resume(fresh.session);
+        self.session.handle_reconnection(fresh.session);
         (self.transport, self.sent, self.quiet_since, self.redial) = (fresh.transport, 0, None, None);
         self.generation += 1;
         Ok(true)
@@ -187,11 +223,11 @@ impl Connection {
         if let wait @ Step::Wait(..) = self.send()? {
             return Ok(wait);
         }
-        self.session.look_ahead()?;
+        self.session.poll_answers()?;
         if is_done(&self.session) {
             return Ok(Step::Done(()));
         }
-        self.session.farewell().map_or(Ok(()), Err)?;
+        self.session.check_open()?;
         if self.read()? > 0 {
             return Ok(Step::Again);
         }
@@ -208,32 +244,35 @@ impl Connection {
         self.write().map_err(|error| {
             // The router's last words explain more than a broken pipe does.
             while self.read().is_ok_and(|bytes| bytes > 0) {}
-            self.session.look_ahead().ok().and(self.session.farewell()).unwrap_or(error)
+            let farewell = self.session.poll_answers().ok().and_then(|()| self.session.check_open().err());
+            farewell.map_or(error, Error::from)
         })
     }
 
     /// Reads while there is no room, since the router may be waiting for this client too.
     fn write(&mut self) -> Result<Step<()>, Error> {
         loop {
-            let rest = &self.session.output[self.sent..];
+            let rest = &self.session.poll_output()[self.sent..];
             let written =
                 if rest.is_empty() { 0 } else { self.transport.write(rest).map_err(Error::Broken)? };
             self.sent += written;
-            if self.sent == self.session.output.len() && self.transport.flush().map_err(Error::Broken)? {
-                self.session.output.clear();
+            if self.sent == self.session.poll_output().len()
+                && self.transport.flush().map_err(Error::Broken)?
+            {
+                self.session.handle_output_sent();
                 self.sent = 0;
                 return Ok(Step::Done(()));
             }
             if written > 0 {
                 continue;
             }
-            if self.session.inbox.unread_bytes() >= READ_AHEAD_BYTES {
+            if self.session.unread_bytes() >= READ_AHEAD_BYTES {
                 return Ok(Step::Wait(PollFlags::OUT, None));
             }
             if self.read()? == 0 {
                 return Ok(Step::Wait(PollFlags::OUT | PollFlags::IN, None));
             }
-            self.session.look_ahead()?;
+            self.session.poll_answers()?;
         }
     }
 
@@ -242,8 +281,9 @@ impl Connection {
     }
 
     fn read_or_spin(&mut self, spins: bool) -> Result<usize, Error> {
-        let bytes = self.transport.read(self.session.inbox.room(), !spins).map_err(Error::Broken)?;
-        self.session.inbox.filled(bytes);
+        let bytes =
+            self.transport.read(self.session.input_buffer(READ_BYTES), !spins).map_err(Error::Broken)?;
+        self.session.handle_input(bytes)?;
         if bytes > 0 {
             self.quiet_since = None;
             self.spin_until = Some(self.options.spin)

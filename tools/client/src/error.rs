@@ -3,6 +3,8 @@
 use std::io;
 use std::time::Duration;
 
+use tamis_session::Error as SessionError;
+
 use crate::{Code, Refusal, SubscriptionId};
 
 /// Why a call failed. After `Refused` and the variants that follow it, the client works on.
@@ -66,6 +68,22 @@ impl Error {
     }
 
     pub(crate) fn protocol(cause: impl std::fmt::Display) -> Self {
-        Self::Protocol(format!("the router sent a malformed frame: {cause}"))
+        SessionError::protocol(cause).into()
+    }
+}
+
+#[doc(hidden)]
+impl From<SessionError> for Error {
+    #[cold]
+    fn from(error: SessionError) -> Self {
+        match error {
+            SessionError::Closed(refusal) => Self::Closed(refusal),
+            SessionError::Protocol(cause) => Self::Protocol(cause),
+            SessionError::Refused(refusal) => Self::Refused(refusal),
+            SessionError::Subscription { id, refusal } => Self::Subscription { id, refusal },
+            SessionError::Rejected { nth, refusal } => Self::Rejected { nth, refusal },
+            SessionError::Unconfirmed { events } => Self::Unconfirmed { events },
+            SessionError::Misuse(cause) => Self::Misuse(cause),
+        }
     }
 }

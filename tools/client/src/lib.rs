@@ -27,8 +27,8 @@
 //!
 //! - [`Client`] blocks or polls, and `AsyncClient` awaits. Each drives
 //! - a connection, which never blocks, and redials when it breaks. That drives
-//! - the session, which is the protocol with no I/O, and yields each [`Message`]. It keeps
-//! - the publications, and the subscriptions, which tell which of them an event matched.
+//! - the session of `tamis-session`, which is the protocol with no I/O, and yields each [`Message`]. It asks
+//! - the matcher which subscriptions an event matched.
 //!
 //! The features are `derive` and `tls`, which are on by default, and `tokio`.
 
@@ -41,15 +41,10 @@ mod client;
 mod connection;
 mod error;
 #[doc(hidden)]
-mod inbox;
+mod matcher;
 mod message;
 mod options;
-mod publications;
 mod redial;
-#[doc(hidden)]
-mod session;
-#[doc(hidden)]
-mod subscriptions;
 mod transport;
 mod typed;
 
@@ -57,11 +52,12 @@ mod typed;
 pub use async_client::AsyncClient;
 pub use client::Client;
 pub use error::Error;
-pub use message::{Delivery, Gap, Message};
+pub use message::{Delivery, Message};
 pub use options::{Options, Transport};
-pub use publications::Publication;
 #[cfg(feature = "derive")]
 pub use tamis_derive::EventType;
+#[doc(inline)]
+pub use tamis_session::{Gap, Publication};
 pub use tamis_wire::filter::{Param, Params};
 pub use tamis_wire::message::{Code, GapReason, OnSlow, Refusal, SubscriptionId};
 pub use tamis_wire::{
@@ -78,8 +74,10 @@ pub mod derived {
 /// Internal: what the Python client drives.
 #[doc(hidden)]
 pub mod polled {
-    pub use crate::connection::{Connection, Operation, Step};
-    pub use crate::session::{Question, Ready, Session};
+    pub use tamis_session::{Error as SessionError, Question, Ready};
+
+    pub use crate::connection::{Connection, Operation, Session, Step};
+    pub use crate::message::read_message;
 }
 
 #[cfg(doctest)]

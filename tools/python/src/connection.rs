@@ -93,15 +93,15 @@ impl Connection {
             let accepted = request.answer.get().is_some_and(Result::is_ok);
             match &request.ask {
                 Ask::Describe(name) if accepted => {
-                    fields = link.connection.session.described(name, Ok(()))?.as_deref().map(fields_of);
+                    fields = link.connection.described(name, Ok(()))?.as_deref().map(fields_of);
                 }
                 Ask::Advertise(schema) if accepted => {
                     publisher =
-                        Some(Publisher::new(link.connection.session.publications.handle(schema.clone())));
+                        Some(Publisher::new(link.connection.session().publication(schema.clone())?));
                 }
                 Ask::Sync => {
                     link.take_rejection()?;
-                    link.connection.session.publications.take_doubt()?;
+                    link.connection.session_mut().poll_unconfirmed()?;
                 }
                 _ => {}
             }
@@ -122,7 +122,7 @@ impl Connection {
         publisher.encode(row, |event| {
             self.step(row.py(), |link| {
                 link.make_room()?;
-                Ok(link.connection.session.publish(&publisher.publication, event).map(|()| None::<bool>)?)
+                Ok(link.connection.session_mut().publish(&publisher.publication, event).map(|()| None::<bool>)?)
             })
         })?
     }
@@ -134,7 +134,7 @@ impl Connection {
             while batch.published < batch.rows {
                 link.make_room()?;
                 match batch.load().and_then(|()| batch.builder.finish()) {
-                    Ok(event) => link.connection.session.publish(&batch.publication, event)?,
+                    Ok(event) => link.connection.session_mut().publish(&batch.publication, event)?,
                     Err(error) => {
                         built = Err(error);
                         break;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use rustix::event::PollFlags;
-use tamis_client::polled::{Connection, Operation, Question, Step};
+use tamis_client::polled::{Connection, Operation, Question, SessionError, Step};
 use tamis_client::{Delivery, Error, Gap, Message, Refusal, SubscriptionId};
 
 use crate::request::{Answer, Ask, Request};
@@ -21,6 +21,12 @@ pub enum Stop {
 impl From<Error> for Stop {
     fn from(error: Error) -> Self {
         Self::Failed(error)
+    }
+}
+
+impl From<SessionError> for Stop {
+    fn from(error: SessionError) -> Self {
+        Self::Failed(error.into())
     }
 }
 
@@ -55,16 +61,14 @@ impl Link {
     }
 
     pub fn is_waiting(&self) -> bool {
-        let held = self.subscription.and_then(|id| self.connection.session.subscriptions.get(id));
-        held.is_some_and(|subscription| subscription.waiting)
+        self.subscription.is_some_and(|id| self.connection.session().is_waiting(id))
     }
 
     /// Ends a turn. What was read or written in it may be what another caller sleeps for.
     #[inline]
     pub fn wake_others(&mut self) {
-        let session = &self.connection.session;
-        let read = session.inbox.position() + session.inbox.unread_bytes() as u64;
-        let progress = (self.connection.generation, read, session.output.len());
+        let session = self.connection.session();
+        let progress = (self.connection.generation(), session.received_bytes(), session.poll_output().len());
         if std::mem::replace(&mut self.progress, progress) != progress {
             self.bell.ring();
         }
@@ -88,8 +92,8 @@ impl Link {
     pub fn ask(&mut self, request: &Request) -> Result<(), Stop> {
         while request.answer.get().is_none() {
             self.run(Connection::settle)?;
-            while let Err(failure) = self.connection.session.take_failure() {
-                self.file(failure)?;
+            while let Err(failure) = self.connection.session_mut().poll_failure() {
+                self.file(failure.into())?;
             }
             if let Some(answer) = self.asking.take() {
                 answer.get_or_init(|| Ok(()));
@@ -103,7 +107,7 @@ impl Link {
     }
 
     fn send(&mut self, ask: &Ask) -> Result<(), Error> {
-        let session = &mut self.connection.session;
+        let session = self.connection.session_mut();
         match ask {
             Ask::Describe(name) => session.ask(Question::Describe(name.clone())),
             Ask::Declare(schema) => session.ask(Question::Declare(schema.clone())),
@@ -137,7 +141,7 @@ impl Link {
     /// Is done when an event may be added to the output.
     #[inline]
     pub fn make_room(&mut self) -> Result<(), Stop> {
-        if self.connection.session.output.is_empty() {
+        if self.connection.session().poll_output().is_empty() {
             // A publisher that has been idle would otherwise learn of a break by losing this event.
             if let Err(Stop::Failed(failure)) = self.run(Connection::receive) {
                 self.file(failure)?;
@@ -163,14 +167,14 @@ impl Link {
             if let Some(refusal) = &self.ended {
                 return Err(Error::Refused(refusal.clone()).into());
             }
-            let ready = match self.connection.session.advance() {
+            let ready = match self.connection.session_mut().poll_message() {
                 Ok(Some(ready)) => Ok(ready),
                 Ok(None) if may_read => self.run(Connection::receive),
                 Ok(None) => return Ok(None),
                 Err(failure) => Err(failure.into()),
             };
             match ready {
-                Ok(ready) => match self.connection.session.message(ready)? {
+                Ok(ready) => match self.connection.message(ready)? {
                     Message::Event(delivery) => return Ok(Some(take(delivery))),
                     Message::Gap(gap) => return Err(Stop::Gap(gap)),
                     Message::Ended(_, refusal) => self.ended = Some(refusal),

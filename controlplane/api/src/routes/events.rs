@@ -2,7 +2,6 @@
 
 use std::convert::Infallible;
 use std::num::NonZeroU64;
-use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Extension;
@@ -15,15 +14,14 @@ use futures_util::{StreamExt, stream};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use serde_json::value::RawValue;
+use tamis_session::{Gap, Notice, Publication, Question, Ready, Session};
+use tamis_wire::EventBuilder;
 use tamis_wire::filter::Params;
-use tamis_wire::frame::{self, TypeId};
-use tamis_wire::message::{Loss, Reply, Request, RequestId, SubscriptionId};
-use tamis_wire::{Event, EventBuilder, Schema};
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use crate::session::{Answer, Incoming, Session};
+use crate::connection::Connection;
 use crate::{Caller, Context, Json, Path, Problem, Query};
 
 const MEDIA_TYPES: [&str; 3] = ["application/json", "application/x-ndjson", "application/jsonl"];
@@ -65,25 +63,33 @@ async fn publish(
         return Err(Problem::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, detail));
     }
     let body = body.map_err(|error| Problem::new(error.status(), error.body_text()))?;
-    let mut session = Session::open(&context, &caller, "HTTP publisher").await?;
-    session.ask(|request| Request::Describe { request, type_name }).await?;
-    let (type_id, schema) =
-        session.described.clone().ok_or_else(|| Problem::not_found("the type is gone"))?;
-    session.ask(|request| Request::Advertise { request, schema: schema.clone() }).await?;
-    let max_event_bytes = session.max_event_bytes;
-    let (frames, published) = context.aside(move || encode(&body, type_id, schema, max_event_bytes)).await?;
-    session.exchange(frames, Request::Sync { request: RequestId::default() }).await?;
+    let mut connection = Connection::open(&context, &caller, "HTTP publisher").await?;
+    let publication = advertise(&mut connection, &type_name).await?;
+    let encoding = context.aside(move || {
+        let published = encode(&body, &publication, connection.session())?;
+        Ok((connection, published))
+    });
+    let (mut connection, published) = encoding.await?;
+    connection.session().sync();
+    connection.settle().await?;
     Ok(Json(Published { published }))
 }
 
-/// The body's events as frames, and their number.
-fn encode(
-    body: &[u8],
-    type_id: TypeId,
-    schema: Arc<Schema>,
-    max_event_bytes: usize,
-) -> Result<(Vec<u8>, u64), Problem> {
-    let (mut builder, mut frames, mut count) = (EventBuilder::new(schema), vec![], 0);
+/// Prepares to publish a type as the router has it.
+async fn advertise(connection: &mut Connection, type_name: &str) -> Result<Publication, Problem> {
+    connection.session().ask(Question::Describe(type_name.to_owned()));
+    connection.settle().await?;
+    let schema = connection.session().schema(type_name).cloned();
+    let schema = schema.ok_or_else(|| Problem::not_found("the type is gone"))?;
+    connection.session().ask(Question::Advertise(schema.clone()));
+    connection.settle().await?;
+    Ok(connection.session().publication(schema)?)
+}
+
+/// Adds the body's events to the session's output, and returns their number.
+fn encode(body: &[u8], publication: &Publication, session: &mut Session) -> Result<u64, Problem> {
+    let max_event_bytes = session.terms().unwrap_or_default().max_event_bytes;
+    let (mut builder, mut count) = (EventBuilder::new(publication.schema().clone()), 0);
     let malformed = |error| Problem::invalid(format!("the body is not JSON: {error}"));
     let too_large = |detail: String| Err(Problem::new(StatusCode::PAYLOAD_TOO_LARGE, detail));
     for value in serde_json::Deserializer::from_slice(body).into_iter::<&RawValue>() {
@@ -98,8 +104,8 @@ fn encode(
             if event.as_bytes().len() > max_event_bytes {
                 return too_large(format!("event {count} passes `limit.event_bytes`, {max_event_bytes}"));
             }
-            frame::put_event(type_id, event.as_bytes(), &mut frames);
-            if frames.len() > MAX_FRAMES_BYTES {
+            session.publish(publication, event)?;
+            if session.poll_output().len() > MAX_FRAMES_BYTES {
                 return too_large(format!(
                     "the events take over {} MiB: send fewer at once",
                     MAX_FRAMES_BYTES >> 20
@@ -107,7 +113,7 @@ fn encode(
             }
         }
     }
-    Ok((frames, count))
+    Ok(count)
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -136,14 +142,16 @@ async fn subscribe(
     Path(type_name): Path<String>,
     Query(wish): Query<Wish>,
 ) -> Result<Response, Problem> {
-    let mut session = Session::open(&context, &caller, "HTTP subscriber").await?;
+    let mut connection = Connection::open(&context, &caller, "HTTP subscriber").await?;
     if let Some(policy) = wish.on_slow.as_deref().map(str::parse).transpose()? {
-        session.ask(|request| Request::SetOnSlow { request, policy }).await?;
+        connection.session().ask(Question::SetOnSlow(policy));
+        connection.settle().await?;
     }
-    let (id, filter, params) = (SubscriptionId(1), wish.filter.unwrap_or_default(), Params::new());
-    let answer = session.ask(|request| Request::Subscribe { request, id, type_name, filter, params }).await?;
-    let opening = if answer == Answer::Done { SUBSCRIBED } else { b": waiting\n\n" };
-    let feed = Feed { session, left: wish.count.map_or(u64::MAX, NonZeroU64::get) };
+    let filter = wish.filter.unwrap_or_default();
+    let id = connection.session().subscribe_unchecked(&type_name, &filter, Params::new());
+    connection.settle().await?;
+    let opening = if connection.session().is_waiting(id) { b": waiting\n\n" } else { SUBSCRIBED };
+    let feed = Feed { connection, left: wish.count.map_or(u64::MAX, NonZeroU64::get) };
     let chunks = stream::iter([opening.to_vec()]).chain(stream::unfold(feed, Feed::next_chunk));
     let headers = [(header::CONTENT_TYPE.as_str(), "text/event-stream"), ("x-accel-buffering", "no")];
     Ok((headers, Body::from_stream(chunks.map(Ok::<_, Infallible>))).into_response())
@@ -153,7 +161,7 @@ const SUBSCRIBED: &[u8] = b": subscribed\n\n";
 
 /// It reads from the router only as fast as the caller reads from it, so a slow caller meets its policy.
 struct Feed {
-    session: Session,
+    connection: Connection,
     /// The events still to send. Zero ends the stream.
     left: u64,
 }
@@ -171,30 +179,32 @@ impl Feed {
     }
 
     async fn gather(&mut self, chunk: &mut Vec<u8>) -> Result<(), Problem> {
-        while self.left > 0
-            && chunk.len() < CHUNK_BYTES
-            && let Some(incoming) = self.session.next()?
-        {
-            match incoming {
-                Incoming::Event(schema, bytes) => {
+        let session = self.connection.session();
+        while self.left > 0 && chunk.len() < CHUNK_BYTES {
+            match session.poll_message()? {
+                Some(Ready::Event(place)) => {
+                    let event = session.delivery(place)?.event();
                     chunk.extend(b"data: ");
-                    tamis_wire::json::write_event(&Event::trusted(schema, bytes), &[], &[], chunk);
+                    tamis_wire::json::write_event(&event, &[], &[], chunk);
                     chunk.extend(b"\n\n");
                     self.left -= 1;
                 }
-                Incoming::Gap(Loss { reason, count }) => {
-                    put_message("gap", &json!({ "reason": reason, "count": count }), chunk);
+                Some(Ready::Notice(notice)) => match *notice {
+                    Notice::Gap(Gap { reason, count, .. }) => {
+                        put_message("gap", &json!({ "reason": reason, "count": count }), chunk);
+                    }
+                    Notice::Active(_) => chunk.extend(SUBSCRIBED),
+                    Notice::Ended(_, refusal) => return Err(refusal.into()),
+                },
+                None => {
+                    session.check_open()?;
+                    break;
                 }
-                Incoming::Reply(Reply::Active { .. }) => chunk.extend(SUBSCRIBED),
-                Incoming::Reply(Reply::Ended { refusal, .. } | Reply::Bye { refusal }) => {
-                    return Err(refusal.into());
-                }
-                Incoming::Reply(_) => {}
             }
         }
         if chunk.is_empty() {
-            match tokio::time::timeout(KEEPALIVE, self.session.fill()).await {
-                Ok(filled) => filled?,
+            match tokio::time::timeout(KEEPALIVE, self.connection.read()).await {
+                Ok(read) => read?,
                 Err(_) => chunk.extend(b":\n\n"),
             }
         }

@@ -5,7 +5,7 @@ mod values;
 use std::sync::Arc;
 
 pub use self::values::{FieldValue, Member};
-use crate::session::Session;
+use crate::connection::Session;
 use crate::{
     Decimal, Error, Event, EventBuilder, Field, FieldId, FieldType, Publication, Schema, SchemaError,
 };
@@ -232,7 +232,7 @@ impl Encoders {
         let (_, publication, writer) = &mut self.0[encoder];
         writer.builder.clear();
         event.write(writer)?;
-        session.publish(publication, writer.builder.finish().map_err(misfit)?)
+        Ok(session.publish(publication, writer.builder.finish().map_err(misfit)?)?)
     }
 }
 

@@ -4,16 +4,19 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use tamis_wire::Schema;
 use tamis_wire::frame::TypeId;
+use tamis_wire::message::Refusal;
 
-use crate::{Error, Refusal, Schema};
+use crate::Error;
 
-/// The right to publish one type on one client, from [`Client::advertise`](crate::Client::advertise).
+/// The right to publish one type on one client, from `Client::advertise`.
 /// It outlasts a reconnection.
 #[derive(Clone, Debug)]
 pub struct Publication {
     owner: Serial,
-    slot: usize,
+    /// Its advertisement, unless that had no answer yet.
+    slot: Option<usize>,
     /// The connection that it was made on and the type's number there, which save a look-up.
     first: Option<(Serial, TypeId)>,
     schema: Arc<Schema>,
@@ -47,16 +50,15 @@ struct Advertisement {
 }
 
 #[derive(Default)]
-#[doc(hidden)]
 pub struct Publications {
     owner: Serial,
     connection: Serial,
     declared: BTreeMap<String, Arc<Schema>>,
     advertised: Vec<Advertisement>,
     slots: HashMap<String, usize>,
-    pub published: u64,
+    published: u64,
     /// How many of those went to earlier connections.
-    pub published_earlier: u64,
+    published_earlier: u64,
     /// The first so many are confirmed, or have been counted as in doubt.
     accounted: u64,
     in_doubt: u64,
@@ -77,10 +79,32 @@ impl Publications {
     }
 
     /// For a type whose advertisement the router has accepted.
-    pub fn handle(&self, schema: Arc<Schema>) -> Publication {
-        let slot = self.slots[schema.name()];
+    pub fn publication(&self, schema: Arc<Schema>) -> Result<Publication, Error> {
+        let Some(&slot) = self.slots.get(schema.name()) else {
+            return Err(Error::Misuse(format!("type `{}` has not been advertised", schema.name())));
+        };
         let first = self.advertised[slot].type_id.as_ref().ok().map(|&type_id| (self.connection, type_id));
-        Publication { owner: self.owner, slot, first, schema }
+        Ok(Publication { owner: self.owner, slot: Some(slot), first, schema })
+    }
+
+    /// For the present connection only.
+    pub fn unconfirmed(&self, type_id: TypeId, schema: Arc<Schema>) -> Publication {
+        Publication { owner: self.owner, slot: None, first: Some((self.connection, type_id)), schema }
+    }
+
+    #[inline]
+    pub fn count_event(&mut self) {
+        self.published += 1;
+    }
+
+    /// How many events have been published, over all connections.
+    pub fn published(&self) -> u64 {
+        self.published
+    }
+
+    /// The place among those of the present connection's `nth`.
+    pub fn nth_of_session(&self, nth: u64) -> u64 {
+        nth.saturating_add(self.published_earlier)
     }
 
     #[inline]
@@ -92,7 +116,11 @@ impl Publications {
     }
 
     fn look_up(&self, publication: &Publication) -> Result<TypeId, Error> {
-        match self.advertised.get(publication.slot).filter(|_| publication.owner == self.owner) {
+        match publication
+            .slot
+            .filter(|_| publication.owner == self.owner)
+            .and_then(|slot| self.advertised.get(slot))
+        {
             Some(&Advertisement { type_id: Ok(type_id), .. }) => Ok(type_id),
             held => Err(unusable(held)),
         }
@@ -100,6 +128,7 @@ impl Publications {
 
     /// The router has taken the first `count` events, but for those already in doubt.
     pub fn confirm(&mut self, count: u64) {
+        debug_assert!(count <= self.published);
         self.accounted = self.accounted.max(count);
     }
 
@@ -116,7 +145,9 @@ impl Publications {
         let unconfirmed = self.published - self.accounted;
         self.in_doubt += unconfirmed;
         (self.accounted, self.published_earlier) = (self.published, self.published);
-        self.advertised.iter_mut().for_each(|held| held.unannounced |= unconfirmed > 0);
+        for held in &mut self.advertised {
+            held.unannounced |= unconfirmed > 0;
+        }
     }
 
     pub fn declarations(&self) -> Vec<Arc<Schema>> {

@@ -1,8 +1,6 @@
 //! The receive buffer. Events stay in it, unread, while a call looks ahead for its answer.
 
-use tamis_wire::frame::Frame;
-
-const READ_BYTES: usize = 256 << 10;
+use tamis_wire::frame::{self, Frame, Kind, PreambleError};
 
 /// A byte's place in the router's stream.
 pub type Position = u64;
@@ -19,21 +17,33 @@ pub struct Inbox {
 
 impl Inbox {
     /// Room to read into. [`filled`](Self::filled) says how much of it was used.
-    pub fn room(&mut self) -> &mut [u8] {
+    pub fn room(&mut self, read_bytes: usize) -> &mut [u8] {
         // Move only what is no more than was consumed, so that a backlog is moved in linear time.
         if self.start >= self.unread_bytes() {
             self.buffer.copy_within(self.start..self.end, 0);
             self.base += self.start as Position;
             (self.start, self.end) = (0, self.unread_bytes());
         }
-        if self.buffer.len() < self.end + READ_BYTES / 2 {
-            self.buffer.resize(self.end + READ_BYTES, 0);
+        if self.buffer.len() < self.end + read_bytes / 2 {
+            self.buffer.resize(self.end + read_bytes, 0);
         }
         &mut self.buffer[self.end..]
     }
 
-    pub fn filled(&mut self, bytes: usize) {
+    /// Checks and consumes the preamble. Bytes that begin with anything else are dropped.
+    pub fn filled(&mut self, bytes: usize) -> Result<(), PreambleError> {
         self.end += bytes;
+        debug_assert!(self.end <= self.buffer.len(), "no more is read than there is room for");
+        if self.position() == 0
+            && let Some(&first) = self.bytes_from(0).first_chunk()
+        {
+            if let Err(error) = frame::check_preamble(first) {
+                self.end = 0;
+                return Err(error);
+            }
+            self.consume(first.len());
+        }
+        Ok(())
     }
 
     #[inline]
@@ -48,7 +58,7 @@ impl Inbox {
     /// What has arrived from `position` on, which is not before [`position`](Self::position) was
     /// when room was last made.
     #[inline]
-    pub fn bytes_from(&self, position: Position) -> &[u8] {
+    fn bytes_from(&self, position: Position) -> &[u8] {
         &self.buffer[(position - self.base) as usize..self.end]
     }
 
@@ -58,8 +68,18 @@ impl Inbox {
         Frame::split_off(&mut self.bytes_from(position))
     }
 
+    /// Consumes the first frame, if all of it has arrived. It stays readable until room is next made.
+    #[inline]
+    pub fn pop_frame(&mut self) -> Option<(Position, Kind)> {
+        let at = self.position();
+        let header = self.frame_at(at)?.header;
+        self.consume(header.frame_bytes());
+        Some((at, header.kind()))
+    }
+
     #[inline]
     pub fn consume(&mut self, bytes: usize) {
         self.start += bytes;
+        debug_assert!(self.start <= self.end, "only what has arrived is consumed");
     }
 }
