@@ -54,7 +54,8 @@ fn promtool_accepts_the_metrics() {
     assert_has(&metrics, r#"name="a\"} 1 forged \\  [31m"}"#);
     rig.home.write("metrics", &metrics);
     let input = File::open(rig.home.path("metrics")).unwrap();
-    let checked = Command::new("promtool").args(["check", "metrics"]).stdin(input).output().unwrap();
+    let checked = Command::new("promtool").args(["check", "metrics"]).stdin(input).output();
+    let checked = checked.expect("`promtool` must be installed");
     assert!(checked.status.success(), "{checked:?}");
 }
 

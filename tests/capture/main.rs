@@ -50,7 +50,8 @@ impl Desk {
         let (file, out) = tempfile::NamedTempFile::new_in(&self.0).unwrap().keep().unwrap();
         let mut command = if program == TAMIS { tamis_kit::process::tamis() } else { Command::new(program) };
         command.args(line.split_whitespace()).args(more).current_dir(&self.0);
-        let mut child = command.stdin(Stdio::piped()).stdout(file).stderr(Stdio::piped()).spawn().unwrap();
+        let spawned = command.stdin(Stdio::piped()).stdout(file).stderr(Stdio::piped()).spawn();
+        let mut child = spawned.unwrap_or_else(|error| panic!("`{program}` must be installed: {error}"));
         Running { stderr: BufReader::new(child.stderr.take().unwrap()), child, out: File::open(out).unwrap() }
     }
 

@@ -6,10 +6,12 @@ use serde_json::{Value, json};
 
 use crate::Desk;
 
-const DATA: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../shared/data");
+fn data(name: &str) -> String {
+    tamis_kit::process::real_data(name).display().to_string()
+}
 
 fn files_in(directory: &str) -> Vec<String> {
-    let paths = fs::read_dir(format!("{DATA}/{directory}")).unwrap().map(|entry| entry.unwrap().path());
+    let paths = fs::read_dir(data(directory)).unwrap().map(|entry| entry.unwrap().path());
     paths.filter(|path| path.is_file()).map(|path| path.display().to_string()).collect()
 }
 
@@ -25,7 +27,7 @@ fn filters_deliver_the_right_answers() {
         ("itch-aapl.bin", "itch.add_order", itch, [10_000, 10_000, 4760, 528]),
         ("iex-tops.pcapng.gz", "iex.trade", "size >= 100 AND price < 50", [13_022, 57_674, 6390, 3414]),
     ] {
-        let (path, filtered) = (format!("{DATA}/market/{file}"), format!("{type_name}: {filter}"));
+        let (path, filtered) = (data(&format!("market/{file}")), format!("{type_name}: {filter}"));
         let replay = |subscription| {
             Desk::new().run("replay --speed max --json", &[&path, "--subscribe", subscription])
         };
@@ -37,7 +39,7 @@ fn filters_deliver_the_right_answers() {
 #[test]
 #[ignore = "reads ../shared"]
 fn every_message_of_a_file_for_one_stock_names_it() {
-    let events = Desk::new().run("decode", &[&format!("{DATA}/market/itch-aapl.bin")]).exits(0).objects();
+    let events = Desk::new().run("decode", &[&data("market/itch-aapl.bin")]).exits(0).objects();
     assert_eq!(events.iter().filter(|event| event["stock"] == "AAPL").count(), 10_000);
 }
 
@@ -52,7 +54,7 @@ fn the_mold_captures_hold_46_messages() {
 #[test]
 #[ignore = "reads ../shared"]
 fn a_capture_that_ends_inside_its_third_packet_gives_two() {
-    let decoded = Desk::new().run("decode --counts", &[&format!("{DATA}/market/iex-cut-short.pcap")]);
+    let decoded = Desk::new().run("decode --counts", &[&data("market/iex-cut-short.pcap")]);
     let counts = decoded.exits(0).says("cut short").json();
     assert_eq!([&counts["packets"], &counts["events"]], [2, 53]);
 }

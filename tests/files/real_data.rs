@@ -1,7 +1,5 @@
 //! Ship reports and earthquakes, against counts that SQLite gave.
 
-use std::path::Path;
-
 use serde_json::Value;
 
 use crate::Site;
@@ -36,7 +34,7 @@ fn check(flags: &[&str]) {
     for (name, file, cases) in
         [("ships", "ships.csv", SHIPS), ("earthquakes", "earthquakes.jsonl", EARTHQUAKES)]
     {
-        let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../shared/data/events").join(file);
+        let path = tamis_kit::process::real_data("events").join(file);
         let rows: Vec<_> = std::fs::read_to_string(&path).unwrap().lines().map(key_in_file).collect();
         // The first round's subscribers start before the type is declared.
         for first_words in ["waiting", "subscribed"] {

@@ -141,6 +141,7 @@ fn a_log_that_cannot_be_written_stops_nothing() {
 #[test]
 #[ignore = "needs root, to become another user"]
 fn an_unprivileged_user_with_64_kib_of_memlock_gets_a_working_router() {
+    assert!(rustix::process::geteuid().is_root(), "becoming another user needs root");
     // That user may not be able to reach the program by its path.
     let file = File::open(program()).unwrap();
     let cpu = cpus()[0].to_string();
@@ -159,7 +160,7 @@ fn with_a_full_disk_changes_hold_unsaved_and_the_saved_ones_survive_a_restart() 
     let disk = folder.path().to_str().unwrap();
     let run = || {
         // SAFETY: The call takes no pointer, and concerns only this thread's view of the file system.
-        assert_eq!(unsafe { libc::unshare(libc::CLONE_NEWNS) }, 0);
+        assert_eq!(unsafe { libc::unshare(libc::CLONE_NEWNS) }, 0, "a mount namespace needs root");
         for args in [&["--make-rprivate", "/"][..], &["-t", "tmpfs", "-o", "size=64k", "tmpfs", disk]] {
             assert!(Command::new("mount").args(args).status().unwrap().success());
         }

@@ -1,17 +1,11 @@
 //! Real events through a chain of three. The answers were worked out with SQLite.
 
-use std::path::{Path, PathBuf};
-
 use rand::SeedableRng;
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::seq::IndexedRandom;
 use tamis_client::{Client, Message, Params};
 use tamis_kit::network::{Ticker, chain, link_total};
-use tamis_kit::process::{PATIENCE, Router, eventually, tamis};
-
-fn data(file: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("../shared/data").join(file)
-}
+use tamis_kit::process::{PATIENCE, Router, eventually, real_data, tamis};
 
 fn subscriber<S: AsRef<str>>(router: &Router, type_name: &str, filters: &[S]) -> Client {
     let mut client = router.client();
@@ -24,7 +18,8 @@ fn subscriber<S: AsRef<str>>(router: &Router, type_name: &str, filters: &[S]) ->
 
 /// Runs a command that publishes a file, and then sends one tick after its events.
 fn publish(router: &Router, command: &[&str], file: &str) {
-    let output = tamis().args(command).arg(data(file)).args(["--router", &router.address]).output().unwrap();
+    let output =
+        tamis().args(command).arg(real_data(file)).args(["--router", &router.address]).output().unwrap();
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     Ticker::new(router, &[]).publish(1);
 }
@@ -86,7 +81,7 @@ fn market_feeds_give_the_right_answers() {
 fn a_larger_budget_keeps_unwanted_ships_off_the_links() {
     // Positions are in millionths of a degree, and a box is 0.004° wide.
     const REACH: i64 = 2_000;
-    let text = std::fs::read_to_string(data("events/ships.csv")).unwrap();
+    let text = std::fs::read_to_string(real_data("events/ships.csv")).unwrap();
     let mut rows =
         text.lines().map(|line| line.split(',').map(|cell| cell.trim_matches('"')).collect::<Vec<_>>());
     let header = rows.next().unwrap();

@@ -14,7 +14,7 @@ fn a_budget_keeps_unwanted_ship_reports_off_the_link() {
         env!("CARGO_MANIFEST_DIR"),
         "/../../../shared/data/events/ships.csv"
     ))
-    .unwrap();
+    .expect("this test needs ../shared/data/events/ships.csv, beside the repository");
     let position =
         |row: &str| [2, 3].map(|column| row.split(',').nth(column).unwrap().parse::<f64>().unwrap());
     let positions: Vec<_> = csv.lines().skip(1).map(position).collect();
