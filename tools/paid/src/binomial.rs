@@ -1,7 +1,5 @@
 //! What `seen` successes say of the number of trials, when each succeeds with a known `share`.
 
-use statrs::distribution::{Binomial, Discrete};
-
 /// Terms below this add nothing to any tail that is asked about.
 const NEGLIGIBLE: f64 = 1e-18;
 
@@ -35,12 +33,22 @@ impl Sample {
 
     /// The exact tail, summed on the side of the mean where its terms fall away.
     fn at_least(self, successes: u64, trials: u64) -> f64 {
-        let binomial = Binomial::new(self.share, trials).expect("a share is a probability");
-        let (term, counts) = (|count| binomial.pmf(count), |term: &f64| *term > NEGLIGIBLE);
+        let (term, counts) = (|count| self.exactly(count, trials), |term: &f64| *term > NEGLIGIBLE);
         if successes as f64 > self.share * trials as f64 {
             (successes..=trials).map(term).take_while(counts).sum()
         } else {
             1.0 - (0..successes).rev().map(term).take_while(counts).sum::<f64>()
         }
+    }
+
+    /// The chance of just so many successes. It is worked out in logarithms, since its factors overflow.
+    fn exactly(self, successes: u64, trials: u64) -> f64 {
+        let Some(failures) = trials.checked_sub(successes) else { return 0.0 };
+        if self.share >= 1.0 {
+            return f64::from(failures == 0);
+        }
+        let ln_factorial = |count: u64| libm::lgamma(count as f64 + 1.0);
+        let ln_orders = ln_factorial(trials) - ln_factorial(successes) - ln_factorial(failures);
+        (ln_orders + successes as f64 * self.share.ln() + failures as f64 * (-self.share).ln_1p()).exp()
     }
 }
