@@ -68,7 +68,8 @@ fn received(session: &mut Session) -> Vec<Received> {
         all.push(match ready {
             Ready::Event(place) => {
                 let mut delivery = session.delivery(place).unwrap();
-                let Some(Value::U32(n)) = delivery.event().field("n") else { panic!("not a tick") };
+                let Some(Value::UInt(n)) = delivery.event().field("n") else { panic!("not a tick") };
+                let n = u32::try_from(n).unwrap();
                 Received::Tick(n, delivery.matched().to_vec())
             }
             Ready::Notice(notice) => match *notice {
