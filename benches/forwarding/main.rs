@@ -33,6 +33,9 @@ struct Args {
     /// The build of Tamis to measure
     #[arg(long, default_value = env!("CARGO_BIN_EXE_tamis"))]
     tamis: PathBuf,
+    /// Another build of Tamis, such as the last release, to take turns with it
+    #[arg(long)]
+    baseline: Option<PathBuf>,
     /// One more argument for `tamis run`, such as --router-arg=--io=epoll
     #[arg(long = "router-arg", value_name = "ARG", allow_hyphen_values = true)]
     router_args: Vec<String>,

@@ -9,14 +9,19 @@ use tamis_load::score::amount;
 
 use crate::servers::Product;
 
-const COLOURS: [RGBColor; 4] =
-    [RGBColor(150, 150, 150), RGBColor(200, 50, 32), RGBColor(235, 160, 0), RGBColor(0, 90, 181)];
+const COLOURS: [RGBColor; Product::ALL.len()] = [
+    RGBColor(150, 150, 150),
+    RGBColor(200, 50, 32),
+    RGBColor(235, 160, 0),
+    RGBColor(0, 90, 181),
+    RGBColor(130, 180, 230),
+];
 const FONT: (&str, u32) = ("sans-serif", 16);
 const ROW_PIXELS: u32 = 26;
 const AXIS_PIXELS: u32 = 76;
 
 /// A row's name, and a figure for each of [`Product::ALL`] that took part.
-pub type Row = (String, [Option<f64>; 4]);
+pub type Row = (String, [Option<f64>; Product::ALL.len()]);
 
 /// Writes an SVG file, with rates above latencies.
 pub fn draw(rates: &[Row], latencies_ns: &[Row], file: &Path) -> anyhow::Result<()> {

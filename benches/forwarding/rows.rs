@@ -10,16 +10,19 @@ use tamis_load::latency::nanos;
 use tamis_load::score::{Scorecard, TURNS, Target, amount, figures, median, noted, table};
 use tamis_load::{Kind, Workload};
 
-use crate::servers::Product::{self, Nats, Relay, Tamis, Valkey};
+use crate::servers::Product::{self, Baseline, Nats, Relay, Tamis, Valkey};
 use crate::servers::{Contender, Waiting};
 use crate::{Args, plot, transports};
 
+/// A rate that is this share of another is within the noise of it.
+const LEVEL: f64 = 0.95;
+
 /// A figure for each of [`Product::ALL`] that took part.
 #[derive(Clone, Copy)]
-struct Figures([Option<f64>; 4]);
+struct Figures([Option<f64>; Product::ALL.len()]);
 
 /// The servers of one row.
-struct Field<'a>([Option<Contender<'a>>; 4]);
+struct Field<'a>([Option<Contender<'a>>; Product::ALL.len()]);
 
 impl<'a> Field<'a> {
     fn start(products: &[Product], waiting: Waiting, plan: &'a Plan, args: &Args) -> anyhow::Result<Self> {
@@ -101,8 +104,11 @@ impl<'a> Results<'a> {
     }
 
     pub fn keyed(&mut self) -> anyhow::Result<()> {
-        let rates =
-            self.throughput("`keyed`, 100k", Workload::new(Kind::Keyed, 100_000), &[Nats, Valkey, Tamis])?;
+        let rates = self.throughput(
+            "`keyed`, 100k",
+            Workload::new(Kind::Keyed, 100_000),
+            &[Nats, Valkey, Tamis, Baseline],
+        )?;
         self.judge("`keyed`", rates, Nats, Target::AtLeast(20.0));
         Ok(())
     }
@@ -117,7 +123,7 @@ impl<'a> Results<'a> {
         let plan = Plan::new(Workload::new(Kind::Keyed, 100_000).with_interfaces(connections));
         // One server at a time, since the load's sockets to all of them would pass the usual limit.
         let mut all = [Figures([None; _]); 2];
-        for product in [Nats, Valkey, Tamis] {
+        for product in [Nats, Valkey, Tamis, Baseline] {
             let measured = self.rates(&plan, &[product])?;
             (0..2).for_each(|nth| all[nth].0[product as usize] = measured[nth].0[product as usize]);
         }
@@ -143,7 +149,10 @@ impl<'a> Results<'a> {
 
     pub fn chain(&mut self) -> anyhow::Result<()> {
         let plan = Plan::new(Workload::new(Kind::Plain, 1));
-        let mut field = Field([None, None, None, Contender::chain(&plan, self.args)?]);
+        let mut field = Field([const { None }; _]);
+        for product in [Tamis, Baseline] {
+            field.0[product as usize] = Contender::chain(product, &plan, self.args)?;
+        }
         let rates = self.rates_of(&mut field)?;
         self.add_rates("`plain`, two routers on the one core", rates);
         self.latency("Crossing both", &mut field, Pace::OneInFlight).map(drop)
@@ -153,7 +162,7 @@ impl<'a> Results<'a> {
     pub fn loaded(&mut self) -> anyhow::Result<()> {
         let plan = Plan::new(Workload::new(Kind::Plain, 1));
         let Some(full) = self.rates(&plan, &[Tamis])?[0].0[Tamis as usize] else { return Ok(()) };
-        let mut field = Field::start(&[Relay, Tamis], Waiting::Sleeps, &plan, self.args)?;
+        let mut field = Field::start(&[Relay, Tamis, Baseline], Waiting::Sleeps, &plan, self.args)?;
         for percent in [10.0, 50.0, 80.0] {
             let rate = full * percent / 100.0;
             self.latency(
@@ -172,7 +181,7 @@ impl<'a> Results<'a> {
 
     pub fn replacement(&mut self) -> anyhow::Result<()> {
         let plan = Plan::new(Workload::new(Kind::Keyed, 100_000));
-        let mut field = Field::start(&[Nats, Valkey, Tamis], Waiting::Sleeps, &plan, self.args)?;
+        let mut field = Field::start(&[Nats, Valkey, Tamis, Baseline], Waiting::Sleeps, &plan, self.args)?;
         field.round(|contender| contender.load.prepare_churn().map(|()| []))?;
         let rates = field.medians(self.args.turn(), [Pace::Off, Pace::Max], |outcome, cpu| {
             [outcome.elapsed, cpu].map(|time| outcome.updates as f64 / time.as_secs_f64())
@@ -186,7 +195,7 @@ impl<'a> Results<'a> {
     pub fn memory(&mut self) -> anyhow::Result<()> {
         const SUBSCRIPTIONS: usize = 1_000_000;
         let plan = Plan::new(Workload::new(Kind::Keyed, SUBSCRIPTIONS));
-        let mut field = Field::start(&[Nats, Valkey, Tamis], Waiting::Sleeps, &plan, self.args)?;
+        let mut field = Field::start(&[Nats, Valkey, Tamis, Baseline], Waiting::Sleeps, &plan, self.args)?;
         self.check_deliveries(&mut field)?;
         let [bytes] =
             field.round(|contender| Ok([contender.server.memory_bytes()? as f64 / SUBSCRIPTIONS as f64]))?;
@@ -256,6 +265,9 @@ impl<'a> Results<'a> {
     fn add_rates(&mut self, name: &str, [per_second, per_cpu_second]: [Figures; 2]) {
         self.add(name, per_second, |rate| format!("{}/s", amount(rate)));
         self.add("— per CPU-second", per_cpu_second, amount);
+        if self.args.baseline.is_some() {
+            self.judge(name, per_second, Baseline, Target::AtLeast(LEVEL));
+        }
         self.plotted[0].push((name.to_owned(), per_second.0));
     }
 

@@ -21,6 +21,8 @@ pub enum Product {
     Nats,
     Valkey,
     Tamis,
+    /// Another build of Tamis
+    Baseline,
 }
 
 /// How a server waits for input. The peers can only sleep.
@@ -31,7 +33,7 @@ pub enum Waiting {
 }
 
 impl Product {
-    pub const ALL: [Self; 4] = [Self::Relay, Self::Nats, Self::Valkey, Self::Tamis];
+    pub const ALL: [Self; 5] = [Self::Relay, Self::Nats, Self::Valkey, Self::Tamis, Self::Baseline];
 
     pub fn name(self) -> &'static str {
         match self {
@@ -39,6 +41,7 @@ impl Product {
             Self::Nats => "NATS",
             Self::Valkey => "Valkey or Redis",
             Self::Tamis => "Tamis",
+            Self::Baseline => "Baseline",
         }
     }
 
@@ -52,6 +55,7 @@ impl Product {
             Self::Nats => on_path("nats-server"),
             Self::Valkey => on_path("valkey-server").or_else(|| on_path("redis-server")),
             Self::Tamis => Some(args.tamis.clone()),
+            Self::Baseline => args.baseline.clone(),
         };
         program.filter(|_| args.only.is_empty() || args.only.contains(&self))
     }
@@ -100,7 +104,7 @@ impl<'a> Contender<'a> {
                 let ready = |line: &str| line.contains("Ready to accept").then(|| address.to_string());
                 (Server::start(command, ready)?, Box::new(Resp(workload.kind())))
             }
-            Product::Tamis => {
+            Product::Tamis | Product::Baseline => {
                 let spin: &[_] =
                     if waiting == Waiting::Spins { &["--set", "poll.spin_us=1000"] } else { &[] };
                 let server = Server::tamis(program, &args.router_arguments(spin))?;
@@ -112,8 +116,8 @@ impl<'a> Contender<'a> {
     }
 
     /// Two Tamis routers on the one core, with the publisher on the first and subscribers on the second.
-    pub fn chain(plan: &'a Plan, args: &Args) -> anyhow::Result<Option<Self>> {
-        let Some(program) = Product::Tamis.program(args) else { return Ok(None) };
+    pub fn chain(product: Product, plan: &'a Plan, args: &Args) -> anyhow::Result<Option<Self>> {
+        let Some(program) = product.program(args) else { return Ok(None) };
         let start = |more: &[&str]| Server::tamis(&program, &args.router_arguments(more));
         let upstream = start(&["--name", "first"])?;
         let server = start(&["--name", "second", "--peer", &upstream.address])?;

@@ -133,7 +133,7 @@ impl Fast {
 
     fn open(&mut self, terms: Terms, schema: &Schema) -> anyhow::Result<()> {
         let (mut attempts, pause) = (0..1000, Duration::from_millis(5));
-        while !self.merger.confirmed {
+        while !self.merger.is_confirmed() {
             attempts.next().context("the lane did not open")?;
             self.socket.send(&Datagram::proof(terms.key))?;
             std::thread::sleep(pause);
@@ -170,7 +170,7 @@ impl Fast {
             };
             batch.padded().take_while(&mut is_sent).count()
         };
-        splitter.acknowledge(merger.peer_acknowledged);
+        splitter.acknowledge(merger.peer_acknowledged());
         unsent.drain(..splitter.write(unsent, &mut stream, &mut send));
         splitter.flush(&mut stream, &mut send);
         queue.flush();
@@ -190,7 +190,7 @@ impl Ends for Fast {
         let frames = self.queue.receive(|path, mut bytes| {
             self.path = Some(*path);
             if let Some(datagram) = Datagram::split_off(&mut bytes).filter(|_| outcome.is_ok()) {
-                outcome = self.merger.datagram(datagram, &mut |frames| self.merged.extend(frames));
+                outcome = self.merger.datagram(datagram, &mut |frames| self.merged.extend(frames)).map(drop);
             }
         });
         outcome?;

@@ -30,6 +30,16 @@ impl Fingerprint {
     }
 }
 
+/// The most that all holders of a token may use together.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub struct Quotas {
+    pub max_connections: Option<u64>,
+    pub max_subscriptions: Option<u64>,
+    pub max_memory_bytes: Option<u64>,
+    pub max_events_per_second: Option<u64>,
+}
+
 /// What the holder of a token may do. A type pattern is a name, or a prefix and then `*`.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Grant {
@@ -51,6 +61,8 @@ pub struct Grant {
     pub read: bool,
     /// Whether it may change the router through the API.
     pub administer: bool,
+    /// How much its holders may use.
+    pub quotas: Quotas,
 }
 
 impl Grant {
@@ -67,6 +79,21 @@ impl Grant {
             administer: true,
             ..Self::default()
         }
+    }
+
+    /// Whether the two differ at most in their quotas, which can change under a connection.
+    pub fn has_rights_of(&self, other: &Self) -> bool {
+        *self == Self { quotas: self.quotas, ..other.clone() }
+    }
+
+    /// Whether a link with it may do all that any link may.
+    pub fn is_unrestricted_peer(&self) -> bool {
+        let is_all = |patterns: &[String]| patterns.iter().any(|pattern| pattern == "*");
+        is_all(&self.publish)
+            && is_all(&self.subscribe)
+            && self.filter.is_none()
+            && self.declare
+            && self.block
     }
 
     /// Whether it may publish this type.

@@ -1,27 +1,37 @@
 //! Answers, held until what they acknowledge is in force, and released in each client's order.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use tamis_dataplane::InterfaceId;
 use tamis_dataplane::counters::Histogram;
+use tamis_dataplane::memory::{Account, Charge, Term, included};
 use tamis_wire::message::{Code, Refusal, Reply, SubscriptionId};
 
 use crate::network::Confirmation;
 use crate::outbox::Outbox;
 use crate::table::InterfaceTable;
 
+/// The memory of a held answer, with its refusal if it has one.
+const ANSWER_BYTES: usize = 256;
+
 /// Where a request must be in force before its answer leaves.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Scope {
     Here,
-    Everywhere { arrived: Instant },
+    /// Here, and behind every event that waits for the client.
+    Synced,
+    Everywhere {
+        arrived: Instant,
+    },
 }
 
 /// A held answer whose wait is over.
 #[derive(Debug, PartialEq)]
 pub(crate) enum Due {
     Reply(Reply),
+    Synced(Reply),
     /// The network has not confirmed a subscription that waited for its type. `Active` answers no
     /// request, so it has no way to report a time-out, and no place in the order to keep.
     UnconfirmedActivation(SubscriptionId, Scope),
@@ -42,6 +52,7 @@ pub(crate) struct Acks {
 struct Recipient {
     connection: u64,
     held: usize,
+    charge: Charge,
 }
 
 struct Answer {
@@ -61,8 +72,17 @@ struct Batch {
 }
 
 impl Acks {
-    pub fn handle_open(&mut self, id: InterfaceId, connection: u64) {
-        self.recipients.insert(id, Recipient { connection, held: 0 });
+    pub fn handle_open(&mut self, id: InterfaceId, connection: u64, account: Arc<Account>) {
+        let charge = Charge::including(included::REQUEST_BYTES, account);
+        self.recipients.insert(id, Recipient { connection, held: 0, charge });
+    }
+
+    /// An error ends the connection: it asks on while the network is slow to answer, and memory is short.
+    pub fn check_room(&self, id: InterfaceId) -> Result<(), Refusal> {
+        let Recipient { held, charge, .. } = &self.recipients[id];
+        let bytes = (held + 1) * ANSWER_BYTES;
+        let has_room = charge.allows(bytes, Term::Brief) || charge.is_possible(bytes);
+        if has_room { Ok(()) } else { Err(charge.refusal(bytes, "the answers that wait for other routers")) }
     }
 
     /// The interface has been sent its last frame, so what is still held for it is dropped.
@@ -73,11 +93,14 @@ impl Acks {
     /// Holds an answer. One that waits for nothing, and has none ahead of it, goes straight to the outbox.
     pub fn handle_answer(&mut self, to: InterfaceId, reply: Reply, scope: Scope, outbox: &mut Outbox) {
         let recipient = &mut self.recipients[to];
-        if matches!(scope, Scope::Here) && recipient.held == 0 {
-            outbox.after().reply(to, &reply);
-        } else {
-            recipient.held += 1;
-            self.gathered.push_back(Answer { to, connection: recipient.connection, reply, scope });
+        match (scope, recipient.held) {
+            (Scope::Here, 0) => outbox.after().answer(to, &reply),
+            (Scope::Synced, 0) => outbox.after().reply(to, &reply),
+            _ => {
+                recipient.held += 1;
+                recipient.charge.resize(recipient.held * ANSWER_BYTES);
+                self.gathered.push_back(Answer { to, connection: recipient.connection, reply, scope });
+            }
         }
     }
 
@@ -119,6 +142,7 @@ impl Acks {
             if let Some(recipient) = recipient.filter(|it| it.connection == answer.connection) {
                 debug_assert!(recipient.held > 0);
                 recipient.held -= 1;
+                recipient.charge.resize(recipient.held * ANSWER_BYTES);
                 return Some((answer.to, self.release(answer, timed_out)));
             }
         }
@@ -139,7 +163,11 @@ impl Acks {
     }
 
     fn release(&mut self, Answer { reply, scope, .. }: Answer, timed_out: Option<Duration>) -> Due {
-        let Scope::Everywhere { arrived } = scope else { return Due::Reply(reply) };
+        let arrived = match scope {
+            Scope::Here => return Due::Reply(reply),
+            Scope::Synced => return Due::Synced(reply),
+            Scope::Everywhere { arrived } => arrived,
+        };
         let reply = match (reply, timed_out) {
             (Reply::Active { id }, Some(_)) => return Due::UnconfirmedActivation(id, scope),
             (Reply::Done { request }, Some(waited)) => {
@@ -171,7 +199,7 @@ mod tests {
     /// Holds an answer that waits for the network, and a local one behind it.
     fn holding(now: Instant) -> Acks {
         let (mut acks, mut outbox) = (Acks::default(), Outbox::default());
-        acks.handle_open(CLIENT, 1);
+        acks.handle_open(CLIENT, 1, Arc::default());
         acks.handle_answer(CLIENT, done(0), Scope::Everywhere { arrived: now }, &mut outbox);
         acks.handle_answer(CLIENT, done(1), Scope::Here, &mut outbox);
         acks.handle_step(now, |_| false);
@@ -207,7 +235,7 @@ mod tests {
         let now = Instant::now();
         let mut acks = holding(now);
         acks.handle_close(CLIENT);
-        acks.handle_open(CLIENT, 2);
+        acks.handle_open(CLIENT, 2, Arc::default());
         acks.handle_step(now, |_| true);
         assert_eq!(due(&mut acks, now), []);
     }

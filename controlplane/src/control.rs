@@ -1,13 +1,12 @@
 //! The control plane's parts, wired together: notices and time in, commits out.
 
-use std::ops::Bound;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
-use tamis_dataplane::counters::{Histogram, Traffic};
-use tamis_dataplane::{Command, Commit, Ending, InterfaceId, Notice, Placement, Routes};
+use tamis_dataplane::memory::{Account, Memory};
+use tamis_dataplane::{Command, Commit, Ending, InterfaceId, Notice, Placement, Routes, Settings};
 use tamis_wire::Schema;
 use tamis_wire::filter::Params;
 use tamis_wire::frame::Frame;
@@ -16,20 +15,18 @@ use tamis_wire::message::{Code, FEATURES, OnSlow, Refusal, SubscriptionId};
 
 use crate::access::{Access, Grant, Secret};
 use crate::acks::Acks;
-use crate::admin::{self, ConnectionView, LinkView, Overview, RouterView, SubscriptionView, TypeView};
-use crate::catalog::{self, Activation, Catalog, no_subscription};
+use crate::admin::Views;
+use crate::catalog::{self, Activation, Catalog, Party};
 use crate::network::{Context, Link, Network};
 use crate::outbox::Outbox;
 use crate::requests::Requests;
 use crate::scheduler::{Input, QUANTUM, Scheduler, Turn};
-use crate::sessions::{
-    self, Closed, Handshakes, LaneEndpoints, Lanes, Message, Origin, Session, Sessions, no_connection,
-};
+use crate::sessions::{self, Closed, Handshakes, LaneEndpoints, Lanes, Message, Origin, Session, Sessions};
 use crate::tuning::{Tuning, ms};
 
 /// How often deadlines and heartbeats are looked at.
 const TICK: Duration = Duration::from_millis(50);
-/// A frame counts as one more unit of work for each so many bytes.
+/// A frame counts as one more unit of work for each so many bytes of it, and of what it is answered with.
 const WORK_BYTES: usize = 256;
 
 /// One router's control plane.
@@ -43,6 +40,9 @@ pub struct Control {
     acks: Acks,
     outbox: Outbox,
     tuning: Tuning,
+    memory: Arc<Memory>,
+    /// What a `limit.memory_bytes` of 0 stands for.
+    default_memory_bytes: usize,
     random: StdRng,
     started: Instant,
     now: Instant,
@@ -56,24 +56,39 @@ pub struct Control {
 impl Control {
     /// A router with no types and no connections. Everything that it draws at random follows from `seed`.
     pub fn new(name: String, tuning: Tuning, placement: Placement, seed: [u8; 32], now: Instant) -> Self {
-        let mut random = StdRng::from_seed(seed);
-        Self {
-            catalog: Catalog::new(random.random()),
+        let (mut random, memory) = (StdRng::from_seed(seed), Arc::<Memory>::default());
+        let mut control = Self {
+            catalog: Catalog::new(random.random(), memory.clone()),
             network: Network::new(RouterId(random.random()), name),
             lanes: Lanes::new(placement, StdRng::from_rng(&mut random)),
             scheduler: Scheduler::default(),
-            sessions: Sessions::new(placement),
+            sessions: Sessions::new(placement, memory.clone()),
             handshakes: Handshakes::new(FEATURES),
             acks: Acks::default(),
             outbox: Outbox::default(),
             tuning,
+            default_memory_bytes: memory.limit(),
+            memory,
             random,
             started: now,
             now,
             next_tick: now,
             step_work: 0,
             has_backlog: false,
-        }
+        };
+        control.set_default_memory(control.default_memory_bytes);
+        control
+    }
+
+    /// Says what a `limit.memory_bytes` of 0 stands for. Without this, it is no limit.
+    pub fn set_default_memory(&mut self, bytes: usize) {
+        self.default_memory_bytes = bytes;
+        self.memory.set_limit(self.tuning.memory_limit(bytes));
+    }
+
+    /// The settings for the cores to start with.
+    pub fn settings(&self) -> Settings {
+        self.tuning.settings(self.memory.limit())
     }
 
     /// The routes for the cores to start with.
@@ -99,15 +114,17 @@ impl Control {
     /// Takes a new connection, for which there are `descriptors` in all. The next commit opens it.
     pub fn open(&mut self, origin: Origin, descriptors: u64) -> Result<InterfaceId, Refusal> {
         let is_peer = self.network.peers().contains(origin.address());
-        if let Err(refusal) = self.sessions.check_room(&origin, is_peer, descriptors, &self.tuning) {
-            if let Origin::Dialled(address) = &origin {
-                self.handle_dial_failure(address, refusal.to_string());
-            }
-            return Err(refusal);
+        let charge = self.sessions.check_room(&origin, is_peer, descriptors, &self.tuning);
+        if let (Err(refusal), Origin::Dialled(address)) = (&charge, &origin) {
+            self.handle_dial_failure(address, refusal.to_string());
         }
-        let id = self.sessions.handle_open(origin, self.now, &mut self.outbox);
+        let id = self.sessions.handle_open(origin, charge?, self.now, &mut self.outbox);
         self.scheduler.handle_open(id);
-        self.acks.handle_open(id, self.sessions[id].connection());
+        self.acks.handle_open(
+            id,
+            self.sessions[id].connection(),
+            self.sessions[id].traffic().account.clone(),
+        );
         if self.sessions[id].origin().is_dialled() {
             let greeting = self.network.greeting(LinkId { generation: 0, nonce: self.random.random() });
             self.handshakes.handle_dialled(id, greeting, &mut self.outbox);
@@ -180,6 +197,7 @@ impl Control {
 /// One step, in its order.
 impl Control {
     fn tick(&mut self) {
+        self.handshakes.tokens_mut().handle_tick(self.now);
         let (network, mut context) = self.network();
         for (link, refusal) in network.handle_tick(&mut context) {
             self.end(link, Ending::Refused(refusal));
@@ -198,12 +216,12 @@ impl Control {
         while let Some(input) = turn.poll_input() {
             match input {
                 Input::Frame(frame, arrived) => {
-                    let mut work = 1 + frame.body.len() / WORK_BYTES;
+                    let (mut work, said) = (1 + frame.body.len() / WORK_BYTES, self.outbox.bytes());
                     match self.dispatch(id, frame, arrived, &mut work) {
                         Ok(()) => self.propagate(),
                         Err(refusal) => self.end(id, Ending::Refused(refusal)),
                     }
-                    turn.charge(work);
+                    turn.charge(work + (self.outbox.bytes() - said) / WORK_BYTES);
                 }
                 Input::Consumed(bytes) => self.outbox.before().push(id, Command::Consumed(bytes)),
                 Input::Ended(ending) => self.end(id, ending),
@@ -244,17 +262,23 @@ impl Control {
             Some(Message::ClientHello(hello)) => {
                 let name = &self.network.topology().own().name;
                 self.handshakes.handle_client_hello(session, hello, name, &self.tuning, &mut self.outbox)?;
-                self.catalog.handle_handshake(from, session.grant().clone());
+                self.catalog.handle_handshake(from, party(session));
             }
             Some(Message::PeerHello { greeting, token }) => {
                 let own = self.network.greeting(greeting.link);
                 let adjacency = Adjacency { link: own.link, peer: greeting.router };
                 self.handshakes.handle_peer_hello(session, &greeting, token, own, &mut self.outbox)?;
                 self.link_up(from, adjacency);
+                self.extend_token(from, greeting.router);
             }
             Some(Message::PeerWelcome(greeting)) => {
-                self.handshakes.handle_peer_welcome(session, &greeting);
-                self.network.peers_mut().handle_linked(session.origin().address());
+                let address = session.origin().address().to_owned();
+                let calls = self.network.links().to(greeting.router).map(|id| &self.sessions[id]);
+                let shown =
+                    calls.filter(|call| !call.origin().is_dialled()).find_map(|call| call.identity().token);
+                let shown = self.network.peers_mut().handle_token(&address, shown);
+                self.handshakes.handle_peer_welcome(&mut self.sessions[from], &greeting, shown)?;
+                self.network.peers_mut().handle_linked(&address);
                 self.link_up(from, Adjacency { link: greeting.link, peer: greeting.router });
             }
             Some(Message::PeerBye(refusal)) => {
@@ -267,10 +291,27 @@ impl Control {
     fn link_up(&mut self, id: InterfaceId, adjacency: Adjacency) {
         let session = &self.sessions[id];
         let (name, grant) = (session.identity().name.clone(), session.grant().clone());
-        let link = Link::new(id, adjacency, name, grant.clone(), session.traffic().clone(), self.now);
-        self.catalog.handle_handshake(id, grant);
+        let link = Link::new(id, adjacency, name, grant, session.traffic().clone());
+        self.catalog.handle_handshake(id, party(session));
         let (network, mut context) = self.network();
         network.handle_link_up(link, &mut context);
+    }
+
+    /// The token that a `peer` has shown in a `call` holds for the links that this router has dialled to it too.
+    fn extend_token(&mut self, call: InterfaceId, peer: RouterId) {
+        if self.handshakes.has_peer_token() {
+            self.network.peers_mut().handle_called(self.now);
+        }
+        let Some(token) = self.sessions[call].identity().token else { return };
+        for id in Vec::from_iter(self.network.links().to(peer)) {
+            let session = &mut self.sessions[id];
+            if session.origin().is_dialled() {
+                self.network.peers_mut().handle_token(session.origin().address(), Some(token));
+                if let Err(refusal) = self.handshakes.handle_shown_token(session, token) {
+                    self.end(id, Ending::Refused(refusal));
+                }
+            }
+        }
     }
 
     fn end(&mut self, id: InterfaceId, ending: Ending) {
@@ -383,7 +424,8 @@ impl Control {
             self.catalog.set_summary_budget(tuning.summary_budget as usize);
         }
         self.tuning = tuning;
-        self.outbox.tune(tuning.settings());
+        self.set_default_memory(self.default_memory_bytes);
+        self.outbox.tune(self.settings());
     }
 
     /// The tokens in force.
@@ -406,7 +448,7 @@ impl Control {
 
     /// Adds or grows a type.
     pub fn declare(&mut self, schema: Arc<Schema>) -> Result<(), Refusal> {
-        self.catalog.declare(schema, &Grant::everything(), &self.tuning)?;
+        self.catalog.declare(schema, None, &self.tuning)?;
         self.propagate();
         Ok(())
     }
@@ -462,62 +504,26 @@ impl Control {
         self.requests(self.sessions.find_client(connection)?).remove_subscription(id)
     }
 
-    /// The router as a whole.
-    pub fn overview(&self) -> Overview {
-        admin::overview(&self.sessions, &self.catalog, &self.network, self.now - self.started)
+    /// An account for what the holder of a token makes the API hold.
+    pub fn open_account(&self, grant: &Grant) -> Arc<Account> {
+        let usage = self.handshakes.tokens().get(&grant.name);
+        Account::new(self.memory.clone(), usage.map(|usage| usage.quota.clone()))
     }
 
-    /// The time from a change's arrival to its acknowledgement.
-    pub fn update_delay(&self) -> &Histogram {
-        self.acks.delay()
+    /// What there is to see.
+    pub fn view(&self) -> Views<'_> {
+        let Self { sessions, catalog, network, acks, memory, now, .. } = self;
+        let (tokens, uptime) = (self.handshakes.tokens(), *now - self.started);
+        Views { sessions, catalog, network, acks, tokens, memory, now: *now, uptime }
     }
+}
 
-    /// The types from this name on, by name.
-    pub fn types(&self, from: Bound<&str>) -> impl Iterator<Item = TypeView> {
-        admin::types(&self.catalog, from)
-    }
-
-    /// One type.
-    pub fn type_named(&self, name: &str) -> Result<TypeView, Refusal> {
-        let view = self.types(Bound::Included(name)).next();
-        view.filter(|view| view.schema.name() == name).ok_or_else(|| catalog::no_type(name))
-    }
-
-    /// The connections from this number on, by number.
-    pub fn connections(&self, from: u64) -> impl Iterator<Item = ConnectionView> {
-        admin::connections(&self.sessions, &self.catalog, from, self.now)
-    }
-
-    /// One connection.
-    pub fn connection(&self, connection: u64) -> Result<ConnectionView, Refusal> {
-        let view = self.connections(connection).next();
-        view.filter(|view| view.connection == connection).ok_or_else(|| no_connection(connection))
-    }
-
-    /// Only the counters of the connections from this number on, which is far cheaper.
-    pub fn traffic(&self, from: u64) -> impl Iterator<Item = (u64, Arc<Traffic>)> {
-        self.sessions.iter_from(from).map(|session| (session.connection(), session.traffic().clone()))
-    }
-
-    /// The subscriptions from this one of this connection on, by connection and id.
-    pub fn subscriptions(&self, from: u64, first: SubscriptionId) -> impl Iterator<Item = SubscriptionView> {
-        admin::subscriptions(&self.sessions, &self.catalog, from, first)
-    }
-
-    /// One subscription.
-    pub fn subscription(&self, connection: u64, id: SubscriptionId) -> Result<SubscriptionView, Refusal> {
-        self.sessions.find_client(connection)?;
-        let view = self.subscriptions(connection, id).next();
-        view.filter(|view| (view.connection, view.id) == (connection, id)).ok_or_else(|| no_subscription(id))
-    }
-
-    /// Every link, and every peer that is being dialled.
-    pub fn links(&self) -> Vec<LinkView> {
-        admin::links(&self.network, &self.sessions, &self.catalog)
-    }
-
-    /// Every router that this one reaches.
-    pub fn map(&self) -> Vec<RouterView> {
-        admin::map(&self.network)
+fn party(session: &Session) -> Party {
+    let (grant, usage) = (session.grant().clone(), session.identity().usage.clone());
+    Party {
+        grant,
+        usage,
+        traffic: session.traffic().clone(),
+        is_link: session.phase() == sessions::Phase::Link,
     }
 }

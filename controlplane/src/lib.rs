@@ -6,6 +6,7 @@
 //!
 //! - `scheduler`: whose frames are served next.
 //! - `sessions`: the connections, each with the rights that [`access`] gave it.
+//! - `tokens`: what the holders of each token use together.
 //! - `requests`: what a client asks for.
 //! - `catalog`: types and the interest in them, as the index and as summaries.
 //! - `network`: links, the spanning tree, and what routers tell each other.
@@ -29,8 +30,9 @@ mod requests;
 mod scheduler;
 mod sessions;
 mod table;
+mod tokens;
 pub mod tuning;
 
 pub use control::Control;
 pub use sessions::{LaneEndpoints, Origin};
-pub use tamis_dataplane::counters;
+pub use tamis_dataplane::{counters, memory};

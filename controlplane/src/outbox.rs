@@ -27,43 +27,71 @@ impl Outbox {
         &mut self.after
     }
 
+    /// The size of the frames that it holds.
+    pub fn bytes(&self) -> usize {
+        self.before.bytes + self.after.bytes
+    }
+
     /// Empties the outbox into a commit.
     pub fn poll_commit(&mut self, routes: Option<Routes>) -> Commit {
         let Self { settings, before, after } = std::mem::take(self);
-        Commit { settings, before: before.0, routes, after: after.0 }
+        Commit { settings, before: before.commands, routes, after: after.commands }
     }
 }
 
 #[derive(Default)]
-pub(crate) struct Commands(Vec<(InterfaceId, Command)>);
+pub(crate) struct Commands {
+    commands: Vec<(InterfaceId, Command)>,
+    bytes: usize,
+}
+
+/// Where a frame stands to the events that wait for its interface.
+#[derive(Clone, Copy)]
+enum Order {
+    BehindAll,
+    AheadOfUntested,
+}
 
 impl Commands {
     pub fn push(&mut self, interface: InterfaceId, command: Command) {
-        self.0.push((interface, command));
+        self.commands.push((interface, command));
     }
 
+    /// Sends a reply behind every event so far.
     pub fn reply(&mut self, to: InterfaceId, reply: &Reply) {
-        self.frame(to, |frames| reply.put_frame(frames));
+        self.frame(to, Order::BehindAll, |frames| reply.put_frame(frames));
+    }
+
+    /// Sends a reply that says nothing of those events, and so [need not wait](Command::Answer) for them.
+    pub fn answer(&mut self, to: InterfaceId, reply: &Reply) {
+        self.frame(to, Order::AheadOfUntested, |frames| reply.put_frame(frames));
     }
 
     /// Returns the frame's size.
     pub fn tell(&mut self, link: InterfaceId, message: &LinkMessage) -> usize {
-        self.frame(link, |frames| message.put_frame(frames))
+        self.frame(link, Order::BehindAll, |frames| message.put_frame(frames))
     }
 
     /// Frames in a row for one interface travel as one command.
-    fn frame(&mut self, to: InterfaceId, put: impl FnOnce(&mut Vec<u8>)) -> usize {
-        if let Some((last, Command::Send(frames))) = self.0.last_mut()
-            && *last == to
-        {
-            let start = frames.len();
-            put(frames);
-            return frames.len() - start;
-        }
-        let mut frame = vec![];
-        put(&mut frame);
-        let bytes = frame.len();
-        self.push(to, Command::Send(frame));
+    fn frame(&mut self, to: InterfaceId, order: Order, put: impl FnOnce(&mut Vec<u8>)) -> usize {
+        let last = self.commands.last_mut().filter(|(last, _)| *last == to);
+        let bytes = match (last, order) {
+            (Some((_, Command::Send(frames))), Order::BehindAll)
+            | (Some((_, Command::Answer(frames))), Order::AheadOfUntested) => {
+                let start = frames.len();
+                put(frames);
+                frames.len() - start
+            }
+            _ => {
+                let mut frame = vec![];
+                put(&mut frame);
+                let bytes = frame.len();
+                let command = if let Order::BehindAll = order { Command::Send } else { Command::Answer };
+                self.push(to, command(frame));
+                bytes
+            }
+        };
+        self.bytes += bytes;
         bytes
     }
 }

@@ -33,6 +33,8 @@ pub(crate) struct Requests<'a> {
 enum Granted {
     /// It concerns this router alone.
     Here,
+    /// Its answer says that every event before it has been dealt with.
+    Synced,
     /// It is acknowledged when the network has it.
     Everywhere,
     Waiting,
@@ -47,7 +49,15 @@ impl Requests<'_> {
 
     /// An error ends the connection; a request that is merely refused does not.
     pub fn handle_request(&mut self, request: Request, arrived: Instant) -> Result<(), Refusal> {
+        self.acks.check_room(self.client)?;
         let (request, granted) = match request {
+            Request::Heartbeat { taken_bytes, interval_ms, wants_reply } => {
+                self.sessions.handle_heartbeat(self.client, taken_bytes, interval_ms, self.outbox)?;
+                if wants_reply {
+                    self.outbox.after().push(self.client, Command::SendAhead(Reply::Heartbeat.to_frame()));
+                }
+                return Ok(());
+            }
             Request::Hello { .. } => {
                 return Err(Refusal::new(Code::Protocol, "a connection says Hello only once"));
             }
@@ -61,10 +71,11 @@ impl Requests<'_> {
             Request::Unsubscribe { request, id } => (request, self.unsubscribe(id)),
             Request::SetOnSlow { request, policy } => (request, self.choose_on_slow(policy)),
             Request::OpenLane { request, wish } => (request, self.open_lane(wish)),
-            Request::Sync { request } => (request, Ok(Granted::Here)),
+            Request::Sync { request } => (request, Ok(Granted::Synced)),
         };
         match granted {
             Ok(Granted::Here) => self.answer(Reply::Done { request }, Scope::Here),
+            Ok(Granted::Synced) => self.answer(Reply::Done { request }, Scope::Synced),
             Ok(Granted::Everywhere) => self.answer(Reply::Done { request }, Scope::Everywhere { arrived }),
             Ok(Granted::Waiting) => self.answer(Reply::Waiting { request }, Scope::Here),
             Err(refusal) => self.answer(Reply::Refused { request, refusal }, Scope::Here),
@@ -89,7 +100,8 @@ impl Requests<'_> {
     /// Sends an answer that was held.
     pub fn handle_due(&mut self, due: Due) {
         match due {
-            Due::Reply(reply) => self.outbox.after().reply(self.client, &reply),
+            Due::Reply(reply) => self.outbox.after().answer(self.client, &reply),
+            Due::Synced(reply) => self.outbox.after().reply(self.client, &reply),
             Due::UnconfirmedActivation(id, scope) => {
                 let held = self.catalog.interests().find(self.client, id.0);
                 if held.is_some_and(|(_, interest)| !interest.is_waiting()) {
@@ -132,6 +144,7 @@ impl Requests<'_> {
         let grant = self.sessions[self.client].grant();
         let allowed = grant.may_publish(name) || grant.may_subscribe(name) || grant.declare || grant.read;
         grant.require(allowed, format_args!("publish or subscribe to `{name}`"))?;
+        self.sessions[self.client].check_room_for_type()?;
         self.describe(self.catalog.types().declared(name)?);
         Ok(Granted::Here)
     }
@@ -139,7 +152,8 @@ impl Requests<'_> {
     fn declare(&mut self, schema: Arc<Schema>) -> Result<Granted, Refusal> {
         let grant = self.sessions[self.client].grant();
         grant.require(grant.declare, "declare types")?;
-        let type_id = self.catalog.declare(schema, grant, self.tuning)?;
+        self.sessions[self.client].check_room_for_type()?;
+        let type_id = self.catalog.declare(schema, Some(self.client), self.tuning)?;
         self.describe(type_id);
         Ok(Granted::Everywhere)
     }
@@ -149,7 +163,8 @@ impl Requests<'_> {
         let grant = session.grant();
         grant.require(grant.may_publish(schema.name()), format_args!("publish `{}`", schema.name()))?;
         check_lane(session.transport(), true, session.on_slow())?;
-        let type_id = self.catalog.declare(schema, grant, self.tuning)?;
+        session.check_room_for_type()?;
+        let type_id = self.catalog.declare(schema, Some(self.client), self.tuning)?;
         self.describe(type_id);
         let is_new = self.sessions[self.client].handle_advertise(type_id);
         if is_new {

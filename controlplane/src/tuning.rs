@@ -88,6 +88,8 @@ keys! {
     "queue.block_stall_ms" block_stall_ms = 5_000, numbers(100, HOUR_MS);
     /// The backlog at which a `conflate` subscriber starts to get only the newest events.
     "queue.conflate_bytes" conflate_bytes = 256 * KIB, numbers(16 * KIB, 1024 * GIB);
+    /// The work that a connection's filters may take for each event before its events are set aside to be tested later.
+    "share.residual_work" residual_share = 256, numbers(0, 1 << 30);
     /// The most requests that go into one snapshot.
     "snapshot.max_changes" snapshot_changes = 256, numbers(1, 1 << 20);
     /// The least time between two snapshots. A change after a quiet spell never waits for it.
@@ -108,6 +110,10 @@ keys! {
     "timeout.handshake_ms" handshake_ms = 5_000, numbers(50, HOUR_MS);
     /// How long a closing connection, or a stopping router, has to drain its queue.
     "timeout.drain_ms" drain_ms = 5_000, numbers(0, HOUR_MS);
+    /// How long a client's host may acknowledge nothing, or a client that promised heartbeats be silent.
+    "timeout.client_ms" client_ms = 30_000, numbers(1_000, HOUR_MS);
+    /// The most memory for all that clients can make grow. 0 is half of what the process may use, and less than 4 MiB counts as that.
+    "limit.memory_bytes" memory_bytes = 0, numbers(0, 1 << 50);
     /// The largest event.
     "limit.event_bytes" event_bytes = MIB, numbers(64, MAX_FRAME_BYTES as u64);
     /// The largest filter, with its parameters.
@@ -189,8 +195,13 @@ impl Tuning {
         KEYS.iter().map(|key| (key.name.to_owned(), key.value(self))).collect()
     }
 
-    /// The part that cores use.
-    pub fn settings(&self) -> Settings {
+    /// What `limit.memory_bytes` comes to, if 0 stands for `default`.
+    pub(crate) fn memory_limit(&self, default: usize) -> usize {
+        if self.memory_bytes == 0 { default } else { self.memory_bytes.max(4 * MIB) as usize }
+    }
+
+    /// The part that cores use, where `limit.memory_bytes` comes to so many.
+    pub(crate) fn settings(&self, memory_bytes: usize) -> Settings {
         Settings {
             spin: Duration::from_micros(self.spin_us),
             burst_events: self.burst_events as usize,
@@ -201,6 +212,9 @@ impl Tuning {
             queue_total_bytes: self.queue_total_bytes as usize,
             block_bytes: self.block_bytes as usize,
             conflate_bytes: self.conflate_bytes as usize,
+            residual_share: self.residual_share,
+            memory_bytes,
+            client_timeout: ms(self.client_ms),
         }
     }
 }

@@ -16,6 +16,17 @@ pub struct Routes {
     pub filters: Snapshot,
     /// The interfaces with any interest in a type, as filters that match all. Gap notices go to them.
     pub audiences: Arc<Snapshot>,
+    /// The interfaces that are never deferred: a link's messages must keep their place among its events.
+    pub links: Arc<[InterfaceId]>,
+    /// Higher than that of all earlier routes.
+    pub version: u64,
+}
+
+impl Routes {
+    /// A router's first routes, with no links.
+    pub fn new(filters: Snapshot, audiences: Snapshot) -> Self {
+        Self { filters, audiences: Arc::new(audiences), links: Arc::default(), version: 0 }
+    }
 }
 
 /// How an interface's id names its core and its slot there.
@@ -67,6 +78,17 @@ pub struct Settings {
     pub queue_total_bytes: usize,
     pub block_bytes: usize,
     pub conflate_bytes: usize,
+    pub residual_share: u64,
+    pub memory_bytes: usize,
+    pub client_timeout: Duration,
+}
+
+/// A frame that a core sends by itself, again and again.
+#[derive(Clone, Debug)]
+#[allow(missing_docs)]
+pub struct Heartbeat {
+    pub interval: Duration,
+    pub frame: Vec<u8>,
 }
 
 /// Who is at the other end of an interface.
@@ -98,10 +120,23 @@ pub enum Command {
     OfferLane(Terms),
     /// Queues control frames, behind the events so far.
     Send(Vec<u8>),
+    /// The same for frames that many interfaces get.
+    SendShared(Arc<[u8]>),
+    /// Queues control frames that need not wait for events that are untested, nor stop conflation. No event
+    /// follows them that only a filter of earlier routes wants.
+    Answer(Vec<u8>),
+    /// Queues control frames that have no place among the others.
+    SendAhead(Vec<u8>),
+    /// Has the core measure its silence from now on, and perhaps send it heartbeats.
+    Watch(Option<Heartbeat>),
     /// This many bytes of its control frames have been dealt with, so it may send more.
     Consumed(usize),
+    /// Its filters are about to go, so the events that are untested are announced as lost.
+    StopTesting,
     /// Sends what is queued, and then ends the connection.
     Close,
+    /// After `Close`: gives up most of the queue, so that a gap notice and these frames can still be sent.
+    Truncate(Vec<u8>),
     /// Ends the connection now.
     Abort,
 }

@@ -13,7 +13,7 @@ use crate::{Command, Routes, Settings};
 /// One batch of changes. Its parts take effect in this order, and it does before the next.
 #[derive(Default)]
 pub struct Commit {
-    /// New settings for every core.
+    /// New settings. Every core has them by the time that the commit has been handed over.
     pub settings: Option<Settings>,
     /// What must hold before an event meets the new routes, such as a subscriber knowing its type.
     pub before: Vec<(InterfaceId, Command)>,
@@ -52,6 +52,8 @@ enum Step {
     Tune(Settings),
     Commands(Vec<(InterfaceId, Command)>),
     Barrier,
+    /// A barrier that even a lone core must pass.
+    Confirmation,
     Publish(Routes),
 }
 
@@ -71,7 +73,7 @@ impl Committer {
         // Room to read is the one thing that no event depends on.
         let prepares = before.iter().any(|(_, command)| !matches!(command, Command::Consumed(_)));
         let concludes = routes.is_some() || !after.is_empty();
-        self.steps.extend(settings.map(Step::Tune));
+        self.steps.extend(settings.into_iter().flat_map(|it| [Step::Tune(it), Step::Confirmation]));
         self.steps.push_back(Step::Commands(before));
         if let Some(routes) = routes {
             self.steps.extend(prepares.then_some(Step::Barrier));
@@ -108,7 +110,7 @@ impl Committer {
                 }
                 // A lone core keeps that order by itself.
                 Step::Barrier if cores.count() == 1 => {}
-                Step::Barrier => {
+                Step::Barrier | Step::Confirmation => {
                     cores.barrier();
                     self.reports_due = cores.count();
                 }

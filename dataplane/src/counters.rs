@@ -1,10 +1,14 @@
 //! Counters. Each is declared once, here; the API, the metrics and the docs take their names from it.
 
+use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use tamis_lane::Arrival;
+
+use crate::Pulse;
+use crate::memory::Account;
 
 /// A number that one thread writes and any may read, so that adding needs no locked instruction.
 #[derive(Debug, Default)]
@@ -67,7 +71,7 @@ counters! {
         events_in,
         /// Events taken that nobody wanted.
         events_unwanted,
-        /// Events refused: malformed, too large, or of a type not advertised.
+        /// Events refused: malformed, too large, of a type not advertised, or past a quota.
         events_rejected,
         /// Events queued for subscribers and links.
         events_out,
@@ -75,6 +79,10 @@ counters! {
         bytes_in,
         /// Bytes sent.
         bytes_out,
+        /// Events set aside untested, because a subscriber's filters cost more than its share.
+        events_deferred,
+        /// The work of testing what the index cannot settle, in words of a filter.
+        residual_work,
     }
 }
 
@@ -91,6 +99,8 @@ counters! {
         datagram,
         /// Its subscriber was being disconnected.
         closing,
+        /// Its subscriber's filters were too costly to test it in time. It may not have been wanted.
+        untested,
     }
 }
 
@@ -136,7 +146,7 @@ impl Datagrams {
     }
 }
 
-/// One interface's counters.
+/// One interface's counters, and its account. Its core writes them, unless they say otherwise.
 #[derive(Debug, Default)]
 #[allow(missing_docs)]
 pub struct Traffic {
@@ -148,6 +158,15 @@ pub struct Traffic {
     pub holding: Counter,
     /// 1 while the router is not reading from it.
     pub paused: Counter,
+    /// Bytes of events that wait to be tested against its filters.
+    pub untested_bytes: Counter,
+    /// What its host has acknowledged, as of the core's last look.
+    pub bytes_acknowledged: Counter,
+    /// For how long nothing has come from it, if it is [watched](crate::Command::Watch).
+    pub silent_ms: Counter,
+    /// The version of the last routes from which a filter of its was removed. The control plane writes it.
+    pub filters_removed_in: Counter,
+    pub account: Arc<Account>,
 }
 
 /// One core's counters.
@@ -160,6 +179,7 @@ pub struct CoreCounters {
     pub datagrams: Datagrams,
     /// For each event, the time from the core's taking its batch to its handing the batch on.
     pub transit: Histogram,
+    pub pulse: Pulse,
 }
 
 /// Durations, counted in buckets that double from 1.024 µs.

@@ -176,7 +176,7 @@ impl Dataplane {
             let Ok(io) = io.map_err(|error| started.send(error)) else { return };
             drop(started);
             let mut forwarder = Forwarder::new(number, placement, settings, memory, wiring.counters.clone());
-            let run = || Core::new(wiring, io, settings.spin).run(&mut forwarder, &mut carriers, routes);
+            let run = || Core::new(wiring, io, settings).run(&mut forwarder, &mut carriers, routes);
             match std::panic::catch_unwind(std::panic::AssertUnwindSafe(run)) {
                 Ok(Ok(())) => {}
                 Ok(Err(error)) => failed(Report::Failed(format!("core {number} failed: {error}"))),

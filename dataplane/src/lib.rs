@@ -9,7 +9,8 @@
 //!
 //! The control plane starts the cores as a [`Dataplane`], hears their [`Notice`]s and reads their
 //! [`counters`]. Its changes come as a [`Commit`] of [`Command`]s and [`Routes`], which the [`Committer`]
-//! applies; the routes reach the cores through `rcu`.
+//! applies; the routes reach the cores through `rcu`. Both planes charge what clients hold to one total of
+//! [`memory`], and to each token's [`Quota`].
 
 #![doc(hidden)]
 
@@ -20,15 +21,20 @@ pub mod counters;
 mod dataplane;
 mod forward;
 mod io;
+pub mod memory;
 mod mesh;
+mod pulse;
+mod quota;
 mod rcu;
 mod tls;
 
-pub use command::{Command, Ending, Notice, Placement, Role, Routes, Settings};
+pub use command::{Command, Ending, Heartbeat, Notice, Placement, Role, Routes, Settings};
 pub use commit::{Commit, Committer, Cores};
 pub use dataplane::{Dataplane, Ports, Report, Socket, StartError};
 pub use forward::{Forwarder, MAX_FRAME_BYTES, Parcel, QueueMemory};
 pub use io::IoMode;
+pub use pulse::Pulse;
+pub use quota::Quota;
 pub use tamis_index::InterfaceId;
 
 /// What `rcu` is built from in its loom test.

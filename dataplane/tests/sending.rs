@@ -23,6 +23,9 @@ const SETTINGS: Settings = Settings {
     queue_total_bytes: 1 << 30,
     block_bytes: 1 << 20,
     conflate_bytes: 1 << 20,
+    residual_share: 256,
+    memory_bytes: 1 << 30,
+    client_timeout: Duration::from_secs(30),
 };
 
 /// All of the bytes, none, or some, as a socket might take.
@@ -48,7 +51,7 @@ fn subscribers_get_the_same_bytes_however_much_their_sockets_take_at_once() {
             .chain([&mut published])
             .for_each(|out| put_event(TYPE, event.as_bytes(), out));
     }
-    let routes = Routes { filters: writer.snapshot(), audiences: Arc::new(Writer::new().snapshot()) };
+    let routes = Routes::new(writer.snapshot(), Writer::new().snapshot());
 
     let cut_through = Arc::new(Mutex::new(0));
     for seed in 0..20 {
@@ -71,9 +74,10 @@ fn subscribers_get_the_same_bytes_however_much_their_sockets_take_at_once() {
         forwarder.handle_command(&routes, PUBLISHER, Command::Admit(TYPE, Some(TYPE)));
 
         let mut rest = &published[..];
-        while !rest.is_empty() || memory.bytes() > 0 {
+        while !rest.is_empty() || memory.bytes() > 0 || forwarder.has_work() {
             let bytes = rest.split_off(..rng.usize(1..200_000).min(rest.len())).unwrap();
             forwarder.handle_bytes(&routes, PUBLISHER, bytes);
+            forwarder.end_round(&routes);
             for (id, socket) in (0..).map(InterfaceId).zip(&sockets).cycle().take(4 * rng.usize(..20)) {
                 if let Some(parcel) = forwarder.poll_parcel(id) {
                     let offered = Vec::from_iter(parcel.slices()).concat();
@@ -97,7 +101,7 @@ fn a_long_queue_or_a_paused_input_does_not_wait_for_more_to_be_read() {
     writer.declare(TYPE, schema.clone());
     writer.insert(TYPE, InterfaceId(1), compile(&schema, "").normalize());
     put_event(TYPE, EventBuilder::new(schema).put("n", 1).unwrap().finish().unwrap().as_bytes(), &mut event);
-    let routes = Routes { filters: writer.snapshot(), audiences: Arc::new(Writer::new().snapshot()) };
+    let routes = Routes::new(writer.snapshot(), Writer::new().snapshot());
     let settings = Settings { queue_bytes: 1 << 20, ..SETTINGS };
     let mut request = vec![];
     put_message(Kind::REQUEST, TypeId(0), &"x".repeat(300 << 10), &mut request);

@@ -4,8 +4,10 @@
 mod ctl;
 mod defences;
 mod events;
+mod health;
 mod lifecycle;
 mod observing;
+mod quotas;
 mod rig;
 mod rights;
 mod routes;

@@ -118,7 +118,7 @@ fn reference(rig: &Rig) -> Result<String, std::fmt::Error> {
     for ((name, help), (_, kind)) in comments("# HELP ").zip(comments("# TYPE ")) {
         writeln!(page, "| `{name}` | {kind} | {help} |")?;
     }
-    let disconnects = tamis_server::Config::ephemeral().control().unwrap().overview().disconnects;
+    let disconnects = tamis_server::Config::ephemeral().control().unwrap().view().overview().disconnects;
     let sections = [
         ("Reasons for a drop", "Reason", Drops::default().readings()),
         ("Outcomes of a datagram", "Outcome", Datagrams::default().readings()),

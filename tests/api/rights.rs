@@ -190,6 +190,36 @@ fn a_link_carries_only_what_its_token_allows() {
 }
 
 #[test]
+fn a_peer_s_token_holds_on_the_link_that_was_dialled_to_it_too() {
+    let hub = guarded();
+    let spoke =
+        Home::new().with("peer.token", &secret("narrow-peer")).start(&["--peer-token-file", "peer.token"]);
+    let root = hub.with_token(&secret("root"));
+    let await_links = |count: usize| {
+        eventually("the links are up, each under the token", || {
+            let connections = root.get("/v1/connections").ok()["items"].clone();
+            let links = Vec::from_iter(connections.as_array()?.iter().filter(|it| it["phase"] == "link"));
+            let is_narrow = links.iter().all(|link| link["token"] == "narrow-peer");
+            (links.len() == count && is_narrow && root.get("/v1/stats").ok()["settled"] == true).then_some(())
+        });
+    };
+    // The hub's call comes first, so the tree would keep to that link.
+    assert!(root.send("POST", "/v1/links", json!({ "peer": spoke.router.address })).status < 300);
+    root.await_link("forwarding");
+    assert!(spoke.send("POST", "/v1/links", json!({ "peer": hub.router.address })).status < 300);
+    await_links(2);
+    // Nor does hanging up win the rights back.
+    spoke.delete(&format!("/v1/links/{}", hub.router.address)).is(204);
+    await_links(1);
+
+    let (mut publisher, mut subscriber) = (client(&hub, "root"), client(&spoke, "root"));
+    ["trade", "quote"].iter().for_each(|name| _ = subscriber.subscribe(name, "", Params::new()).unwrap());
+    publish(&mut publisher, "trade", &["trade"]).unwrap();
+    publish(&mut publisher, "quote", &["AAPL", "IBM"]).unwrap();
+    assert_eq!(next_symbol(&mut subscriber), "IBM");
+}
+
+#[test]
 fn a_link_holds_publishers_back_only_if_its_token_may_block() {
     for (token, policy) in [("narrow-peer", "drop"), ("peer", "block")] {
         let hub = guarded();

@@ -194,10 +194,13 @@ fn events_that_come_before_every_subscription_is_back_fall_into_the_gap() {
     let (handle, address) = (router.handle(), mute_peer.local_addr().unwrap().to_string());
     handle.call(move |control| control.add_peer(&address)).unwrap().unwrap();
     let old = handle
-        .call(|control| control.subscriptions(0, SubscriptionId(0)).next().unwrap().connection)
+        .call(|control| control.view().subscriptions(0, SubscriptionId(0)).next().unwrap().connection)
         .unwrap();
     relay.cut(Some(&router));
-    while handle.call(move |control| control.subscriptions(old + 1, SubscriptionId(0)).count()).unwrap() == 0
+    while handle
+        .call(move |control| control.view().subscriptions(old + 1, SubscriptionId(0)).count())
+        .unwrap()
+        == 0
     {
         assert!(client.recv_timeout(Duration::from_millis(1)).unwrap().is_none());
     }

@@ -85,7 +85,10 @@ fn each_is_served_within_the_caps() {
             publish(&mut publisher, [[0; 3]]);
             assert!(matches!(subscriber.recv_timeout(PATIENCE), Ok(Some(Message::Event(_)))), "{name}");
             let events = (0..EVENTS).map(|_| [(); 3].map(|()| random.random_range(1..1_000_000)));
-            let matching = cost(router, "core", || publish(&mut router.client(), events)) / EVENTS;
+            let matching = cost(router, "core", || {
+                publish(&mut router.client(), events);
+                subscriber.sync().unwrap();
+            }) / EVENTS;
             drop(subscriber);
             let is_gone = || (router.stat("subscriptions") == 1).then_some(());
             let removing = cost(router, "control", || eventually("the filter is gone", is_gone));
@@ -97,6 +100,33 @@ fn each_is_served_within_the_caps() {
             rig.assert_unharmed();
         }
     }
+}
+
+/// Without fair shares the bystander's events would wait for every test of the flood's, which takes minutes.
+#[test]
+fn a_bystander_and_a_link_carry_on_while_a_costly_subscriber_is_minutes_behind() {
+    let source = Router::start(&["--set", "link.timeout_ms=2000"]);
+    let mut rig = Rig::start(&["--peer", &source.address]);
+    await_links(&rig.router, 1, 0);
+    let (mut publisher, mut costly) = (source.client(), rig.router.client());
+    publish(&mut publisher, []);
+    for k in 1..=30_000 {
+        costly
+            .begin_subscribe("costly", &format!("(a * {k} + b) % {} = b", 1_000 + k), Params::new())
+            .unwrap();
+    }
+    costly.settle().unwrap();
+    publish(&mut publisher, (0..50_000).map(|n| [n, -1, 0]));
+    eventually("the flood has come", || (rig.router.stat("events_in") == 50_000).then_some(()));
+    rig.assert_unharmed();
+    costly.subscribe("costly", "a < 0", Params::new()).unwrap();
+
+    let listed = rig.router.get("/v1/connections?costly=true")["items"][0].clone();
+    assert!(
+        listed["untested_bytes"].as_u64() > Some(1 << 20) && listed["subscriptions"] == 30_001,
+        "{listed}"
+    );
+    assert_eq!([source.stat("connections_opened"), rig.router.stat("events_dropped")], [2, 0]);
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 mod costly;
 mod environments;
+mod memory;
 mod refusals;
 mod rig;
 mod sizes;

@@ -46,8 +46,13 @@ impl Plane {
     /// Returns the frames that it sends.
     fn step(&mut self) -> Vec<(InterfaceId, Vec<u8>)> {
         let commit = self.0.step();
-        let sent =
-            |(to, command)| if let Command::Send(frames) = command { Some((to, frames)) } else { None };
+        let sent = |(to, command)| {
+            if let Command::Send(frames) | Command::Answer(frames) = command {
+                Some((to, frames))
+            } else {
+                None
+            }
+        };
         commit.before.into_iter().chain(commit.after).filter_map(sent).collect()
     }
 
@@ -70,7 +75,7 @@ impl Plane {
     }
 
     fn interests(&self) -> usize {
-        self.0.type_named("tick").unwrap().interests
+        self.0.view().type_named("tick").unwrap().interests
     }
 }
 
@@ -138,7 +143,7 @@ fn a_dead_link_s_boxes_go_a_few_in_a_step() {
     source.0.handle_notice(links[0], Notice::Ended(Ending::Closed));
     source.step();
     assert!(source.interests() >= BOXES - Tuning::default().snapshot_changes as usize);
-    assert_eq!(source.0.overview().subscriptions, 0);
+    assert_eq!(source.0.view().overview().subscriptions, 0);
     source.settle();
     assert_eq!(source.interests(), 0);
 }
@@ -149,5 +154,5 @@ fn a_hello_that_waits_for_its_turn_does_not_time_out() {
     let crowd = [(); 1_000].map(|()| plane.client());
     plane.0.set_time(Instant::now() + Duration::from_secs(60));
     plane.settle();
-    assert_eq!(plane.0.connections(0).filter(|view| view.phase == "client").count(), crowd.len());
+    assert_eq!(plane.0.view().connections(0).filter(|view| view.phase == "client").count(), crowd.len());
 }

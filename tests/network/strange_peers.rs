@@ -34,5 +34,5 @@ fn a_peer_that_takes_back_a_field_cannot_bring_its_interest_in_that_field_to_ano
     router.write(port, &stream);
     router.settle();
     assert!(router.is_open(port));
-    assert_eq!(router.control.type_named("staged").unwrap().interests, 0);
+    assert_eq!(router.control.view().type_named("staged").unwrap().interests, 0);
 }

@@ -181,6 +181,7 @@ fn a_client_that_scribbles_on_its_ring_ends_only_its_own_session() {
     assert_eq!(std::io::copy(&mut raw.socket, &mut std::io::sink()).map(drop).ok(), Some(()));
     drop(raw);
     rig.publisher(0).publish(2);
+    assert!(matches!(next(&mut subscriber), Got::Gap(_)), "what the ring held is lost");
     expect(&mut subscriber, [0, 1]);
     eventually("only the subscriber is left", || {
         (rig.router.get("/v1/stats")["connections"] == 1).then_some(())

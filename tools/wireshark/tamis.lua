@@ -37,6 +37,7 @@ local MESSAGES = {
         { "SetOnSlow", "request", "policy" },
         { "Sync", "request" },
         { "OpenLane", "request" },
+        { "Heartbeat", "taken_bytes", "interval_ms", "wants_reply" },
     },
     [REPLY] = {
         { "Welcome", "features", "name", "connection", "max_event_bytes", "max_filter_bytes" },
@@ -50,6 +51,7 @@ local MESSAGES = {
         { "Rejected", "nth", "code", "cause" },
         { "Bye", "code", "cause" },
         { "Lane" },
+        { "Heartbeat" },
     },
 }
 
@@ -76,6 +78,9 @@ number("max_event_bytes", 4, "Largest event")
 number("max_filter_bytes", 4, "Largest filter")
 number("policy", 1, "When slow", POLICIES)
 number("nth", 8, "Event number")
+number("taken_bytes", 8, "Bytes taken")
+number("interval_ms", 4, "Promised interval")
+number("wants_reply", 1, "Wants a reply")
 number("code", 1, "Refusal", CODES)
 number("reason", 1, "Reason", GAP_REASONS)
 number("count", 8, "Events lost")

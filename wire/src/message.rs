@@ -1,6 +1,6 @@
 //! Internal. Control messages between a client and its router; `docs/protocol.md` explains them.
 //!
-//! Each request but `Hello` is answered once, in order, by `Done`, `Waiting` or `Refused`.
+//! Each request but `Hello` and `Heartbeat` is answered once, in order, by `Done`, `Waiting` or `Refused`.
 
 pub mod lane;
 pub mod link;
@@ -16,7 +16,9 @@ use crate::frame::{Kind, TypeId, put_message};
 use crate::{Schema, codec_enum, codec_struct};
 
 /// The optional features that this version knows. Both sides use those that both have named.
-pub const FEATURES: u64 = 0;
+pub const FEATURES: u64 = HEARTBEATS;
+/// The feature of [`Request::Heartbeat`] and [`Reply::Heartbeat`].
+pub const HEARTBEATS: u64 = 1;
 
 /// A client's name for one of its subscriptions.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
@@ -222,6 +224,14 @@ pub enum Request {
     Sync {
         request: RequestId,
     },
+    /// The client is alive. It has no number, and no place among the other requests.
+    Heartbeat {
+        /// How much of the stream its application has taken.
+        taken_bytes: u64,
+        /// It will be heard again within this time. Zero promises nothing.
+        interval_ms: u32,
+        wants_reply: bool,
+    },
 }
 
 /// From a router to a client.
@@ -276,6 +286,8 @@ pub enum Reply {
         key: LaneKey,
         offer: LaneOffer,
     },
+    /// The router is alive.
+    Heartbeat,
     /// The last frame.
     Bye {
         refusal: Refusal,
@@ -303,6 +315,7 @@ codec_enum!(Request {
     8 => SetOnSlow { request, policy },
     9 => Sync { request },
     10 => OpenLane { request, wish },
+    11 => Heartbeat { taken_bytes, interval_ms, wants_reply },
 });
 codec_enum!(Reply {
     1 => Welcome { features, router, connection, max_event_bytes, max_filter_bytes },
@@ -316,6 +329,7 @@ codec_enum!(Reply {
     9 => Rejected { nth, refusal },
     10 => Bye { refusal },
     11 => Lane { key, offer },
+    12 => Heartbeat,
 });
 
 impl Request {
@@ -329,6 +343,13 @@ impl Reply {
     /// Appends this reply's frame.
     pub fn put_frame(&self, out: &mut Vec<u8>) {
         put_message(Kind::REPLY, TypeId(0), self, out);
+    }
+
+    /// This reply's frame.
+    pub fn to_frame(&self) -> Vec<u8> {
+        let mut frame = vec![];
+        self.put_frame(&mut frame);
+        frame
     }
 }
 

@@ -3,11 +3,13 @@
 use std::io;
 use std::net::SocketAddr;
 use std::os::unix::net::UnixStream;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, mpsc};
 
 use tamis_controlplane::{Control, LaneEndpoints};
 use tamis_dataplane::counters::CoreCounters;
-use tamis_dataplane::{IoMode, QueueMemory};
+use tamis_dataplane::{IoMode, Pulse, QueueMemory};
 
 /// The router is no longer running.
 #[derive(Clone, Copy, Debug, thiserror::Error)]
@@ -16,6 +18,39 @@ pub struct Stopped;
 
 /// Work for the control thread. It must be brief.
 pub type Action = Box<dyn FnOnce(&mut Control) + Send>;
+
+/// What is called once a change is in force.
+pub type Confirmation = Box<dyn FnOnce() + Send>;
+
+/// What the control thread and the API know of each other without asking.
+#[derive(Default)]
+pub struct ControlStatus {
+    /// The control thread's.
+    pub pulse: Pulse,
+    is_stopping: AtomicBool,
+    api_descriptors: AtomicU64,
+}
+
+impl ControlStatus {
+    /// Says whether the router has been asked to stop.
+    pub fn set_stopping(&self, is_stopping: bool) {
+        self.is_stopping.store(is_stopping, Relaxed);
+    }
+
+    /// The descriptors that the API holds for its connections to the router, beside the router's own.
+    pub fn api_descriptors(&self) -> u64 {
+        self.api_descriptors.load(Relaxed)
+    }
+
+    pub(crate) fn is_stopping(&self) -> bool {
+        self.is_stopping.load(Relaxed)
+    }
+
+    /// `change` wraps, to take some away.
+    pub(crate) fn add_api_descriptors(&self, change: i64) {
+        self.api_descriptors.fetch_add(change as u64, Relaxed);
+    }
+}
 
 /// What can be read of a running router without asking its control thread.
 pub struct RouterInfo {
@@ -29,6 +64,8 @@ pub struct RouterInfo {
     pub cores: Arc<[Arc<CoreCounters>]>,
     /// The memory in all queues.
     pub queue_memory: Arc<QueueMemory>,
+    /// How its control thread is doing.
+    pub control: Arc<ControlStatus>,
 }
 
 /// A running router, as other threads see it.
@@ -38,6 +75,9 @@ pub trait Backend: Send + Sync {
 
     /// Has the control thread run `action`, between two batches of changes.
     fn submit(&self, action: Action) -> Result<(), Stopped>;
+
+    /// Calls `confirmation` when the cores have been handed all that earlier actions changed.
+    fn confirm(&self, confirmation: Confirmation) -> Result<(), Stopped>;
 
     /// A connection from inside the process, on behalf of `address`. It speaks the whole protocol,
     /// token included, so no right can be bypassed through it.

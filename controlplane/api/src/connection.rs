@@ -2,21 +2,26 @@
 //! protocol, so the event routes have no rights, limits or policies of their own to get wrong.
 
 use std::io;
+use std::sync::Arc;
 
-use axum::http::StatusCode;
+use tamis_controlplane::memory::{Charge, Term};
 use tamis_session::{Error, Session};
 use tamis_wire::message::{Code, FEATURES};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::UnixStream;
 
-use crate::{Caller, Context, Problem};
+use crate::{Caller, Context, ControlStatus, Problem};
 
-const READ_BYTES: usize = 64 << 10;
+const READ_BYTES: usize = 16 << 10;
+/// Its caller's socket, and its own end of the pair.
+const DESCRIPTORS: i64 = 2;
 
 /// A session on a socket to the API's own router.
 pub struct Connection {
     socket: UnixStream,
     session: Session,
+    charge: Charge,
+    status: Arc<ControlStatus>,
 }
 
 impl Connection {
@@ -25,13 +30,21 @@ impl Connection {
         socket.set_nonblocking(true).map_err(Problem::broken)?;
         let socket = UnixStream::from_std(socket).map_err(Problem::broken)?;
         let token = caller.token.clone().map(|token| token.0);
-        let mut connection = Self { socket, session: Session::new(FEATURES, name.to_owned(), token) };
+        let (session, status) =
+            (Session::new(FEATURES, name.to_owned(), token), context.router().info().control.clone());
+        status.add_api_descriptors(DESCRIPTORS);
+        let mut connection = Self { socket, session, charge: Charge::new(caller.account.clone()), status };
         connection.settle().await?;
         Ok(connection)
     }
 
     pub fn session(&mut self) -> &mut Session {
         &mut self.session
+    }
+
+    /// Charges the caller for the session's buffers, and for so many bytes beside them.
+    pub fn charge(&mut self, bytes: usize, term: Term, what: &str) -> Result<(), Problem> {
+        self.charge.try_resize(self.session.memory_bytes() + bytes, term, what).map_err(Problem::busy)
     }
 
     /// Sends the session's output, and waits for every answer. A subscription starts when its answer comes,
@@ -48,7 +61,7 @@ impl Connection {
             match self.session.check_open() {
                 Ok(()) => self.read().await?,
                 Err(Error::Closed(refusal)) if refusal.code == Code::Limit => {
-                    return Err(Problem::new(StatusCode::TOO_MANY_REQUESTS, refusal));
+                    return Err(Problem::busy(refusal));
                 }
                 Err(closed) => return Err(closed.into()),
             }
@@ -61,5 +74,11 @@ impl Connection {
             0 => Err(Problem::broken(io::ErrorKind::UnexpectedEof)),
             bytes => Ok(self.session.handle_input(bytes)?),
         }
+    }
+}
+
+impl Drop for Connection {
+    fn drop(&mut self) {
+        self.status.add_api_descriptors(-DESCRIPTORS);
     }
 }

@@ -15,7 +15,9 @@ use axum::http::{HeaderMap, HeaderValue, StatusCode, header};
 use axum::middleware::Next;
 use axum::response::Response;
 use tamis_controlplane::access::{Access, Fingerprint, Grant, Secret};
+use tamis_controlplane::memory::Account;
 
+use crate::places::Place;
 use crate::{Context, Problem};
 
 /// How long a request has to arrive and be answered. A stream of events counts until it starts.
@@ -32,6 +34,8 @@ pub struct Caller {
     pub token: Option<Secret>,
     /// That token's rights.
     pub grant: Arc<Grant>,
+    /// What the request's memory is charged to.
+    pub account: Arc<Account>,
 }
 
 impl Caller {
@@ -47,7 +51,12 @@ impl Caller {
 }
 
 /// For every route.
-pub(crate) async fn screen(request: Request, next: Next) -> Result<Response, Problem> {
+pub(crate) async fn screen(
+    Extension(place): Extension<Place>,
+    request: Request,
+    next: Next,
+) -> Result<Response, Problem> {
+    place.handle_request();
     // A link from elsewhere may open the dashboard, which holds no data until its own script asks.
     if request.uri().path() != "/" && is_cross_origin(request.headers()) {
         return Err(Problem::new(StatusCode::FORBIDDEN, "a page from another origin may not use this API"));
@@ -73,17 +82,19 @@ pub(crate) async fn identify(
     let fingerprint = token.as_ref().map(|token| Fingerprint::of(&token.0));
     let (grant, is_open) = context
         .ask(move |control| {
-            (control.access().grant(fingerprint), matches!(control.access(), Access::Open(_)))
+            let grant =
+                control.access().grant(fingerprint).map(|grant| (control.open_account(&grant), grant));
+            (grant, matches!(control.access(), Access::Open(_)))
         })
         .await?;
     if is_open {
         check_host(request.headers(), context.hosts())?;
     }
-    let grant = grant.map_err(|refusal| {
+    let (account, grant) = grant.map_err(|refusal| {
         tracing::warn!(%address, cause = %refusal, "refused a request to the API");
         Problem::new(StatusCode::UNAUTHORIZED, refusal)
     })?;
-    request.extensions_mut().insert(Caller { address, token, grant });
+    request.extensions_mut().insert(Caller { address, token, grant, account });
     Ok(next.run(request).await)
 }
 

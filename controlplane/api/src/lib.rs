@@ -4,6 +4,7 @@
 //!
 //! - `server`: the listener, on one thread of its own.
 //! - `guard`: keeps other origins out, and checks the caller's token.
+//! - `places` and `body`: the limits on connections, and on what their requests hold.
 //! - `routes`: one module per resource. Each asks the control thread through a [`Context`].
 //! - `backend`: what they need of the running router, as a trait that `tamis-server` implements.
 //! - `connection`: the event routes' own connections to the router.
@@ -16,20 +17,23 @@
 #![forbid(unsafe_code)]
 
 mod backend;
+mod body;
 mod connection;
 mod context;
 mod guard;
 pub mod log;
+mod places;
 mod problem;
 mod routes;
 mod server;
 mod state;
 
-pub use backend::{Action, Backend, RouterInfo, Stopped};
+pub use backend::{Action, Backend, Confirmation, ControlStatus, RouterInfo, Stopped};
+pub use body::MAX_BODY_BYTES;
 pub use context::Context;
 use guard::Caller;
 pub use problem::{Json, Path, Problem, Query};
-pub use routes::{MAX_BODY_BYTES, Routes};
+pub use routes::Routes;
 pub use server::{Api, Options};
 pub use state::{Editable, State, StateError};
 pub use {axum, utoipa, utoipa_axum};

@@ -44,6 +44,11 @@ impl Problem {
         Self::new(StatusCode::NOT_FOUND, detail)
     }
 
+    /// A limit is in the way for now.
+    pub(crate) fn busy(detail: impl ToString) -> Self {
+        Self::new(StatusCode::TOO_MANY_REQUESTS, detail)
+    }
+
     /// An event route's connection to the router failed.
     pub(crate) fn broken(cause: impl std::fmt::Display) -> Self {
         Self::new(StatusCode::SERVICE_UNAVAILABLE, format!("the connection to the router failed: {cause}"))

@@ -1,4 +1,4 @@
-//! The listener. One thread serves every request, and two more take the work that blocks.
+//! The listener. One thread serves every request, and a few more take the work that blocks.
 
 use std::io;
 use std::net::SocketAddr;
@@ -14,17 +14,22 @@ use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use rustls::ServerConfig;
+use socket2::SockRef;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::{Semaphore, watch};
+use tokio::sync::{mpsc, watch};
 use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 use tower_layer::Layer;
 
+use crate::context::WORKERS;
+use crate::places::{Place, Places};
 use crate::{Backend, Context, Routes, State};
 
-/// Further callers wait in the kernel's backlog.
-const MAX_CONNECTIONS: u32 = 1024;
+/// The most that a connection buffers each way, and so the longest head of a request.
+const BUFFER_BYTES: usize = 80 << 10;
+/// What the kernel may hold unsent. A slow reader of events should meet its policy, not fill a buffer.
+const UNSENT_BYTES: u32 = 32 << 10;
 /// For a TLS handshake, and for each request's head; so also how long an idle connection is kept.
 const PATIENCE: Duration = Duration::from_secs(10);
 /// How long responses under way have to finish when the API stops.
@@ -32,6 +37,8 @@ const PARTING: Duration = Duration::from_secs(1);
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
 type Certificate = Option<Arc<ServerConfig>>;
+/// The routes, with what they know of one connection.
+type App = AddExtension<AddExtension<axum::Router, Place>, SocketAddr>;
 
 /// How the API starts.
 #[derive(Default)]
@@ -60,7 +67,7 @@ impl Api {
         options: Options,
     ) -> io::Result<Self> {
         let runtime = tokio::runtime::Builder::new_current_thread()
-            .max_blocking_threads(2)
+            .max_blocking_threads(WORKERS + 1)
             .thread_name("api")
             .enable_all()
             .build()?;
@@ -88,11 +95,12 @@ impl Drop for Api {
 }
 
 async fn serve(listener: TcpListener, app: axum::Router, certificate: watch::Receiver<Certificate>) {
-    let places = Arc::new(Semaphore::new(MAX_CONNECTIONS as usize));
-    let accepting = tokio::spawn(accept(listener, app, certificate.clone(), places.clone()));
+    // Nothing is sent on it. It closes when the last connection has dropped its end.
+    let (open, mut all_closed) = mpsc::channel::<()>(1);
+    let accepting = tokio::spawn(accept(listener, app, certificate.clone(), open));
     stopped(certificate).await;
     accepting.abort();
-    timeout(PARTING, places.acquire_many(MAX_CONNECTIONS)).await.ok();
+    timeout(PARTING, all_closed.recv()).await.ok();
 }
 
 async fn stopped(mut certificate: watch::Receiver<Certificate>) {
@@ -103,17 +111,21 @@ async fn accept(
     listener: TcpListener,
     app: axum::Router,
     certificate: watch::Receiver<Certificate>,
-    places: Arc<Semaphore>,
+    open: mpsc::Sender<()>,
 ) {
-    while let Ok(place) = places.clone().acquire_owned().await {
+    let places = Places::default();
+    loop {
         match listener.accept().await {
-            Ok((stream, address)) => {
-                let connection = greet(stream, address, app.clone(), certificate.clone());
-                tokio::spawn(async move {
+            Ok((stream, address)) => places.admit(|place| {
+                let app = Extension(address).layer(Extension(place.clone()).layer(app.clone()));
+                let (connection, open) = (greet(stream, address, app, certificate.clone()), open.clone());
+                let task = tokio::spawn(async move {
                     connection.await;
-                    drop(place);
+                    place.leave();
+                    drop(open);
                 });
-            }
+                task.abort_handle()
+            }),
             Err(error) => {
                 tracing::warn!(%error, "the API cannot accept a connection");
                 sleep(ACCEPT_PAUSE).await;
@@ -122,14 +134,9 @@ async fn accept(
     }
 }
 
-async fn greet(
-    stream: TcpStream,
-    address: SocketAddr,
-    app: axum::Router,
-    certificate: watch::Receiver<Certificate>,
-) {
+async fn greet(stream: TcpStream, address: SocketAddr, app: App, certificate: watch::Receiver<Certificate>) {
     stream.set_nodelay(true).ok();
-    let app = Extension(address).layer(app);
+    SockRef::from(&stream).set_tcp_notsent_lowat(UNSENT_BYTES).ok();
     let config = certificate.borrow().clone();
     let Some(config) = config else { return converse(stream, app, certificate).await };
     let handshake = timeout(PATIENCE, TlsAcceptor::from(config).accept(stream)).await;
@@ -141,11 +148,11 @@ async fn greet(
 
 async fn converse(
     stream: impl AsyncRead + AsyncWrite + Unpin,
-    app: AddExtension<axum::Router, SocketAddr>,
+    app: App,
     certificate: watch::Receiver<Certificate>,
 ) {
     let mut http = http1::Builder::new();
-    http.timer(TokioTimer::new()).header_read_timeout(PATIENCE);
+    http.timer(TokioTimer::new()).header_read_timeout(PATIENCE).max_buf_size(BUFFER_BYTES);
     let mut connection = pin!(http.serve_connection(TokioIo::new(stream), TowerToHyperService::new(app)));
     if let Either::Right(_) = select(connection.as_mut(), pin!(stopped(certificate))).await {
         connection.as_mut().graceful_shutdown();

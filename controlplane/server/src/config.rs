@@ -13,7 +13,7 @@ use tamis_dataplane::{IoMode, Placement};
 use tamis_wire::Schema;
 
 use crate::exposure::Exposure;
-use crate::{StartError, Tls};
+use crate::{StartError, Tls, host};
 
 pub const MAX_CORES: usize = 256;
 pub const MAX_NAME_BYTES: usize = 128;
@@ -107,6 +107,8 @@ impl Config {
         let name = if self.name.is_empty() { self.listen.to_string() } else { self.name.clone() };
         let placement = Placement::new(self.cores.len().max(1));
         let mut control = Control::new(name, self.tuning, placement, rand::random(), Instant::now());
+        // The other half is for the allocator, the kernel's socket buffers, and what no client makes grow.
+        control.set_default_memory((host::memory_bytes() / 2) as usize);
         control.set_access(self.access.clone(), self.peer_token.clone());
         self.schemas.iter().try_for_each(|schema| control.declare(Arc::new(schema.clone())))?;
         self.peers.iter().try_for_each(|peer| control.add_peer(peer).map(drop))?;

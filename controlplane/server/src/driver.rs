@@ -2,11 +2,12 @@
 
 use std::io::Write;
 use std::net::TcpStream;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use crossbeam::channel::{Receiver, Sender};
-use socket2::{SockRef, TcpKeepalive};
-use tamis_api::Action;
+use socket2::SockRef;
+use tamis_api::{Action, Confirmation, ControlStatus};
 use tamis_controlplane::{Control, Origin};
 use tamis_dataplane::{Committer, Dataplane, Report, Socket};
 use tamis_lane::shm::Rings;
@@ -19,15 +20,13 @@ use crate::{Tls, dial};
 
 /// How many inputs are taken before the control plane steps again.
 const INPUTS_PER_STEP: usize = 1024;
-/// A client whose host has vanished is noticed within about a minute.
-const KEEPALIVE: TcpKeepalive = TcpKeepalive::new()
-    .with_time(Duration::from_secs(30))
-    .with_interval(Duration::from_secs(10))
-    .with_retries(3);
+/// How often it shows that it is alive while it waits for the cores.
+const PULSE: Duration = Duration::from_millis(250);
 
 pub enum Input {
     Report(Report),
     Call(Action),
+    Confirm(Confirmation),
     Connected(Origin, Socket),
     DialFailed(String, String),
     Rings(LaneKey, Rings),
@@ -44,6 +43,10 @@ pub struct Driver {
     /// Started by the first connection that needs it.
     tls_acceptor: Option<TlsAcceptor>,
     descriptors: u64,
+    status: Arc<ControlStatus>,
+    /// Those who wait for the next commit to be applied, and those who wait for the one under way.
+    uncommitted: Vec<Confirmation>,
+    unapplied: Vec<Confirmation>,
     inputs: Sender<Input>,
     received: Receiver<Input>,
     /// When `snapshot.interval_us` allows the next step.
@@ -57,6 +60,7 @@ impl Driver {
         dataplane: Dataplane,
         tls: Tls,
         descriptors: u64,
+        status: Arc<ControlStatus>,
         (inputs, received): (Sender<Input>, Receiver<Input>),
     ) -> Self {
         Self {
@@ -66,6 +70,9 @@ impl Driver {
             tls,
             tls_acceptor: None,
             descriptors,
+            status,
+            uncommitted: vec![],
+            unapplied: vec![],
             inputs,
             received,
             paused_until: None,
@@ -78,6 +85,7 @@ impl Driver {
         while self.outcome.is_none() && !self.control.has_stopped() {
             let first = self.wait();
             let now = Instant::now();
+            self.status.pulse.beat(now);
             self.control.set_time(now);
             if let Some(input) = first {
                 self.handle(input);
@@ -96,9 +104,10 @@ impl Driver {
     /// Waits for an input, or until a step is due.
     fn wait(&self) -> Option<Input> {
         if !self.committer.is_idle() {
-            return self.received.recv().ok();
+            return self.received.recv_timeout(PULSE).ok();
         }
-        let deadline = self.paused_until.unwrap_or_else(|| self.control.deadline());
+        let due = if self.uncommitted.is_empty() { self.control.deadline() } else { Instant::now() };
+        let deadline = self.paused_until.unwrap_or(due);
         // A wait yields the CPU before it looks at its deadline, which is dear beside a busy core.
         if deadline > Instant::now() { self.received.recv_deadline(deadline).ok() } else { None }
     }
@@ -109,6 +118,7 @@ impl Driver {
         let tuning = self.control.tuning();
         let interval = Duration::from_micros(tuning.snapshot_interval_us);
         self.paused_until = (commit.routes.is_some() && !interval.is_zero()).then(|| now + interval);
+        self.unapplied.append(&mut self.uncommitted);
         self.committer.handle_commit(commit, &mut self.dataplane);
         self.report_progress();
         while let Some(address) = self.control.poll_dial() {
@@ -120,6 +130,7 @@ impl Driver {
     fn report_progress(&mut self) {
         if self.committer.is_idle() {
             self.control.handle_applied(Instant::now());
+            self.unapplied.drain(..).for_each(|confirm| confirm());
         }
     }
 
@@ -132,7 +143,11 @@ impl Driver {
                 self.report_progress();
             }
             Input::Report(Report::Failed(cause)) => self.outcome = Some(Err(cause)),
-            Input::Call(action) => action(&mut self.control),
+            Input::Call(action) => {
+                action(&mut self.control);
+                self.status.set_stopping(self.control.view().is_stopping());
+            }
+            Input::Confirm(confirm) => self.uncommitted.push(confirm),
             Input::Connected(origin, socket) => self.open(origin, socket),
             Input::DialFailed(address, problem) => self.control.handle_dial_failure(&address, problem),
             Input::Rings(key, rings) => self.dataplane.open_rings(key, rings),
@@ -155,10 +170,9 @@ impl Driver {
     }
 
     fn open(&mut self, origin: Origin, socket: Socket) {
-        // Both fail, harmlessly, on a connection from inside the process.
+        // It fails, harmlessly, on a connection from inside the process.
         SockRef::from(&socket.fd).set_tcp_nodelay(true).ok();
-        SockRef::from(&socket.fd).set_tcp_keepalive(&KEEPALIVE).ok();
-        match self.control.open(origin, self.descriptors) {
+        match self.control.open(origin, self.descriptors.saturating_sub(self.status.api_descriptors())) {
             Ok(id) => self.dataplane.attach(id, socket),
             Err(refusal) => drop(turn_away(socket, refusal)),
         }

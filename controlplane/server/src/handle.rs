@@ -5,12 +5,16 @@ use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 
 use crossbeam::channel::Sender;
-use tamis_api::{Action, Backend, RouterInfo, Stopped};
+use socket2::SockRef;
+use tamis_api::{Action, Backend, Confirmation, RouterInfo, Stopped};
 use tamis_controlplane::{Control, Origin};
 use tamis_dataplane::Socket;
 
 use crate::Tls;
 use crate::driver::Input;
+
+/// What the kernel holds for a connection inside the process is charged to nobody, so it is kept small.
+const INNER_BUFFER_BYTES: usize = 32 << 10;
 
 /// A way to talk to a running router, from any thread.
 #[derive(Clone)]
@@ -65,8 +69,13 @@ impl Backend for Handle {
         self.send(Input::Call(action))
     }
 
+    fn confirm(&self, confirmation: Confirmation) -> Result<(), Stopped> {
+        self.send(Input::Confirm(confirmation))
+    }
+
     fn connect(&self, address: String) -> io::Result<UnixStream> {
         let (near, far) = UnixStream::pair()?;
+        SockRef::from(&far).set_send_buffer_size(INNER_BUFFER_BYTES)?;
         let socket = Socket { fd: far.into(), tls: None };
         self.send(Input::Connected(Origin::Accepted(address), socket)).map_err(io::Error::other)?;
         Ok(near)

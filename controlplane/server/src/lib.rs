@@ -2,7 +2,7 @@
 //!
 //! In the order that a router meets the parts as it starts:
 //!
-//! - [`Config`]: what it starts with. [`tls`] reads its certificates.
+//! - [`Config`]: what it starts with. [`tls`] reads its certificates, and `host` how much memory it may use.
 //! - `exposure`: the check that an address beyond loopback has tokens.
 //! - [`Router`]: puts the planes, billing and the HTTP API together.
 //! - `planes`: starts the cores and the control thread. `driver` is that thread's loop, and a [`Handle`] is how
@@ -22,6 +22,7 @@ mod driver;
 mod error;
 mod exposure;
 mod handle;
+mod host;
 mod notify;
 mod planes;
 mod router;

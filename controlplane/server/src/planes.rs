@@ -3,7 +3,7 @@
 use std::io;
 use std::net::{SocketAddr, TcpListener};
 use std::path::PathBuf;
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
@@ -53,7 +53,7 @@ impl Planes {
         let shm_listener = config.shm.map(listen_for_shm).transpose()?;
         let udp = config.udp.or(config.xdp.is_some().then_some(config.listen));
         let ports = Ports { io: config.io, listener, udp, xdp: config.xdp };
-        let dataplane = Dataplane::start(&cpus, ports, config.tuning.settings(), control.routes(), report)?;
+        let dataplane = Dataplane::start(&cpus, ports, control.settings(), control.routes(), report)?;
         let shm = shm_listener.as_ref().map(|listener| listener.path().display().to_string());
         let lanes =
             LaneEndpoints { udp: dataplane.udp_address(), xdp: dataplane.xdp_mode().map(str::to_owned), shm };
@@ -64,9 +64,11 @@ impl Planes {
             lanes,
             cores: dataplane.counters().into(),
             queue_memory: dataplane.queue_memory(),
+            control: Arc::default(),
         };
+        let status = info.control.clone();
         let handle = Handle::new(inputs.clone(), info);
-        let driver = Driver::new(control, dataplane, config.tls, descriptors, (inputs, received));
+        let driver = Driver::new(control, dataplane, config.tls, descriptors, status, (inputs, received));
         let thread = thread::Builder::new()
             .name("control".to_owned())
             .spawn(|| driver.run())

@@ -79,7 +79,7 @@ impl LinkState {
 }
 
 /// Every link, and every peer that is being dialled.
-pub(crate) fn links(network: &Network, sessions: &Sessions, catalog: &Catalog) -> Vec<LinkView> {
+pub(super) fn links(network: &Network, sessions: &Sessions, catalog: &Catalog) -> Vec<LinkView> {
     let view = |link: &Link| link_view(link, &sessions[link.interface()], network, catalog);
     let mut views: Vec<LinkView> = network.links().iter().map(view).collect();
     for (address, peer) in network.peers().iter() {
@@ -98,7 +98,7 @@ pub(crate) fn links(network: &Network, sessions: &Sessions, catalog: &Catalog) -
 }
 
 /// Every router that this one reaches.
-pub(crate) fn map(network: &Network) -> Vec<RouterView> {
+pub(super) fn map(network: &Network) -> Vec<RouterView> {
     let (topology, tree) = (network.topology(), network.tree());
     let views = topology.reachable().map(|router| RouterView {
         id: router.router.to_string(),

@@ -4,6 +4,4 @@ mod links;
 mod views;
 
 pub use self::links::{LinkState, LinkView, RouterView};
-pub(crate) use self::links::{links, map};
-pub use self::views::{ConnectionView, Overview, SubscriptionView, TypeView};
-pub(crate) use self::views::{connections, overview, subscriptions, types};
+pub use self::views::{ConnectionView, Overview, SubscriptionView, TokenView, TypeView, Views};

@@ -18,6 +18,9 @@ pub(super) struct Indexes {
     /// Whether the cores need new routes.
     has_changed: bool,
     needs_upkeep: bool,
+    links: Arc<[InterfaceId]>,
+    /// That of the next routes.
+    version: u64,
 }
 
 /// An interface in a type's audience.
@@ -37,6 +40,21 @@ impl Indexes {
             audiences_snapshot: None,
             has_changed: false,
             needs_upkeep: false,
+            links: Arc::default(),
+            version: 0,
+        }
+    }
+
+    /// The version of the routes that will have the changes made now.
+    pub fn next_version(&self) -> u64 {
+        self.version
+    }
+
+    /// Says whether an interface is a link. The next routes tell the cores, so none has filters before that.
+    pub fn set_link(&mut self, interface: InterfaceId, is_link: bool) {
+        if self.links.contains(&interface) != is_link {
+            let others = self.links.iter().copied().filter(|&other| other != interface);
+            self.links = others.chain(is_link.then_some(interface)).collect();
         }
     }
 
@@ -97,7 +115,14 @@ impl Indexes {
     pub fn routes(&mut self) -> Routes {
         self.has_changed = false;
         let audiences = self.audiences_snapshot.get_or_insert_with(|| Arc::new(self.audiences.snapshot()));
-        Routes { filters: self.filters.snapshot(), audiences: audiences.clone() }
+        let version = self.version;
+        self.version += 1;
+        Routes {
+            filters: self.filters.snapshot(),
+            audiences: audiences.clone(),
+            links: self.links.clone(),
+            version,
+        }
     }
 
     fn join_audience(&mut self, type_id: TypeId, interface: InterfaceId) {

@@ -7,6 +7,8 @@ use std::sync::Arc;
 
 use slab::Slab;
 use tamis_dataplane::InterfaceId;
+use tamis_dataplane::counters::Traffic;
+use tamis_dataplane::memory::{Account, Charge, Term, included};
 use tamis_index::Entry;
 use tamis_wire::frame::TypeId;
 use tamis_wire::message::{Code, Refusal};
@@ -15,6 +17,7 @@ use super::source::Source;
 use super::types::Stage;
 use crate::access::Grant;
 use crate::table::InterfaceTable;
+use crate::tokens::Usage;
 
 /// Where an interest is kept. Once it is gone, another may take its place.
 #[derive(Clone, Copy)]
@@ -31,6 +34,8 @@ pub(crate) struct Interest {
     /// None while it waits for its type.
     entry: Option<Entry>,
     stage: Stage,
+    /// What its holder is charged for it.
+    bytes: u32,
 }
 
 impl Interest {
@@ -76,9 +81,18 @@ pub(crate) struct Interests {
     subscriptions: usize,
 }
 
+/// An interface that has shown its rights.
+pub(crate) struct Party {
+    pub grant: Arc<Grant>,
+    pub usage: Option<Arc<Usage>>,
+    pub traffic: Arc<Traffic>,
+    pub is_link: bool,
+}
+
 /// One interface, with its interests.
 struct Holder {
-    grant: Arc<Grant>,
+    party: Party,
+    charge: Charge,
     /// By key. A tree, since a hash table of a million would stall to grow.
     places: BTreeMap<u64, Place>,
 }
@@ -120,14 +134,42 @@ impl Interests {
 
     /// The filter of an interface's token, if it has one. One whose rights are unknown is denied.
     pub(super) fn entitlement(&self, interface: InterfaceId) -> Result<Option<&str>, Refusal> {
-        let holder = self.holders.get(interface);
-        let holder =
-            holder.ok_or_else(|| Refusal::new(Code::Denied, "the connection's rights are unknown"))?;
-        Ok(holder.grant.filter.as_deref())
+        Ok(self.party(interface)?.grant.filter.as_deref())
     }
 
-    pub(super) fn add_holder(&mut self, interface: InterfaceId, grant: Arc<Grant>) {
-        self.holders.insert(interface, Holder { grant, places: BTreeMap::new() });
+    pub(super) fn party(&self, interface: InterfaceId) -> Result<&Party, Refusal> {
+        let party = self.holders.get(interface).map(|holder| &holder.party);
+        party.ok_or_else(|| Refusal::new(Code::Denied, "the connection's rights are unknown"))
+    }
+
+    pub(super) fn account(&self, interface: InterfaceId) -> &Arc<Account> {
+        self.holders[interface].charge.account()
+    }
+
+    /// Refuses a subscription of so many bytes, perhaps in the place of `old`, for which there is no memory.
+    pub(super) fn check_memory(
+        &self,
+        client: InterfaceId,
+        old: Option<Place>,
+        bytes: usize,
+    ) -> Result<(), Refusal> {
+        let charge = &self.holders[client].charge;
+        let total = charge.bytes() - old.map_or(0, |place| self[place].bytes as usize) + bytes;
+        let is_affordable = u32::try_from(bytes).is_ok() && charge.allows(total, Term::Lasting);
+        if is_affordable { Ok(()) } else { Err(charge.refusal(total, "the subscription")) }
+    }
+
+    /// Charges an interest's holder so much for it.
+    pub(super) fn set_bytes(&mut self, place: Place, bytes: usize) {
+        let (interest, bytes) = (self.at(place), bytes.try_into().unwrap_or(u32::MAX));
+        let (interface, old) = (interest.interface, std::mem::replace(&mut interest.bytes, bytes));
+        let charge = &mut self.holders[interface].charge;
+        charge.resize(charge.bytes() - old as usize + bytes as usize);
+    }
+
+    pub(super) fn add_holder(&mut self, interface: InterfaceId, party: Party) {
+        let charge = Charge::including(included::SUBSCRIPTION_BYTES, party.traffic.account.clone());
+        self.holders.insert(interface, Holder { party, charge, places: BTreeMap::new() });
     }
 
     pub(super) fn remove_holder(&mut self, interface: InterfaceId) {
@@ -146,8 +188,13 @@ impl Interests {
         if type_id.index() >= self.by_type.len() {
             self.by_type.resize_with(type_id.index() + 1, Slab::new);
         }
-        self.subscriptions += usize::from(source.is_filter());
-        let interest = Interest { interface, key, source, entry: None, stage: Stage::default() };
+        if source.is_filter() {
+            self.subscriptions += 1;
+            if let Some(usage) = &self.holders[interface].party.usage {
+                usage.subscriptions.take();
+            }
+        }
+        let interest = Interest { interface, key, source, entry: None, stage: Stage::default(), bytes: 0 };
         let place = Place { type_id, slot: self.by_type[type_id.index()].insert(interest) as u32 };
         let displaced = self.holders[interface].places.insert(key, place);
         debug_assert!(displaced.is_none());
@@ -174,7 +221,14 @@ impl Interests {
         if of_type.is_empty() {
             *of_type = Slab::new();
         }
-        self.subscriptions -= usize::from(interest.source.is_filter());
+        let Holder { party, charge, .. } = &mut self.holders[interface];
+        charge.resize(charge.bytes() - interest.bytes as usize);
+        if interest.source.is_filter() {
+            self.subscriptions -= 1;
+            if let Some(usage) = &party.usage {
+                usage.subscriptions.give_back();
+            }
+        }
         Some((place, interest))
     }
 

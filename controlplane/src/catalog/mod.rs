@@ -7,11 +7,14 @@
 //! - `interests`: who asked for what, as a `source`. A filter's text is packed as a `wording`.
 //! - `indexes`: the interests as the cores read them.
 //! - `summaries`: the interests as other routers are told of them, an `upstream` for each link.
+//! - `footprint`: the memory that each is charged for. `type_memory`: who pays for types.
 
+mod footprint;
 mod indexes;
 mod interests;
 mod source;
 mod summaries;
+mod type_memory;
 mod types;
 mod upstream;
 mod wording;
@@ -19,6 +22,7 @@ mod wording;
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+use tamis_dataplane::memory::{Charge, Memory};
 use tamis_dataplane::{InterfaceId, Routes};
 use tamis_wire::Schema;
 use tamis_wire::filter::{FilterBox, NormalForm, Params};
@@ -26,14 +30,15 @@ use tamis_wire::frame::TypeId;
 use tamis_wire::message::{Code, Refusal, SubscriptionId};
 
 use self::indexes::Indexes;
+pub(crate) use self::interests::Party;
 use self::interests::{Interests, Place};
 use self::source::Source;
 pub(crate) use self::summaries::Summaries;
+use self::type_memory::TypeMemory;
 pub(crate) use self::types::no_type;
 use self::types::{Novelty, Types};
 pub(crate) use self::upstream::Upstream;
 use self::wording::Shapes;
-use crate::access::Grant;
 use crate::tuning::{Tuning, past_limit};
 
 /// A link that is refused a box must end, so its limit is its own, and no client can use it up.
@@ -66,6 +71,7 @@ pub(crate) struct Activation {
 
 pub(crate) struct Catalog {
     types: Types,
+    type_memory: TypeMemory,
     interests: Interests,
     shapes: Shapes,
     indexes: Indexes,
@@ -77,9 +83,10 @@ pub(crate) struct Catalog {
 
 impl Catalog {
     /// `seed` keys the index's hashes.
-    pub fn new(seed: u64) -> Self {
+    pub fn new(seed: u64, memory: Arc<Memory>) -> Self {
         Self {
             types: Types::default(),
+            type_memory: TypeMemory::new(memory),
             interests: Interests::default(),
             shapes: Shapes::default(),
             indexes: Indexes::new(seed),
@@ -107,29 +114,38 @@ impl Catalog {
     }
 
     /// An interface has shown its rights, and may have interests from now on.
-    pub fn handle_handshake(&mut self, interface: InterfaceId, grant: Arc<Grant>) {
-        self.interests.add_holder(interface, grant);
+    pub fn handle_handshake(&mut self, interface: InterfaceId, party: Party) {
+        self.indexes.set_link(interface, party.is_link);
+        self.interests.add_holder(interface, party);
     }
 
     /// Forgets an interface whose interests have all been removed.
     pub fn handle_release(&mut self, interface: InterfaceId) {
+        self.indexes.set_link(interface, false);
         self.interests.remove_holder(interface);
     }
 
-    /// Adds or grows a type, if `grant` allows it. A definition that changes nothing needs no right.
+    /// Adds or grows a type, for an interface or else for the operator. A definition that changes nothing needs no right.
     pub fn declare(
         &mut self,
         schema: Arc<Schema>,
-        grant: &Grant,
+        by: Option<InterfaceId>,
         tuning: &Tuning,
     ) -> Result<TypeId, Refusal> {
         let novelty = self.types.check_definition(&schema, tuning)?;
         if let Novelty::Known(type_id) = novelty {
             return Ok(type_id);
         }
-        grant.require(grant.declare, format_args!("declare or grow type `{}`", schema.name()))?;
+        let receipt = match by.map(|interface| self.interests.party(interface)).transpose()? {
+            Some(Party { grant, usage, .. }) => {
+                grant.require(grant.declare, format_args!("declare or grow type `{}`", schema.name()))?;
+                self.type_memory.pay(&grant.name, usage.as_ref().map(|usage| &usage.quota), &schema)?
+            }
+            None => self.type_memory.pay("", None, &schema)?,
+        };
         tracing::debug!(name = schema.name(), fields = schema.fields().len(), "declared a type");
         let type_id = self.types.define(schema.clone());
+        self.type_memory.keep(type_id, receipt);
         self.indexes.declare(type_id, &schema);
         match novelty {
             Novelty::New => self.activating.extend(self.interests.in_type(type_id).map(|(place, _)| place)),
@@ -148,7 +164,11 @@ impl Catalog {
             let message = format!("type `{name}` is in use by {users}: end those first");
             return Err(Refusal::new(Code::Conflict, message));
         }
-        self.types.undeclare(type_id);
+        let placeholder =
+            Arc::new(Schema::new(name, vec![]).map_err(|error| Refusal::new(Code::Conflict, error))?);
+        self.indexes.declare(type_id, &placeholder);
+        self.types.undeclare(type_id, placeholder);
+        self.type_memory.refund(type_id);
         Ok(())
     }
 
@@ -184,9 +204,16 @@ impl Catalog {
         if self.interests.subscription_count() as u64 >= tuning.subscriptions {
             return Err(past_limit("subscriptions", tuning.subscriptions));
         }
+        if let Some(usage) = &self.interests.party(client)?.usage {
+            usage.subscriptions.check()?;
+        }
+        self.check_compilation(client, &source)?;
         let form = self.compile(client, known, filter, params, tuning)?;
+        let bytes = footprint::subscription(source.bytes(), type_name, form.as_ref());
+        self.interests.check_memory(client, None, bytes)?;
         let type_id = known.unwrap_or_else(|| self.types.intern(type_name));
         let place = self.interests.insert(client, id.0, type_id, source);
+        self.interests.set_bytes(place, bytes);
         Ok(form.map_or(Standing::Waiting, |form| self.enforce(place, form)))
     }
 
@@ -208,7 +235,11 @@ impl Catalog {
             }
         };
         let source = Source::Filter(self.shapes.word(&filter, &params, tuning.filter_bytes)?);
+        self.check_compilation(client, &source)?;
         let form = self.compile(client, Some(place.type_id), &filter, &params, tuning)?;
+        let bytes = footprint::subscription(source.bytes(), self.types.name(place.type_id), form.as_ref());
+        self.interests.check_memory(client, Some(place), bytes)?;
+        self.interests.set_bytes(place, bytes);
         self.interests.set_source(place, source);
         Ok(form.map_or(Standing::Waiting, |form| self.enforce(place, form)))
     }
@@ -237,6 +268,8 @@ impl Catalog {
             }
             None => self.interests.insert(link, key, type_id, source),
         };
+        // The mirror of the peer's summary holds the box a second time.
+        self.interests.set_bytes(place, 2 * footprint::interest(0, &form));
         self.enforce(place, form);
         Ok(())
     }
@@ -245,6 +278,7 @@ impl Catalog {
     pub fn remove(&mut self, interface: InterfaceId, key: u64) -> bool {
         let Some((place, interest)) = self.interests.remove(interface, key) else { return false };
         if let Some(entry) = interest.entry() {
+            self.note_removal(interface);
             self.indexes.remove(place.type_id, interface, entry);
             self.summaries.handle_interest(place, interface, Vec::new);
         }
@@ -271,7 +305,9 @@ impl Catalog {
         let schema = self.types.schema_at(type_id, self.types.stage(type_id)).clone();
         let others = self.interests.in_type(type_id).filter(|(_, interest)| interest.interface() != link);
         let backlog = others.map(|(place, _)| place.slot).rev().collect();
-        self.summaries.add(type_id, Upstream::new(link, schema, tuning.summary_budget as usize, backlog));
+        let (budget, charge) =
+            (tuning.summary_budget as usize, Charge::new(self.interests.account(link).clone()));
+        self.summaries.add(type_id, Upstream::new(link, schema, budget, backlog, charge));
     }
 
     pub fn remove_upstream(&mut self, type_id: TypeId, link: InterfaceId) {
@@ -322,19 +358,10 @@ impl Catalog {
                 continue;
             };
             let (interface, key, work) = (interest.interface(), interest.key(), interest.work());
-            let schema = self.types.schema_at(place.type_id, self.types.stage(place.type_id));
-            let entitlement = self.interests.entitlement(interface);
-            let outcome =
-                match entitlement.and_then(|entitlement| interest.source().compile(schema, entitlement)) {
-                    Ok(form) => {
-                        self.enforce(place, form);
-                        Ok(place.type_id)
-                    }
-                    Err(refusal) => {
-                        self.remove(interface, key);
-                        Err(refusal)
-                    }
-                };
+            let outcome = self.activate(place).map(|()| place.type_id);
+            if outcome.is_err() {
+                self.remove(interface, key);
+            }
             return Some(Activation { interface, id: SubscriptionId(key), outcome, work });
         }
         self.activating.shrink_to_fit();
@@ -353,6 +380,32 @@ impl Catalog {
 
     pub fn routes(&mut self) -> Routes {
         self.indexes.routes()
+    }
+
+    fn activate(&mut self, place: Place) -> Result<(), Refusal> {
+        let (client, source) = (self.interests[place].interface(), self.interests[place].source());
+        self.check_compilation(client, source)?;
+        let schema = self.types.schema_at(place.type_id, self.types.stage(place.type_id));
+        let form = source.compile(schema, self.interests.entitlement(client)?)?;
+        let bytes = footprint::interest(source.bytes(), &form);
+        self.interests.check_memory(client, Some(place), bytes)?;
+        self.interests.set_bytes(place, bytes);
+        self.enforce(place, form);
+        Ok(())
+    }
+
+    /// Refuses a long filter if there is no memory for the moment that it is compiled.
+    fn check_compilation(&self, client: InterfaceId, source: &Source) -> Result<(), Refusal> {
+        let Some(bytes) = footprint::compilation(source.bytes()) else { return Ok(()) };
+        let charge = Charge::new(self.interests.account(client).clone());
+        if charge.is_possible(bytes) { Ok(()) } else { Err(charge.refusal(bytes, "compiling the filter")) }
+    }
+
+    /// A core that is testing an event against this interface's filters must start again.
+    fn note_removal(&self, interface: InterfaceId) {
+        if let Ok(party) = self.interests.party(interface) {
+            party.traffic.filters_removed_in.set(self.indexes.next_version());
+        }
     }
 
     /// A client's filter in normal form. Without a type there is only the syntax to check.
@@ -376,6 +429,9 @@ impl Catalog {
         let interest = &self.interests[place];
         let (interface, old) = (interest.interface(), interest.entry());
         self.summaries.handle_interest(place, interface, || interest.source().boxes(&form));
+        if old.is_some() {
+            self.note_removal(interface);
+        }
         let entry = self.indexes.put(place.type_id, interface, old, form);
         self.interests.set_entry(place, entry, self.types.stage(place.type_id));
         if old.is_some() { Standing::Replaced } else { Standing::Activated(place.type_id) }

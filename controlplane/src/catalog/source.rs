@@ -34,8 +34,13 @@ impl Source {
         matches!(self, Self::Filter(_))
     }
 
+    /// About the length of a filter's text and parameters.
+    pub(super) fn bytes(&self) -> usize {
+        if let Self::Filter(wording) = self { wording.bytes() } else { 0 }
+    }
+
     pub(super) fn work(&self) -> usize {
-        1 + if let Self::Filter(wording) = self { wording.bytes() / WORK_BYTES } else { 0 }
+        1 + self.bytes() / WORK_BYTES
     }
 
     /// The normal form, narrowed by a token's filter. A filter's nesting was judged when it came.

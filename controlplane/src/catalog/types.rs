@@ -107,10 +107,12 @@ impl Types {
         id
     }
 
-    /// Frees the name of a type that nothing uses. Its id is never used again: clients may know it.
-    pub(super) fn undeclare(&mut self, id: TypeId) {
-        let of_type = &self.by_id[id.index()];
+    /// Frees the name of a type that nothing uses. Its id is never used again, as clients may know it, and
+    /// stands for the small `placeholder` from now on.
+    pub(super) fn undeclare(&mut self, id: TypeId, placeholder: Arc<Schema>) {
+        let of_type = &mut self.by_id[id.index()];
         debug_assert!(!of_type.stages.is_empty() && of_type.publishers == 0);
+        of_type.stages = vec![placeholder];
         self.by_name.remove(&of_type.name);
         self.declared -= 1;
     }

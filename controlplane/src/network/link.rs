@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 use std::ops::{Index, IndexMut};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use tamis_dataplane::counters::Traffic;
 use tamis_dataplane::{Command, InterfaceId, Role};
-use tamis_wire::message::link::{Adjacency, LinkMessage};
+use tamis_wire::message::link::{Adjacency, LinkMessage, RouterId};
 
 use super::heartbeat::Heartbeat;
 use super::probes::Probes;
@@ -37,7 +37,6 @@ impl Link {
         peer_name: String,
         grant: Arc<Grant>,
         traffic: Arc<Traffic>,
-        now: Instant,
     ) -> Self {
         Self {
             interface,
@@ -47,7 +46,7 @@ impl Link {
             traffic,
             in_tree: false,
             is_forwarding: false,
-            heartbeat: Heartbeat::new(now),
+            heartbeat: Heartbeat::default(),
             probes: Probes::default(),
             control_bytes_out: 0,
         }
@@ -135,18 +134,12 @@ impl Link {
         self.heartbeat.handle_peer_interval(interval_ms);
     }
 
-    /// Sends a heartbeat if one is due. Returns how long the peer has been silent, if that is too long.
-    pub(super) fn handle_tick(
-        &mut self,
-        now: Instant,
-        tuning: &Tuning,
-        outbox: &mut Outbox,
-    ) -> Option<Duration> {
-        if let Some(beat) = self.heartbeat.poll_beat(now, tuning) {
-            outbox.after().tell(self.interface, &beat);
+    /// Keeps its core's heartbeats as they are tuned. Returns how long the peer has been silent, if that is too long.
+    pub(super) fn handle_tick(&mut self, tuning: &Tuning, outbox: &mut Outbox) -> Option<Duration> {
+        if let Some(command) = self.heartbeat.poll_command(tuning) {
+            outbox.after().push(self.interface, command);
         }
-        self.heartbeat.handle_traffic(&self.traffic, now);
-        self.heartbeat.poll_timeout(now, tuning)
+        self.heartbeat.poll_timeout(&self.traffic, tuning)
     }
 }
 
@@ -161,6 +154,11 @@ impl Links {
 
     pub fn iter(&self) -> impl Iterator<Item = &Link> {
         self.0.values()
+    }
+
+    /// Those that lead to one router.
+    pub fn to(&self, peer: RouterId) -> impl Iterator<Item = InterfaceId> {
+        self.iter().filter(move |link| link.adjacency.peer == peer).map(Link::interface)
     }
 
     pub(super) fn iter_mut(&mut self) -> impl Iterator<Item = &mut Link> {

@@ -130,6 +130,7 @@ impl Network {
 
     pub fn handle_link_up(&mut self, mut link: Link, context: &mut Context<'_>) {
         tracing::info!(peer = link.peer_name(), "a link is up");
+        link.handle_tick(context.tuning, context.outbox);
         let states = self.topology.reachable().cloned().collect();
         link.send(&LinkMessage::States { states }, context.outbox);
         for (id, schema) in context.catalog.types().iter_from(Bound::Unbounded) {
@@ -227,11 +228,11 @@ impl Network {
         self.blocking.poll_transmit(&mut self.links, outbox);
     }
 
-    /// Sends heartbeats. Returns the links that have gone silent, each with the reason to end it.
+    /// Returns the links that have gone silent, each with the reason to end it.
     pub fn handle_tick(&mut self, context: &mut Context<'_>) -> Vec<(InterfaceId, Refusal)> {
         let mut silent = vec![];
         for link in self.links.iter_mut() {
-            if let Some(silence) = link.handle_tick(context.now, context.tuning, context.outbox) {
+            if let Some(silence) = link.handle_tick(context.tuning, context.outbox) {
                 let message = format!("the link was silent for {} ms", silence.as_millis());
                 silent.push((link.interface(), Refusal::new(Code::Timeout, message)));
             }

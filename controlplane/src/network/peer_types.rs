@@ -147,7 +147,7 @@ impl PeerTypes {
     /// are reported, and exchange neither events nor interest.
     fn reconcile(&mut self, remote: TypeId, catalog: &mut Catalog, tuning: &Tuning) {
         let Some(held) = self.types.get_mut(&remote) else { return };
-        let declared = catalog.declare(held.schema.clone(), &self.grant, tuning);
+        let declared = catalog.declare(held.schema.clone(), Some(self.link), tuning);
         let bound =
             declared.map_err(|refusal| refusal.to_string()).and_then(|local| held.bind(local, catalog));
         let conflict = bound.err();

@@ -7,6 +7,7 @@ use rand::RngExt;
 use rand::rngs::StdRng;
 use tamis_wire::message::{Code, Refusal};
 
+use crate::access::Fingerprint;
 use crate::sessions::Closed;
 use crate::tuning::{Tuning, ms};
 
@@ -25,7 +26,11 @@ pub(crate) struct Peer {
     /// Whether the first attempt has ended, either way.
     is_tried: bool,
     leads_here: bool,
+    /// Whether nobody answered the last attempt.
+    is_unreachable: bool,
     problem: Option<String>,
+    /// What the router at this address has shown in a call of its own.
+    token: Option<Fingerprint>,
 }
 
 impl Peer {
@@ -68,8 +73,15 @@ impl Peers {
         if self.contains(address) {
             return Ok(false);
         }
-        let peer =
-            Peer { due: Some(now), backoff: FIRST_RETRY, is_tried: false, leads_here: false, problem: None };
+        let peer = Peer {
+            due: Some(now),
+            backoff: FIRST_RETRY,
+            is_tried: false,
+            leads_here: false,
+            is_unreachable: false,
+            problem: None,
+            token: None,
+        };
         self.0.insert(address.to_owned(), peer);
         Ok(true)
     }
@@ -92,6 +104,20 @@ impl Peers {
         self.0.values().all(|peer| peer.is_tried)
     }
 
+    /// The router at this address may have `shown` a token in a call of its own. Returns the last that it has.
+    pub fn handle_token(&mut self, address: &str, shown: Option<Fingerprint>) -> Option<Fingerprint> {
+        let Some(peer) = self.0.get_mut(address) else { return shown };
+        peer.token = shown.or(peer.token);
+        peer.token
+    }
+
+    /// A router has called, and may be one that could not be reached. It must soon be shown this router's token.
+    pub fn handle_called(&mut self, now: Instant) {
+        for peer in self.0.values_mut().filter(|peer| peer.is_unreachable) {
+            peer.due = peer.due.map(|_| now);
+        }
+    }
+
     pub fn handle_linked(&mut self, address: &str) {
         if let Some(peer) = self.0.get_mut(address) {
             (peer.is_tried, peer.leads_here, peer.problem) = (true, false, None);
@@ -108,7 +134,7 @@ impl Peers {
         random: &mut StdRng,
     ) {
         if let Some(peer) = self.0.get_mut(address) {
-            peer.leads_here = false;
+            (peer.leads_here, peer.is_unreachable) = (false, true);
             peer.fail(address, problem, now, tuning, random);
         }
     }
@@ -120,7 +146,7 @@ impl Peers {
         if closed.link_age.is_some_and(|age| age > ms(tuning.retry_ms)) {
             peer.backoff = FIRST_RETRY;
         }
-        peer.leads_here = closed.reached_itself;
+        (peer.leads_here, peer.is_unreachable) = (closed.reached_itself, false);
         peer.fail(address, closed.cause.clone(), now, tuning, random);
     }
 

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use tamis_dataplane::memory::included;
 use tamis_dataplane::{Command, InterfaceId, Role};
 use tamis_wire::message::link::{Greeting, LinkMessage};
 use tamis_wire::message::{Code, Refusal, Reply};
@@ -10,6 +11,7 @@ use super::message::ClientHello;
 use super::session::{Identity, Phase, Session};
 use crate::access::{Access, Fingerprint, Grant, Secret};
 use crate::outbox::Outbox;
+use crate::tokens::Tokens;
 use crate::tuning::Tuning;
 
 /// How a router refuses its own call.
@@ -22,28 +24,43 @@ pub(crate) struct Handshakes {
     /// Those that this router knows.
     features: u64,
     access: Access,
+    tokens: Tokens,
     /// What this router shows to the peers that it dials.
     peer_token: Option<Secret>,
 }
 
 impl Handshakes {
     pub fn new(features: u64) -> Self {
-        Self { features, access: Access::default(), peer_token: None }
+        Self { features, access: Access::default(), tokens: Tokens::default(), peer_token: None }
     }
 
     pub fn access(&self) -> &Access {
         &self.access
     }
 
+    pub fn has_peer_token(&self) -> bool {
+        self.peer_token.is_some()
+    }
+
+    pub fn tokens(&self) -> &Tokens {
+        &self.tokens
+    }
+
+    pub fn tokens_mut(&mut self) -> &mut Tokens {
+        &mut self.tokens
+    }
+
     pub fn set_access(&mut self, access: Access, peer_token: Option<Secret>) {
+        self.tokens.handle_access(&access);
         (self.access, self.peer_token) = (access, peer_token);
     }
 
     /// Whether a session showed a token that is now gone, or has other rights.
     pub fn is_revoked(&self, session: &Session) -> bool {
-        let showed_token = session.phase() != Phase::Greeting && !session.origin().is_dialled();
         let Identity { token, grant, .. } = session.identity();
-        showed_token && !self.access.grant(*token).is_ok_and(|now| now == *grant)
+        let showed_token =
+            if session.origin().is_dialled() { token.is_some() } else { session.phase() != Phase::Greeting };
+        showed_token && !self.access.grant(*token).is_ok_and(|now| now.has_rights_of(grant))
     }
 
     /// Greets a peer that this router has dialled.
@@ -95,20 +112,54 @@ impl Handshakes {
         Ok(())
     }
 
-    /// A peer that the operator has named shows no token, and has every right.
-    pub fn handle_peer_welcome(&self, session: &mut Session, peer: &Greeting) {
-        let grant = Arc::new(Grant::everything());
-        session.handle_handshake(Phase::Link, self.identity(&peer.name, peer.features, None, grant));
+    /// A peer that the operator has named has every right, unless it has `shown` a token in a call of its own.
+    pub fn handle_peer_welcome(
+        &self,
+        session: &mut Session,
+        peer: &Greeting,
+        shown: Option<Fingerprint>,
+    ) -> Result<(), Refusal> {
+        let grant =
+            if shown.is_some() { self.access.grant(shown).ok() } else { Some(Grant::everything().into()) };
+        let grant = grant.filter(|grant| grant.peer).ok_or_else(|| {
+            let message = "the token that the peer has shown is revoked: give it another, or remove the peer \
+                           and add it again to link without one";
+            Refusal::new(Code::Denied, message)
+        })?;
+        session.handle_handshake(Phase::Link, self.identity(&peer.name, peer.features, shown, grant));
+        Ok(())
+    }
+
+    /// The peer at the far end of a link that this router `dialled` has shown a token on another. An error
+    /// ends the link, which has had more rights than that.
+    pub fn handle_shown_token(&self, dialled: &mut Session, token: Fingerprint) -> Result<(), Refusal> {
+        let grant = self.access.grant(Some(token))?;
+        if dialled.identity().token == Some(token) {
+            return Ok(());
+        }
+        if !(grant.is_unrestricted_peer() && dialled.grant().is_unrestricted_peer()) {
+            let message = format!("the link is made again, with the rights of token `{}`", grant.name);
+            return Err(Refusal::new(Code::Denied, message));
+        }
+        dialled.handle_token(token, grant);
+        Ok(())
     }
 
     fn authenticate(&self, name: &str, features: u64, token: Option<String>) -> Result<Identity, Refusal> {
-        let token = token.as_deref().map(Fingerprint::of);
-        Ok(self.identity(name, features, token, self.access.grant(token)?))
+        let token =
+            token.as_deref().filter(|_| matches!(self.access, Access::Tokens(_))).map(Fingerprint::of);
+        let grant = self.access.grant(token)?;
+        let usage = self.tokens.get(&grant.name).filter(|_| token.is_some()).cloned();
+        if let Some(usage) = &usage {
+            usage.connections.check()?;
+            usage.quota.check_bytes(included::CONNECTION_BYTES, "a connection")?;
+        }
+        Ok(Identity { usage, ..self.identity(name, features, token, grant) })
     }
 
     fn identity(&self, name: &str, features: u64, token: Option<Fingerprint>, grant: Arc<Grant>) -> Identity {
         let name = name.chars().take(NAME_CHARS).collect();
-        Identity { name, token, grant, features: features & self.features }
+        Identity { name, token, grant, usage: None, features: features & self.features }
     }
 }
 
@@ -116,6 +167,7 @@ impl Handshakes {
 mod tests {
     use std::time::Instant;
 
+    use tamis_dataplane::memory::Charge;
     use tamis_wire::message::link::{LinkId, RouterId};
 
     use super::*;
@@ -129,14 +181,22 @@ mod tests {
     #[test]
     fn every_kind_of_session_keeps_the_features_that_both_sides_named() {
         let (handshakes, outbox) = (Handshakes::new(0b011), &mut Outbox::default());
-        let [mut client, mut caller, mut called] = [Origin::Accepted, Origin::Accepted, Origin::Dialled]
-            .map(|origin| Session::new(InterfaceId(0), 1, origin(String::new()), Instant::now()));
+        let [mut client, mut caller, mut called] =
+            [Origin::Accepted, Origin::Accepted, Origin::Dialled].map(|origin| {
+                Session::new(
+                    InterfaceId(0),
+                    1,
+                    origin(String::new()),
+                    Charge::new(Arc::default()),
+                    Instant::now(),
+                )
+            });
         let hello = ClientHello { features: 0b110, name: String::new(), token: None };
         handshakes.handle_client_hello(&mut client, hello, "", &Tuning::default(), outbox).unwrap();
         handshakes
             .handle_peer_hello(&mut caller, &greeting(1, 0b101), None, greeting(2, 0b011), outbox)
             .unwrap();
-        handshakes.handle_peer_welcome(&mut called, &greeting(1, 0b111));
+        handshakes.handle_peer_welcome(&mut called, &greeting(1, 0b111), None).unwrap();
         assert_eq!(
             [client, caller, called].map(|session| session.identity().features),
             [0b010, 0b001, 0b011]

@@ -14,6 +14,8 @@ use crate::outbox::Outbox;
 use crate::tuning::Tuning;
 
 const MIN_DATAGRAM_BYTES: u16 = 256;
+/// The datagrams that a lane is filling.
+const LANE_BYTES: usize = 128 << 10;
 
 /// Where a router takes lanes.
 #[derive(Clone, Debug, Default)]
@@ -65,7 +67,7 @@ impl Lanes {
                 (Transport::Shm, tamis_lane::shm::terms(key), LaneOffer::Shm { path })
             }
         };
-        session.handle_lane(transport);
+        session.handle_lane(transport, lane_bytes(terms))?;
         outbox.after().push(id, Command::OfferLane(terms));
         outbox.after().reply(id, &Reply::Lane { key, offer });
         Ok(())
@@ -84,6 +86,12 @@ pub(crate) fn check_lane(transport: Transport, publishes: bool, policy: &OnSlow)
         transport.name()
     );
     Err(Refusal::new(Code::Conflict, message))
+}
+
+/// The most that a lane holds: a window of datagrams that came early, or its client's two rings.
+fn lane_bytes(terms: Terms) -> usize {
+    let datagram_bytes = usize::from(terms.datagram_bytes);
+    LANE_BYTES + terms.window.map_or(tamis_lane::shm::MEMORY_BYTES, |window| window as usize * datagram_bytes)
 }
 
 fn not_offered(transport: Transport) -> Refusal {

@@ -2,6 +2,7 @@
 //!
 //! - `session`: one of them. `ids`: what names it, and places it on a core.
 //! - `message`: what it may say in each phase. `handshakes` and `lanes`: how it starts.
+//! - `watchdog`: a client's deadlines.
 //! - `disconnects`: the count of each way to end.
 
 mod disconnects;
@@ -10,6 +11,7 @@ mod ids;
 mod lanes;
 mod message;
 mod session;
+mod watchdog;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ops::{Index, IndexMut};
@@ -17,10 +19,11 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use tamis_dataplane::counters::Reading;
+use tamis_dataplane::memory::{Account, Charge, Memory, Term, included};
 use tamis_dataplane::{Command, Ending, InterfaceId, Placement};
 use tamis_wire::Schema;
 use tamis_wire::frame::TypeId;
-use tamis_wire::message::{Code, OnSlow, Refusal, Reply};
+use tamis_wire::message::{Code, HEARTBEATS, OnSlow, Refusal, Reply};
 
 use self::disconnects::Disconnects;
 pub(crate) use self::handshakes::Handshakes;
@@ -58,6 +61,7 @@ pub(crate) struct Closed {
 pub(crate) struct Sessions {
     table: InterfaceTable<Session>,
     ids: InterfaceIds,
+    memory: Arc<Memory>,
     by_connection: BTreeMap<u64, InterfaceId>,
     /// The connections that may have a deadline running.
     timed: BTreeSet<u64>,
@@ -73,8 +77,9 @@ pub(crate) struct Sessions {
 }
 
 impl Sessions {
-    pub fn new(placement: Placement) -> Self {
+    pub fn new(placement: Placement, memory: Arc<Memory>) -> Self {
         Self {
+            memory,
             table: InterfaceTable::default(),
             ids: InterfaceIds::new(placement),
             by_connection: BTreeMap::new(),
@@ -89,14 +94,15 @@ impl Sessions {
     }
 
     /// Whether there is room for a new connection, if there are `descriptors` in all. `is_peer` says
-    /// whether its address is one that the operator wants dialled.
+    /// whether its address is one that the operator wants dialled. Returns the charge for its memory.
     pub fn check_room(
         &self,
         origin: &Origin,
         is_peer: bool,
         descriptors: u64,
         tuning: &Tuning,
-    ) -> Result<(), Refusal> {
+    ) -> Result<Charge, Refusal> {
+        let mut charge = Charge::new(Account::new(self.memory.clone(), None));
         let is_linking = |session: &Session| session.origin() == origin && !session.is_closing();
         let open = self.count() as u64;
         let refusal = match origin {
@@ -106,13 +112,19 @@ impl Sessions {
                 Refusal::new(Code::Removed, "the link is no longer wanted")
             }
             // There are only as many as the operator has named, and clients must not crowd them out.
-            Origin::Dialled(_) => return Ok(()),
+            Origin::Dialled(_) => {
+                charge.resize(included::CONNECTION_BYTES);
+                return Ok(charge);
+            }
             _ if open >= tuning.connections => past_limit("connections", tuning.connections),
             _ if open >= descriptors => Refusal::new(
                 Code::Limit,
                 format!("the router's limit on open files allows only {descriptors} connections"),
             ),
-            _ => return Ok(()),
+            _ => match charge.try_resize(included::CONNECTION_BYTES, Term::Lasting, "a connection") {
+                Ok(()) => return Ok(charge),
+                Err(refusal) => refusal,
+            },
         };
         self.disconnects.count(&Ending::Refused(refusal.clone()));
         if let Origin::Accepted(address) = origin {
@@ -121,10 +133,16 @@ impl Sessions {
         Err(refusal)
     }
 
-    pub fn handle_open(&mut self, origin: Origin, now: Instant, outbox: &mut Outbox) -> InterfaceId {
+    pub fn handle_open(
+        &mut self,
+        origin: Origin,
+        charge: Charge,
+        now: Instant,
+        outbox: &mut Outbox,
+    ) -> InterfaceId {
         let id = self.ids.allocate();
         self.opened += 1;
-        let session = Session::new(id, self.opened, origin, now);
+        let session = Session::new(id, self.opened, origin, charge, now);
         outbox.before().push(id, Command::Open(session.traffic().clone()));
         self.table.insert(id, session);
         self.by_connection.insert(self.opened, id);
@@ -148,12 +166,37 @@ impl Sessions {
         outbox.after().push(id, Command::OnSlow(policy));
     }
 
-    /// Sends a type that has grown to the clients that know it.
+    /// An error ends the connection.
+    pub fn handle_heartbeat(
+        &mut self,
+        id: InterfaceId,
+        taken_bytes: u64,
+        interval_ms: u32,
+        outbox: &mut Outbox,
+    ) -> Result<(), Refusal> {
+        let session = &mut self.table[id];
+        if session.identity().features & HEARTBEATS == 0 {
+            return Err(Refusal::new(Code::Protocol, "the handshake did not agree on heartbeats"));
+        }
+        let is_new_promise = session.handle_heartbeat(taken_bytes, interval_ms);
+        if is_new_promise {
+            self.timed.insert(session.connection());
+            outbox.after().push(id, Command::Watch(None));
+        }
+        Ok(())
+    }
+
+    /// Sends a type that has grown to the clients that know it. They share one copy of it.
     pub fn handle_growth(&mut self, type_id: TypeId, schema: &Arc<Schema>, outbox: &mut Outbox) {
+        let frame: Arc<[u8]> = Reply::Type { id: type_id, schema: schema.clone() }.to_frame().into();
         for &id in self.by_connection.values() {
             let session = &mut self.table[id];
-            if session.knows_type(type_id) && !session.is_closing() {
-                session.describe(type_id, schema, outbox);
+            if !session.knows_type(type_id) || session.is_closing() {
+                continue;
+            }
+            let is_news = session.handle_described(type_id, schema);
+            if is_news {
+                outbox.before().push(id, Command::SendShared(frame.clone()));
             }
         }
     }
@@ -206,6 +249,11 @@ impl Sessions {
                 Deadline::None => {}
                 Deadline::Running => _ = self.timed.insert(connection),
                 Deadline::Missed(refusal) => self.handle_end(id, Ending::Refused(refusal), now, outbox),
+                Deadline::Undrained(refusal) => {
+                    log_undrained(&self.table[id], &refusal);
+                    self.timed.insert(connection);
+                    outbox.after().push(id, Command::Truncate(Reply::Bye { refusal }.to_frame()));
+                }
                 Deadline::DrainOver => outbox.after().push(id, Command::Abort),
             }
         }
@@ -298,10 +346,11 @@ impl Sessions {
         self.disconnects.count(&ending);
         self.timed.insert(session.connection());
         let link_age = (session.phase() == Phase::Link).then(|| session.age(now));
-        let (origin, advertised) = (session.origin().clone(), session.handle_close(now));
+        let goodbye = if let Ending::Refused(refusal) = ending { Some(refusal) } else { None };
+        let (origin, advertised) = (session.origin().clone(), session.handle_close(goodbye.clone(), now));
+        outbox.before().push(id, Command::StopTesting);
         self.handle_on_slow(id, OnSlow::Drop, now, outbox);
-        self.goodbyes
-            .push_back((id, if let Ending::Refused(refusal) = ending { Some(refusal) } else { None }));
+        self.goodbyes.push_back((id, goodbye));
         let closed = Closed { interface: id, origin, advertised, link_age, cause, reached_itself };
         self.events.push_back(Event::Closed(closed));
     }
@@ -330,6 +379,13 @@ fn log_end(session: &Session, ending: &Ending, cause: &str) {
         (_, Phase::Link) => tracing::warn!(connection, address, name, cause, "a link is down"),
         _ => tracing::debug!(connection, address, name, cause, "a connection ended"),
     }
+}
+
+fn log_undrained(session: &Session, goodbye: &Refusal) {
+    let (connection, address, name) =
+        (session.connection(), session.origin().address(), &session.identity().name);
+    let bytes = session.traffic().queued_bytes.get();
+    tracing::warn!(connection, address, name, bytes, cause = %goodbye, "dropped the rest of a queue");
 }
 
 pub(crate) fn no_connection(connection: u64) -> Refusal {

@@ -6,16 +6,23 @@ use std::time::{Duration, Instant};
 
 use tamis_dataplane::InterfaceId;
 use tamis_dataplane::counters::Traffic;
+use tamis_dataplane::memory::{Charge, Term};
 use tamis_wire::Schema;
 use tamis_wire::frame::TypeId;
 use tamis_wire::message::{Code, OnSlow, Refusal, Reply};
 
+use super::watchdog::Watchdog;
 use crate::access::{Fingerprint, Grant};
 use crate::outbox::Outbox;
+use crate::tokens::Usage;
 use crate::tuning::{Tuning, ms};
 
-/// How long a stopping router waits for a client that has been sent everything to hang up.
+/// How long a client that has been sent everything has to hang up, if the router is stopping or its drain is over.
 const LINGER: Duration = Duration::from_millis(200);
+/// The memory for a type that it knows and perhaps publishes, here and on its core.
+const KNOWN_TYPE_BYTES: usize = 64;
+/// It may know so many however short memory is.
+const ASSURED_TYPES: usize = 16;
 
 /// How a connection came about.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -71,6 +78,8 @@ pub(crate) struct Identity {
     pub name: String,
     pub token: Option<Fingerprint>,
     pub grant: Arc<Grant>,
+    /// That of the token that it showed.
+    pub usage: Option<Arc<Usage>>,
     /// Those that both sides named. Only their frames may be sent.
     pub features: u64,
 }
@@ -81,7 +90,9 @@ pub(super) enum Deadline {
     Running,
     /// It must end, for this reason.
     Missed(Refusal),
-    /// It is closing, and has had its time to drain.
+    /// It is closing, and its time to drain is up. The rest of its queue gives way to this goodbye.
+    Undrained(Refusal),
+    /// It is closing, and has had its last chance.
     DrainOver,
 }
 
@@ -99,27 +110,41 @@ pub(crate) struct Session {
     /// The types that it has been sent, each with the number of fields that it had then.
     described: BTreeMap<TypeId, usize>,
     advertised: BTreeSet<TypeId>,
-    /// When it was last seen to read, and the bytes that had been sent to it by then.
-    last_read: (Instant, u64),
+    watchdog: Watchdog,
+    /// For the connection itself, and for its lane.
+    charge: Charge,
+    /// Why the router ended it.
+    goodbye: Option<Refusal>,
+    /// When its queue was cut short.
+    truncated: Option<Instant>,
     /// Whether its core has forgotten it.
     is_gone: bool,
 }
 
 impl Session {
-    pub(super) fn new(id: InterfaceId, connection: u64, origin: Origin, now: Instant) -> Self {
+    pub(super) fn new(
+        id: InterfaceId,
+        connection: u64,
+        origin: Origin,
+        charge: Charge,
+        now: Instant,
+    ) -> Self {
         Self {
             id,
             connection,
             origin,
             opened: now,
-            traffic: Arc::default(),
+            traffic: Arc::new(Traffic { account: charge.account().clone(), ..Traffic::default() }),
             phase: Phase::Greeting,
             identity: Identity::default(),
             transport: Transport::Tcp,
             on_slow: OnSlow::Drop,
             described: BTreeMap::new(),
             advertised: BTreeSet::new(),
-            last_read: (now, 0),
+            watchdog: Watchdog::new(now),
+            charge,
+            goodbye: None,
+            truncated: None,
             is_gone: false,
         }
     }
@@ -191,12 +216,32 @@ impl Session {
 
     /// Sends a client a type's definition, ahead of any event of it, unless it has that already.
     pub fn describe(&mut self, id: TypeId, schema: &Arc<Schema>, outbox: &mut Outbox) {
-        debug_assert_eq!(self.phase, Phase::Client);
-        let fields = schema.fields().len();
-        if self.described.get(&id).is_none_or(|&known| known < fields) {
-            self.described.insert(id, fields);
+        let is_news = self.handle_described(id, schema);
+        if is_news {
             outbox.before().reply(self.id, &Reply::Type { id, schema: schema.clone() });
         }
+    }
+
+    /// It is about to be sent a definition. Returns whether it did not have that.
+    pub(super) fn handle_described(&mut self, id: TypeId, schema: &Schema) -> bool {
+        debug_assert_eq!(self.phase, Phase::Client);
+        let fields = schema.fields().len();
+        let known = self.described.get(&id).copied();
+        if known.is_none() {
+            self.charge.resize(self.charge.bytes() + KNOWN_TYPE_BYTES);
+        }
+        let is_news = known.is_none_or(|known| known < fields);
+        if is_news {
+            self.described.insert(id, fields);
+        }
+        is_news
+    }
+
+    /// Refuses if there is no memory to tell it of one more type.
+    pub fn check_room_for_type(&self) -> Result<(), Refusal> {
+        let bytes = self.charge.bytes() + KNOWN_TYPE_BYTES;
+        let has_room = self.described.len() < ASSURED_TYPES || self.charge.allows(bytes, Term::Lasting);
+        if has_room { Ok(()) } else { Err(self.charge.refusal(bytes, "one more type on this connection")) }
     }
 
     /// Returns whether it had not advertised that type before.
@@ -207,23 +252,48 @@ impl Session {
 
     pub(super) fn handle_handshake(&mut self, phase: Phase, identity: Identity) {
         debug_assert!(self.phase == Phase::Greeting && matches!(phase, Phase::Client | Phase::Link));
+        if let Some(usage) = &identity.usage {
+            usage.connections.take();
+            self.charge.account().set_quota(usage.quota.clone());
+            self.charge.resize(self.charge.bytes());
+        }
         (self.phase, self.identity) = (phase, identity);
     }
 
-    pub(super) fn handle_lane(&mut self, transport: Transport) {
+    /// A peer that was dialled has shown a token on another link. This one ends when that is revoked.
+    pub(super) fn handle_token(&mut self, token: Fingerprint, grant: Arc<Grant>) {
+        debug_assert!(self.origin.is_dialled() && grant.is_unrestricted_peer());
+        (self.identity.token, self.identity.grant) = (Some(token), grant);
+    }
+
+    /// It asks for a lane that may take so much memory.
+    pub(super) fn handle_lane(&mut self, transport: Transport, bytes: usize) -> Result<(), Refusal> {
         debug_assert!(self.transport == Transport::Tcp, "a session has at most one lane");
+        self.charge.try_resize(self.charge.bytes() + bytes, Term::Lasting, "a lane")?;
         self.transport = transport;
+        Ok(())
+    }
+
+    /// Returns whether it promises more of them, and did not before.
+    pub(super) fn handle_heartbeat(&mut self, taken_bytes: u64, interval_ms: u32) -> bool {
+        let had_promise = self.watchdog.has_promise();
+        self.watchdog.handle_heartbeat(taken_bytes, interval_ms);
+        self.watchdog.has_promise() && !had_promise
     }
 
     /// Returns the policy that it had.
     pub(super) fn handle_on_slow(&mut self, policy: OnSlow, now: Instant) -> OnSlow {
-        self.last_read.0 = now;
+        self.watchdog.handle_policy(now);
         std::mem::replace(&mut self.on_slow, policy)
     }
 
     /// Returns the types that it had advertised.
-    pub(super) fn handle_close(&mut self, now: Instant) -> BTreeSet<TypeId> {
+    pub(super) fn handle_close(&mut self, goodbye: Option<Refusal>, now: Instant) -> BTreeSet<TypeId> {
         debug_assert!(!self.is_closing());
+        if let Some(usage) = self.identity.usage.take() {
+            usage.connections.give_back();
+        }
+        self.goodbye = goodbye;
         self.phase = Phase::Closing { since: now };
         std::mem::take(&mut self.advertised)
     }
@@ -248,29 +318,39 @@ impl Session {
                 let message = format!("no handshake came within {} ms", tuning.handshake_ms);
                 Deadline::Missed(Refusal::new(Code::Timeout, message))
             }
-            Phase::Client if self.on_slow == OnSlow::Block => self.poll_stall(now, tuning.block_stall_ms),
-            Phase::Client | Phase::Link => Deadline::None,
-            Phase::Closing { since } => {
-                let has_lingered =
-                    is_stopping && now - since >= LINGER && self.traffic.queued_bytes.get() == 0;
-                if has_lingered || now - since >= ms(tuning.drain_ms) {
-                    Deadline::DrainOver
-                } else {
-                    Deadline::Running
-                }
+            Phase::Client if self.on_slow == OnSlow::Block || self.watchdog.has_promise() => {
+                self.check_client(now, tuning).map_or_else(Deadline::Missed, |()| Deadline::Running)
             }
+            Phase::Client | Phase::Link => Deadline::None,
+            Phase::Closing { since } => self.poll_drain(since, now, tuning, is_stopping),
         }
     }
 
-    fn poll_stall(&mut self, now: Instant, stall_ms: u64) -> Deadline {
-        let sent = self.traffic.flow.bytes_out.get();
-        if self.traffic.holding.get() == 0 || sent != self.last_read.1 {
-            self.last_read = (now, sent);
+    fn check_client(&mut self, now: Instant, tuning: &Tuning) -> Result<(), Refusal> {
+        if self.on_slow == OnSlow::Block {
+            self.watchdog.check_reading(&self.traffic, now, tuning)?;
         }
-        if now - self.last_read.0 < ms(stall_ms) {
-            return Deadline::Running;
+        self.watchdog.check_promise(&self.traffic, tuning)
+    }
+
+    fn poll_drain(&mut self, since: Instant, now: Instant, tuning: &Tuning, is_stopping: bool) -> Deadline {
+        let (is_drained, is_late) =
+            (self.traffic.queued_bytes.get() == 0, now - since >= ms(tuning.drain_ms));
+        match self.truncated {
+            Some(at) if now - at >= LINGER => Deadline::DrainOver,
+            None if is_drained && (is_late || (is_stopping && now - since >= LINGER)) => Deadline::DrainOver,
+            None if is_late => {
+                self.truncated = Some(now);
+                let Refusal { code, message, .. } = self
+                    .goodbye
+                    .take()
+                    .unwrap_or_else(|| Refusal::new(Code::Slow, "the connection is closing"));
+                let drain_ms = tuning.drain_ms;
+                let message =
+                    format!("{message}; its queue was not read within {drain_ms} ms (`timeout.drain_ms`)");
+                Deadline::Undrained(Refusal::new(code, message))
+            }
+            _ => Deadline::Running,
         }
-        let message = format!("the subscriber held publishers back for {stall_ms} ms without reading");
-        Deadline::Missed(Refusal::new(Code::Slow, message))
     }
 }

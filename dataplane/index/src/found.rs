@@ -5,9 +5,8 @@ use std::{iter, mem};
 use tamis_wire::Event;
 
 use crate::rule::Rule;
-
-use crate::InterfaceId;
 use crate::slab::Slab;
+use crate::{InterfaceId, Meter};
 
 /// The positions of the set bits, lowest first.
 #[inline(always)]
@@ -36,6 +35,14 @@ pub struct Delivery {
     pub events: u32,
 }
 
+/// A search for one interface alone.
+#[derive(Clone, Copy)]
+pub struct Focus {
+    pub interface: InterfaceId,
+    /// Past this much work, its rules are only listed.
+    pub budget: usize,
+}
+
 #[derive(Default)]
 pub struct Found {
     /// For each interface, a bit for each event that goes to it. All are clear between bursts.
@@ -44,15 +51,29 @@ pub struct Found {
     deliveries: Vec<Delivery>,
     len: usize,
     suspects: Vec<Suspect>,
+    meter: Meter,
+    /// How many more rules without extra work may be asked about this burst before they are metered.
+    unmetered: usize,
+    /// The interfaces that could not afford a rule, with the events that they may want.
+    deferred: Vec<Delivery>,
+    focus: Option<Focus>,
+    /// The focused interface's rules that were not asked.
+    unasked: Vec<u32>,
+    work: usize,
 }
 
 impl Found {
     /// Enough rules for their cache misses to overlap, and few enough to stay in the cache.
     const BATCH: usize = 64;
+    /// Ordinary filters have an event ask a few rules, which are not worth the metering.
+    const UNMETERED_PER_EVENT: usize = 8;
 
     #[inline]
-    pub fn begin(&mut self, interfaces: usize) {
-        self.len = 0;
+    pub fn begin(&mut self, interfaces: usize, events: usize, focus: Option<Focus>) {
+        (self.len, self.work, self.focus) = (0, 0, focus);
+        self.unmetered = events * Self::UNMETERED_PER_EVENT;
+        self.deferred.clear();
+        self.meter.earn(if focus.is_none() { events } else { 0 });
         if self.seen.len() < interfaces {
             self.seen.resize(interfaces, 0);
             self.deliveries.resize(interfaces + 1, Delivery { interface: InterfaceId(0), events: 0 });
@@ -65,6 +86,58 @@ impl Found {
         for Delivery { interface, events } in &mut self.deliveries[..self.len] {
             *events = mem::take(&mut self.seen[interface.0 as usize]);
         }
+        if !self.deferred.is_empty() {
+            self.set_deferred_apart();
+        }
+    }
+
+    /// Moves all events of each deferred interface out of the deliveries, so that they keep their order.
+    #[cold]
+    fn set_deferred_apart(&mut self) {
+        for Delivery { interface, .. } in self.deferred.drain(..) {
+            self.seen[interface.0 as usize] = 1;
+        }
+        let mut kept = 0;
+        for at in 0..self.len {
+            let delivery = self.deliveries[at];
+            if mem::take(&mut self.seen[delivery.interface.0 as usize]) == 0 {
+                self.deliveries[kept] = delivery;
+                kept += 1;
+            } else {
+                self.deferred.push(delivery);
+            }
+        }
+        self.len = kept;
+    }
+
+    #[inline]
+    pub fn deferred(&self) -> &[Delivery] {
+        &self.deferred
+    }
+
+    #[inline]
+    pub fn meter(&mut self) -> &mut Meter {
+        &mut self.meter
+    }
+
+    #[inline(always)]
+    pub fn focus(&self) -> Option<InterfaceId> {
+        self.focus.map(|focus| focus.interface)
+    }
+
+    /// Trades the list of rules that were not asked for another.
+    pub fn swap_unasked(&mut self, rules: &mut Vec<u32>) {
+        mem::swap(&mut self.unasked, rules);
+    }
+
+    #[inline]
+    pub fn work(&self) -> usize {
+        self.work
+    }
+
+    #[inline(always)]
+    pub fn add_work(&mut self, work: usize) {
+        self.work += work;
     }
 
     #[inline]
@@ -112,12 +185,56 @@ impl Found {
     }
 
     fn ask_rules(&mut self, rules: &Slab<Rule>, events: &[Event<'_>]) {
+        if let Some(focus) = self.focus {
+            return self.ask_focused(focus, rules, &events[0]);
+        }
         rules.prefetch(self.suspects.iter().map(|suspect| suspect.rule));
         for at in 0..self.suspects.len() {
             let Suspect { nth, interface, rule } = self.suspects[at];
             let nth = usize::from(nth);
-            if !self.has(nth, interface) && rules.get(rule).is_some_and(|rule| rule.matches(&events[nth])) {
+            if self.has(nth, interface) {
+                continue;
+            }
+            let Some(rule) = rules.get(rule) else { continue };
+            // An event that is deferred counts as found, which ends the search for that interface.
+            if !self.pay_for(rule, interface, &events[nth]) || rule.matches(&events[nth]) {
                 self.accept(1 << nth, [interface]);
+            }
+        }
+        self.suspects.clear();
+    }
+
+    /// Defers the interface, unless it can afford to have the rule asked.
+    #[inline(always)]
+    fn pay_for(&mut self, rule: &Rule, interface: InterfaceId, event: &Event<'_>) -> bool {
+        if rule.head().extra_work == 0 && self.unmetered > 0 {
+            self.unmetered -= 1;
+            return true;
+        }
+        let work = rule.work(event);
+        let is_paid = self.meter.spend(interface, work as u64);
+        if is_paid {
+            self.work += work;
+        } else {
+            self.deferred.push(Delivery { interface, events: 0 });
+        }
+        is_paid
+    }
+
+    /// Every other interface counts as found, which ends the search for it.
+    #[cold]
+    fn ask_focused(&mut self, focus: Focus, rules: &Slab<Rule>, event: &Event<'_>) {
+        for at in 0..self.suspects.len() {
+            let Suspect { interface, rule, .. } = self.suspects[at];
+            if interface != focus.interface || self.has(0, interface) {
+                self.accept(1, [interface]);
+            } else if self.work >= focus.budget {
+                self.unasked.push(rule);
+            } else if let Some(rule) = rules.get(rule) {
+                self.work += rule.work(event);
+                if rule.matches(event) {
+                    self.accept(1, [interface]);
+                }
             }
         }
         self.suspects.clear();

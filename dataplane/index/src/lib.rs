@@ -34,6 +34,7 @@
 //!
 //! - `snapshot`: finds its type's table.
 //! - `matcher`: walks the tree, with the keys of `burst`, and gathers interfaces in `found`.
+//! - `meter`: defers an interface whose rules cost more than its share. A `trial` asks them later.
 //!
 //! Beneath both lie `slab`, and the two modules with unsafe code: `heap` and `simd`.
 
@@ -50,6 +51,7 @@ mod found;
 mod heap;
 mod leaf;
 mod matcher;
+mod meter;
 mod node;
 mod piece;
 mod plan;
@@ -61,13 +63,17 @@ mod snapshot;
 mod split;
 mod table_writer;
 mod tree;
+mod trial;
 mod writer;
 
 pub use census::Census;
 pub use found::Delivery;
 pub use matcher::Matcher;
+pub use meter::Meter;
+pub use rule::residual_work;
 pub use simd::prefetch;
 pub use snapshot::{Snapshot, Table};
+pub use trial::{Progress, Trial};
 pub use writer::{Entry, Writer};
 
 /// The most events that one [`Matcher::run`] takes.

@@ -8,15 +8,17 @@ use std::{mem, ptr};
 use tamis_wire::Event;
 
 use crate::burst::{KeyStore, Keys};
-use crate::found::{Delivery, Found, ones};
+use crate::found::{Delivery, Focus, Found, ones};
 use crate::node::{Branch, BranchHead, Node};
 use crate::simd::{Job, Kernel, Portable, dispatch, prefetch, prefetch_all};
 use crate::snapshot::Table;
-use crate::split::{MAIN, REST, Split};
-use crate::{BURST, InterfaceId};
+use crate::split::{MAIN, REST, SPREAD_BITS, Split};
+use crate::{BURST, InterfaceId, Meter, Progress, Trial};
 
 /// How many leaves ahead of the one being compared are being loaded.
 const LEAVES_AHEAD: usize = 4;
+/// The work of reaching a leaf and scanning it.
+const LEAF_WORK: usize = 8;
 
 /// One event at one node.
 #[derive(Clone, Copy)]
@@ -82,8 +84,52 @@ impl Matcher {
     /// # Panics
     /// If there are more than [`BURST`] events.
     pub fn route(&mut self, table: &Table, events: &[Event<'_>]) -> &[Delivery] {
-        dispatch(Run { matcher: self, table, events });
+        dispatch(Run { matcher: self, table, events, focus: None });
         self.found.deliveries()
+    }
+
+    /// What the last [`Self::route`] returned.
+    #[inline]
+    pub fn deliveries(&self) -> &[Delivery] {
+        self.found.deliveries()
+    }
+
+    /// The interfaces that it left out because they are past their [share](Meter::set_share), each
+    /// with all the events that it may want.
+    #[inline]
+    pub fn deferred(&self) -> &[Delivery] {
+        self.found.deferred()
+    }
+
+    /// The work that it took.
+    #[inline]
+    pub fn work(&self) -> usize {
+        self.found.work()
+    }
+
+    /// The interfaces' shares.
+    #[inline]
+    pub fn meter(&mut self) -> &mut Meter {
+        self.found.meter()
+    }
+
+    /// Starts to work out whether an interface wants an event. The rules that `budget` does not reach are
+    /// left in `trial`.
+    pub fn begin(
+        &mut self,
+        trial: &mut Trial,
+        table: &Table,
+        event: Event<'_>,
+        interface: InterfaceId,
+        budget: usize,
+    ) -> Progress {
+        trial.rules_mut().clear();
+        self.found.swap_unasked(trial.rules_mut());
+        dispatch(Run { matcher: self, table, events: &[event], focus: Some(Focus { interface, budget }) });
+        self.found.swap_unasked(trial.rules_mut());
+        let is_found = self.found.deliveries().iter().any(|delivery| delivery.interface == interface);
+        let unasked = trial.rules_mut().len();
+        Progress { is_wanted: (is_found || unasked == 0).then_some(is_found), work: self.work() + unasked }
     }
 
     /// As [`Self::route`], for reading event by event through [`Self::matched`].
@@ -94,7 +140,7 @@ impl Matcher {
 
     /// As [`Self::run`], without the processor's vector instructions.
     pub fn run_portably(&mut self, table: &Table, events: &[Event<'_>]) {
-        Run { matcher: self, table, events }.run(Portable);
+        Run { matcher: self, table, events, focus: None }.run(Portable);
         self.list_by_event(events.len());
     }
 
@@ -116,14 +162,15 @@ struct Run<'a, 'e> {
     matcher: &'a mut Matcher,
     table: &'a Table,
     events: &'a [Event<'e>],
+    focus: Option<Focus>,
 }
 
 impl Job for Run<'_, '_> {
     #[inline(always)]
     fn run(self, kernel: impl Kernel) {
-        let Self { matcher: Matcher { found, keys, anchors, queues, .. }, table, events } = self;
+        let Self { matcher: Matcher { found, keys, anchors, queues, .. }, table, events, focus } = self;
         assert!(events.len() <= BURST, "a burst has at most {BURST} events");
-        found.begin(table.interfaces);
+        found.begin(table.interfaces, events.len(), focus);
         let mut keys = Keys::new(table, events, keys);
         if let Node::Leaf(leaf) = &table.root {
             leaf.scan_burst(kernel, &mut keys, found);
@@ -198,6 +245,10 @@ impl<'a> Walk<'a, '_> {
                 self.queues.next.extend(visits);
             }
             Split::Owner => self.queues.owners.push(visit),
+            Split::Spread { by_interface: true, salt } if let Some(interface) = self.found.focus() => {
+                let cell = self.table.hasher.cell(interface.0.into(), salt, SPREAD_BITS);
+                self.enter(&children[1 + cell], visit);
+            }
             Split::Spread { .. } | Split::Moving => {
                 children[1..].iter().for_each(|child| self.enter(child, visit))
             }
@@ -249,6 +300,7 @@ impl<'a> Walk<'a, '_> {
                 self.found.verify(&self.table.rules, self.events);
             }
         }
+        self.found.add_work(leaves.len() * LEAF_WORK);
         leaves.clear();
         self.found.verify(&self.table.rules, self.events);
     }

@@ -15,6 +15,16 @@ use crate::probe::{Span, word};
 use crate::simd::{prefetch, prefetch_all};
 use crate::slab::Slab;
 
+/// The work of fetching a rule and comparing its keys. A unit of work is one word of a residual.
+const RULE_WORK: usize = 4;
+/// A test may read through a string, so its work counts once more for each so many bytes of the event.
+const WORK_BYTES: usize = 1024;
+
+/// The work that a residual is charged for each small event in its box.
+pub fn residual_work(residual: &Filter) -> usize {
+    RULE_WORK + residual.weight().min(u16::MAX.into())
+}
+
 /// One thing that a rule asks. If `split` is set, each piece of the rule stands for one member of
 /// the set, or for the absent value.
 #[derive(Clone)]
@@ -125,6 +135,15 @@ impl Test {
         }
     }
 
+    /// The work of passing it, beyond [`RULE_WORK`].
+    pub fn extra_work(&self) -> usize {
+        match self {
+            Self::Span { .. } | Self::Spans { .. } => 0,
+            Self::Strings { .. } => RULE_WORK,
+            Self::Residual(filter) => filter.weight(),
+        }
+    }
+
     /// What it holds outside its rule's block, as if it shared nothing. A residual is not counted.
     pub fn outer_bytes(&self) -> usize {
         let shared = |bytes| 2 * size_of::<usize>() + bytes;
@@ -188,6 +207,8 @@ pub struct RuleHead {
     pub gradual: bool,
     /// Set once it is removed, while its pieces are still being taken out of the tree.
     pub dead: bool,
+    /// The sum of its tests' [extra work](Test::extra_work), as far as it fits.
+    pub extra_work: u16,
 }
 
 /// One term of a filter, on one interface. It never changes.
@@ -197,6 +218,12 @@ impl Rule {
     #[inline]
     pub fn matches(&self, event: &Event<'_>) -> bool {
         !self.head().dead && self.items().iter().all(|test| test.passes(event))
+    }
+
+    /// The work of asking it about an event.
+    #[inline]
+    pub fn work(&self, event: &Event<'_>) -> usize {
+        RULE_WORK + usize::from(self.head().extra_work) * (1 + event.as_bytes().len() / WORK_BYTES)
     }
 
     pub fn pieces(&self) -> u32 {

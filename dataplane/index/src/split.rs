@@ -11,7 +11,7 @@ pub const REST: usize = 0;
 /// The one other child of an anchor, an owner or a move.
 pub const MAIN: usize = 1;
 pub const BANDS: usize = 4;
-const SPREAD_BITS: u8 = 2;
+pub const SPREAD_BITS: u8 = 2;
 
 /// A piece that would lie in more cells of a cut than this goes to the rest.
 const MOST_CELLS: u64 = 3;

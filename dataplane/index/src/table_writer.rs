@@ -85,6 +85,7 @@ impl TableWriter {
             anchor: self.rarity.choose(&tests, |run| table.runs.uses(&table.hasher, run)),
             gradual: pieces(&tests) > 2 * STRIDE,
             dead: false,
+            extra_work: tests.iter().map(Test::extra_work).sum::<usize>().try_into().unwrap_or(u16::MAX),
         };
         table.put_rule(heap, id, head, tests);
         self.count(heap, table, id, 1);

@@ -4,19 +4,36 @@
 //! the socket are staged here first.
 
 use std::io;
-use std::time::Instant;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
+use socket2::SockRef;
 use tamis_index::InterfaceId;
 use tamis_lane::Terms;
+use tamis_wire::message::OnSlow;
 
 use super::carriers::Carriers;
 use super::lane::Lane;
+use super::liveness::Liveness;
+use crate::counters::Traffic;
 use crate::io::{Io, Key};
+use crate::memory::{Charge, Term};
 use crate::tls::Tls;
 use crate::{Forwarder, Parcel, Routes};
 
 /// How much is staged ahead of the socket.
 const STAGED_BYTES: usize = 256 << 10;
+/// So much may be, however short memory is.
+const LEAST_STAGED_BYTES: usize = 4 << 10;
+/// What TLS keeps for a connection: its keys, and a record that has come in part.
+const TLS_BYTES: usize = 24 << 10;
+
+/// What the kernel may hold unsent. It is less than a socket's buffer grows to, which keeps room for a goodbye.
+const UNSENT_BYTES: u32 = 1 << 20;
+/// The same for a subscriber whose lag the router must notice early,
+const BLOCKING_UNSENT_BYTES: u32 = 128 << 10;
+/// and for one that would rather have newer events.
+const CONFLATING_UNSENT_BYTES: u32 = 16 << 10;
 
 /// A core's parts, as one connection uses them in one turn.
 pub struct Turn<'a> {
@@ -45,6 +62,12 @@ pub struct Connection {
     /// The staged bytes that the socket has not taken yet, and a buffer to stage the next in.
     unsent: (Parcel, Vec<u8>),
     sending: Sending,
+    /// For those two, and for TLS.
+    charge: Charge,
+    liveness: Liveness,
+    traffic: Arc<Traffic>,
+    /// Its queue is being cut short, and the socket is to take the rest once no parcel is out.
+    is_truncating: bool,
     /// The control plane has said its last words.
     pub closing: bool,
     /// The other side has, for this cause.
@@ -52,7 +75,12 @@ pub struct Connection {
 }
 
 impl Connection {
-    pub fn new(id: InterfaceId, key: Key, tls: Option<Box<rustls::Connection>>) -> Self {
+    pub fn new(
+        id: InterfaceId,
+        key: Key,
+        tls: Option<Box<rustls::Connection>>,
+        traffic: Arc<Traffic>,
+    ) -> Self {
         Self {
             id,
             key,
@@ -62,8 +90,37 @@ impl Connection {
             staged: vec![],
             unsent: Default::default(),
             sending: Sending::Nothing,
+            charge: Charge::new(traffic.account.clone()),
+            liveness: Liveness::default(),
+            traffic,
+            is_truncating: false,
             closing: false,
             ended: None,
+        }
+    }
+
+    /// Keeps as little in the kernel as the policy calls for. It fails, harmlessly, inside the process.
+    pub fn limit_unsent(&self, io: &impl Io, policy: &OnSlow) {
+        let bytes = match policy {
+            OnSlow::Block => BLOCKING_UNSENT_BYTES,
+            OnSlow::Conflate(_) => CONFLATING_UNSENT_BYTES,
+            _ => UNSENT_BYTES,
+        };
+        SockRef::from(&io.socket(self.key)).set_tcp_notsent_lowat(bytes).ok();
+    }
+
+    /// Takes back the parcel that is out, which would otherwise fill the room that was kept for the goodbye.
+    pub fn truncate(&mut self, io: &mut impl Io) {
+        self.is_truncating = true;
+        if self.sending == Sending::Parcel {
+            io.recall(self.key);
+        }
+    }
+
+    /// Ends the interface if its host has gone.
+    pub fn check_host(&mut self, io: &impl Io, timeout: Duration, turn: &mut Turn<'_>) {
+        if let Err(refusal) = self.liveness.check(io.socket(self.key), timeout, &self.traffic) {
+            turn.forwarder.handle_vanished(turn.routes, self.id, refusal);
         }
     }
 
@@ -106,6 +163,11 @@ impl Connection {
         if over {
             turn.forwarder.handle_end(turn.routes, self.id, self.ended.replace(None).flatten());
         }
+        if self.is_truncating && self.sending != Sending::Parcel {
+            self.is_truncating = false;
+            self.make_room_for_goodbye(io);
+        }
+        self.liveness.handle_activity();
         io.set_receiving(self.key, turn.forwarder.wants_bytes(self.id));
         if self.tls.is_some() || self.lane.is_some() {
             self.send_staged(io, turn);
@@ -124,11 +186,26 @@ impl Connection {
         over
     }
 
+    /// Lifts the limit on unsent bytes, and widens a buffer that has stayed small. The kernel may refuse both.
+    fn make_room_for_goodbye(&self, io: &impl Io) {
+        let socket = io.socket(self.key);
+        let socket = SockRef::from(&socket);
+        socket.set_tcp_notsent_lowat(0).ok();
+        if let Ok(bytes) = socket.send_buffer_size()
+            && bytes < UNSENT_BYTES as usize / 4
+        {
+            socket.set_send_buffer_size(UNSENT_BYTES as usize).ok();
+        }
+    }
+
     fn send_staged(&mut self, io: &mut impl Io, turn: &mut Turn<'_>) {
+        // Two buffers take turns, and each may be twice as large as what it holds.
+        let affordable = self.charge.ceiling(Term::Brief).saturating_sub(TLS_BYTES) / 4;
+        let most = affordable.clamp(LEAST_STAGED_BYTES, STAGED_BYTES);
         if let Some(parcel) = turn.forwarder.poll_parcel(self.id) {
             let mut taken = 0;
             for slice in parcel.slices() {
-                let bytes = if self.staged.len() < STAGED_BYTES { self.write(slice, turn) } else { 0 };
+                let bytes = if self.staged.len() < most { self.write(slice, turn) } else { 0 };
                 taken += bytes;
                 if bytes < slice.len() {
                     break;
@@ -140,6 +217,7 @@ impl Connection {
             turn.forwarder.handle_sent(turn.routes, self.id, parcel, Some(taken).filter(|_| !failed));
         }
         self.write(&[], turn);
+        let capacity = self.staged.capacity();
         if self.sending == Sending::Failed {
             self.staged.clear();
         }
@@ -152,6 +230,8 @@ impl Connection {
             self.sending = Sending::Staged;
             io.send(self.key, std::mem::take(&mut self.unsent.0));
         }
+        let tls_bytes = if self.tls.is_some() { TLS_BYTES } else { 0 };
+        self.charge.resize(self.charge.bytes().max(tls_bytes + 2 * capacity));
     }
 
     /// Returns how much was taken. No bytes at all flush the lane.

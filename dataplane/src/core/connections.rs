@@ -1,5 +1,6 @@
 //! A core's connections, and the upkeep of their lanes.
 
+use std::ops::RangeInclusive;
 use std::time::{Duration, Instant};
 
 use socket2::SockRef;
@@ -18,6 +19,10 @@ use crate::io::Io;
 
 /// How often the deadlines of datagrams are looked at, while there are any.
 const TICK: Duration = Duration::from_millis(2);
+/// About how long it takes to look at every connection's host, so many at a time.
+const CHECK_PERIOD: Duration = Duration::from_secs(1);
+const CHECKS_PER_TURN: usize = 512;
+const CHECK_PAUSES: RangeInclusive<Duration> = Duration::from_millis(25)..=Duration::from_millis(250);
 
 pub struct Connections {
     placement: Placement,
@@ -30,11 +35,30 @@ pub struct Connections {
     next_tick: Option<Instant>,
     /// Those who have shown a key from an address, which is checked once the sockets are free to look at.
     claims: Vec<(LaneKey, Path)>,
+    /// When hosts are looked at next, and from which slot on.
+    next_check: (Instant, usize),
 }
 
 impl Connections {
-    pub fn new(placement: Placement) -> Self {
-        Self { placement, slots: vec![], awake: vec![], timed: vec![], next_tick: None, claims: vec![] }
+    pub fn new(placement: Placement, now: Instant) -> Self {
+        let (slots, awake, timed, claims) = Default::default();
+        Self { placement, slots, awake, timed, next_tick: None, claims, next_check: (now, 0) }
+    }
+
+    /// When [`check_hosts`](Self::check_hosts) is due.
+    pub fn next_check(&self) -> Instant {
+        self.next_check.0
+    }
+
+    /// Looks at the next few connections, and ends those whose host has gone.
+    pub fn check_hosts(&mut self, io: &impl Io, timeout: Duration, turn: &mut Turn<'_>) {
+        let (start, slots) = (self.next_check.1, self.slots.len());
+        for connection in self.slots[start..].iter_mut().take(CHECKS_PER_TURN).flatten() {
+            connection.check_host(io, timeout, turn);
+        }
+        let pause = CHECK_PERIOD / slots.div_ceil(CHECKS_PER_TURN).max(1) as u32;
+        let next = Some(start + CHECKS_PER_TURN).filter(|&next| next < slots).unwrap_or(0);
+        self.next_check = (turn.now + pause.clamp(*CHECK_PAUSES.start(), *CHECK_PAUSES.end()), next);
     }
 
     pub fn insert(&mut self, id: InterfaceId, connection: Connection) -> &mut Connection {

@@ -1,12 +1,14 @@
 //! One pinned thread: obey the control plane, receive and match, hand off, flush.
 //!
 //! - `connections`: its sockets, each a `connection`, some with a `lane` over the core's `carriers`.
+//! - `liveness`: noticing a host that has vanished.
 //! - `spin`: when it sleeps.
 
 pub mod carriers;
 mod connection;
 mod connections;
 mod lane;
+mod liveness;
 mod spin;
 
 use std::io;
@@ -15,10 +17,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use crossbeam::queue::SegQueue;
-use socket2::SockRef;
 use tamis_index::InterfaceId;
 use tamis_wire::message::OnSlow;
-
 use tamis_xdp::Path;
 
 use self::carriers::Carriers;
@@ -29,12 +29,10 @@ use crate::counters::CoreCounters;
 use crate::dataplane::{Order, Reporter};
 use crate::io::{Completion, Io, outlet};
 use crate::mesh::Mesh;
-use crate::{Command, Forwarder, Placement, Report, Routes, Socket, rcu};
+use crate::{Command, Forwarder, Placement, Report, Routes, Settings, Socket, rcu};
 
 /// How long to leave connections in the backlog after accepting has failed.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
-/// What the kernel may hold unsent for a subscriber whose lag the router must notice early.
-const UNSENT_BYTES: u32 = 128 << 10;
 
 /// About what a send costs, however little it carries.
 const SEND_COST: Duration = Duration::from_micros(5);
@@ -57,13 +55,23 @@ pub struct Core<I> {
     connections: Connections,
     spin: Spin,
     accept_at: Option<Instant>,
+    started: Instant,
+    client_timeout: Duration,
 }
 
 impl<I: Io> Core<I> {
-    pub fn new(wiring: Wiring, mut io: I, spin: Duration) -> Self {
+    pub fn new(wiring: Wiring, mut io: I, settings: Settings) -> Self {
         io.accept();
-        let (connections, spin) = (Connections::new(wiring.placement), Spin::new(spin, Instant::now()));
-        Self { wiring, io, connections, spin, accept_at: None }
+        let started = Instant::now();
+        Self {
+            connections: Connections::new(wiring.placement, started),
+            spin: Spin::new(settings.spin, started),
+            wiring,
+            io,
+            accept_at: None,
+            started,
+            client_timeout: settings.client_timeout,
+        }
     }
 
     pub fn run(
@@ -74,6 +82,7 @@ impl<I: Io> Core<I> {
     ) -> io::Result<()> {
         while !self.wiring.mesh.stopping.load(Relaxed) {
             let now = Instant::now();
+            forwarder.set_time(now - self.started);
             // Events meet only routes that were loaded before the orders ran dry, and after the last
             // was taken. So an order sent before a publication is obeyed before its routes are used,
             // and no event meets older routes after an order that followed it.
@@ -92,12 +101,17 @@ impl<I: Io> Core<I> {
     }
 
     /// Returns when the next turn is due, if nothing arrives before.
-    fn turn(&mut self, turn: &mut Turn<'_>) -> io::Result<Option<Instant>> {
+    fn turn(&mut self, turn: &mut Turn<'_>) -> io::Result<Instant> {
         let taken = self.wiring.counters.flow.events_in.get();
         let worked = self.receive(turn) | self.take_handoffs(turn);
         if worked {
             self.spin.worked(turn.now);
             self.read_on(turn)?;
+        }
+        turn.forwarder.end_round(turn.routes);
+        if self.connections.next_check() <= turn.now {
+            self.wiring.counters.pulse.beat(turn.now);
+            self.connections.check_hosts(&self.io, self.client_timeout, turn);
         }
         self.flush(turn);
         let taken = self.wiring.counters.flow.events_in.get() - taken;
@@ -108,20 +122,23 @@ impl<I: Io> Core<I> {
             self.io.accept();
         }
         // A device's queue wakes the core only for new frames, and not for those left in it.
-        if self.spin.is_on(turn.now) || (worked && turn.carriers.queues().next().is_some()) {
-            return Ok(Some(turn.now));
+        let may_have_frames = worked && turn.carriers.queues().next().is_some();
+        if may_have_frames || self.spin.is_on(turn.now) || turn.forwarder.has_work() {
+            return Ok(turn.now);
         }
-        Ok(self.connections.park(turn).into_iter().chain(self.accept_at).min())
+        let heartbeat = turn.forwarder.deadline().map(|deadline| self.started + deadline);
+        let deadlines = [self.connections.park(turn), self.accept_at, heartbeat];
+        Ok(deadlines.into_iter().flatten().fold(self.connections.next_check(), Instant::min))
     }
 
-    fn wait(&mut self, now: Instant, wake_at: Option<Instant>) -> io::Result<()> {
-        if wake_at == Some(now) {
+    fn wait(&mut self, now: Instant, wake_at: Instant) -> io::Result<()> {
+        if wake_at <= now {
             return self.io.wait(Some(Duration::ZERO));
         }
         let Wiring { number, mesh, orders, .. } = &self.wiring;
         mesh.doorbells[*number].set_asleep();
         let called = !orders.is_empty() || mesh.has_batches(*number) || mesh.stopping.load(Relaxed);
-        let waited = self.io.wait(if called { Some(Duration::ZERO) } else { wake_at.map(|at| at - now) });
+        let waited = self.io.wait(Some(if called { Duration::ZERO } else { wake_at - now }));
         mesh.doorbells[*number].set_awake();
         waited
     }
@@ -232,14 +249,16 @@ impl<I: Io> Core<I> {
                 Order::Attach(id, Socket { fd, tls }) => {
                     let fd = Arc::new(fd);
                     turn.forwarder.set_outlet(id, tls.is_none().then(|| outlet(fd.clone())));
+                    let traffic = turn.forwarder.traffic(id).cloned().unwrap_or_default();
+                    let connection = Connection::new(id, self.io.attach(id, fd), tls, traffic);
+                    connection.limit_unsent(&self.io, &OnSlow::Drop);
                     // Records may have come in with the handshake.
-                    self.connections
-                        .insert(id, Connection::new(id, self.io.attach(id, fd), tls))
-                        .received(&[], turn);
+                    self.connections.insert(id, connection).received(&[], turn);
                 }
                 Order::Rings(key, rings) => self.connections.open_rings(key, rings, turn),
                 Order::Tune(settings) => {
                     self.spin = Spin::new(settings.spin, turn.now);
+                    self.client_timeout = settings.client_timeout;
                     turn.forwarder.tune(settings);
                 }
                 Order::Barrier => {
@@ -260,11 +279,8 @@ impl<I: Io> Core<I> {
                 connection.offered = Some(*terms);
                 turn.forwarder.set_outlet(id, None);
             }
-            (Command::OnSlow(policy), Some(connection)) => {
-                let bytes =
-                    if matches!(policy, OnSlow::Block | OnSlow::Conflate(_)) { UNSENT_BYTES } else { 0 };
-                SockRef::from(&self.io.socket(connection.key)).set_tcp_notsent_lowat(bytes).ok();
-            }
+            (Command::OnSlow(policy), Some(connection)) => connection.limit_unsent(&self.io, policy),
+            (Command::Truncate(_), Some(connection)) => connection.truncate(&mut self.io),
             _ => {}
         }
         turn.forwarder.handle_command(turn.routes, id, command);

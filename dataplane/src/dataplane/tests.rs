@@ -97,6 +97,10 @@ impl Io for Stepped {
         self.0.set_receiving(key, receiving);
     }
 
+    fn recall(&mut self, key: Key) {
+        self.0.recall(key);
+    }
+
     fn send(&mut self, key: Key, parcel: Parcel) {
         self.0.send(key, parcel);
     }
@@ -236,10 +240,13 @@ const SETTINGS: Settings = Settings {
     queue_total_bytes: 1 << 30,
     block_bytes: 1 << 20,
     conflate_bytes: 1 << 20,
+    residual_share: 256,
+    memory_bytes: 1 << 30,
+    client_timeout: Duration::from_secs(30),
 };
 
 fn routes(index: &mut Writer) -> Routes {
-    Routes { filters: index.snapshot(), audiences: Arc::new(index.snapshot()) }
+    Routes::new(index.snapshot(), index.snapshot())
 }
 
 fn marker(which: Heard) -> Reply {

@@ -85,6 +85,12 @@ impl<'a> Burst<'a> {
         &self.bytes[..self.starts[self.len] as usize]
     }
 
+    /// About the length of the frames whose bits are set.
+    #[inline]
+    pub fn share_bytes(&self, bits: u32) -> usize {
+        self.starts[1] as usize * bits.count_ones() as usize
+    }
+
     /// The frames whose bits are set, as runs of neighbours, each with its count.
     #[inline]
     pub fn runs(&self, bits: u32) -> impl Iterator<Item = (&'a [u8], u32)> {

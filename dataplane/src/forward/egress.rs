@@ -3,22 +3,34 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
+use std::time::Duration;
 
 use tamis_index::{Delivery, InterfaceId};
 use tamis_wire::message::Refusal;
 
+use super::backlogs::Backlogs;
 use super::burst::Burst;
+use super::conflate::Digest;
 use super::handoff::Handoff;
+use super::outbound::Outbound;
 use super::output::Output;
 use super::queue::{Parcel, Pool, QueueMemory};
+use super::round::{Round, copy_work};
+use super::spares::Spares;
 use crate::counters::{CoreCounters, Traffic};
 use crate::{Notice, Placement, Routes, Settings};
 
-/// What all of a core's outputs share.
+/// What all of a core's interfaces share.
 pub struct Shared {
+    /// The time since the core started.
+    pub now: Duration,
+    pub round: Round,
     pub settings: Settings,
     pub counters: Arc<CoreCounters>,
     pub pool: Pool,
+    pub spares: Spares,
+    pub digest: Digest,
+    pub backlogs: Backlogs,
     pub handoff: Handoff,
     pub attention: VecDeque<InterfaceId>,
     /// One of those must not wait for more input: its queue is long, or it is to be read no further.
@@ -28,11 +40,26 @@ pub struct Shared {
     pub evictions: Vec<(InterfaceId, Refusal)>,
 }
 
+impl Shared {
+    /// A queue may hold no more than is still free of the total, as in a switch with dynamic
+    /// thresholds: however many have stalled, as much as each holds is left for the healthy ones.
+    #[inline]
+    pub fn queue_capacity(&self) -> usize {
+        let free = self.settings.queue_total_bytes.saturating_sub(self.pool.memory.bytes());
+        self.settings.queue_bytes.min(free)
+    }
+
+    /// Whether a queue of so many bytes has no room for more. An empty one takes any event.
+    pub fn is_too_long(&self, bytes: usize, more_bytes: usize) -> bool {
+        bytes > 0 && bytes + more_bytes > self.queue_capacity()
+    }
+}
+
 pub struct Egress {
     pub core: usize,
     placement: Placement,
     /// By slot.
-    outputs: Vec<Option<Output>>,
+    outputs: Vec<Option<Outbound>>,
     run: PendingRun,
     pub shared: Shared,
 }
@@ -56,6 +83,11 @@ impl Egress {
         counters: Arc<CoreCounters>,
     ) -> Self {
         let shared = Shared {
+            now: Duration::ZERO,
+            round: Round::default(),
+            spares: Spares::default(),
+            digest: Digest::default(),
+            backlogs: Backlogs::default(),
             settings,
             counters,
             pool: Pool::new(memory),
@@ -78,11 +110,26 @@ impl Egress {
         burst: &Burst<'_>,
     ) {
         self.shared.handoff.next_burst();
+        self.shared.digest.forget();
         for delivery in deliveries {
             if self.placement.core(delivery.interface) == self.core {
                 self.deliver_here(routes, from, delivery, burst);
             } else {
                 self.shared.handoff.deliver(from, delivery, burst);
+                self.shared.round.add(copy_work(burst.share_bytes(delivery.events)));
+            }
+        }
+    }
+
+    /// Sends the frames of the burst that was last delivered to the interfaces that may want them.
+    #[cold]
+    pub fn defer(&mut self, from: InterfaceId, deliveries: &[Delivery], burst: &Burst<'_>) {
+        for &delivery in deliveries {
+            if self.placement.core(delivery.interface) == self.core {
+                self.defer_here(from, delivery, burst);
+            } else {
+                self.shared.handoff.defer(from, delivery, burst);
+                self.shared.round.add(copy_work(burst.share_bytes(delivery.events)));
             }
         }
     }
@@ -109,12 +156,14 @@ impl Egress {
         }
         self.run.frames.end = at + burst.frames().len();
         self.run.events = self.run.events.wrapping_add(burst.len() as u32);
+        self.shared.round.add(self.run.recipients.len() * copy_work(burst.frames().len()));
         self.deliver(routes, from, deliveries.filter(|delivery| !takes_all(delivery)), burst);
     }
 
     /// Gives the pending run's frames to each of its recipients.
     pub fn flush_run(&mut self, routes: &Routes, from: InterfaceId, input: &[u8]) {
         let PendingRun { recipients, frames, events } = &mut self.run;
+        self.shared.digest.forget();
         for recipient in recipients.drain(..) {
             if let Some(Some(output)) = self.outputs.get_mut(self.placement.slot(recipient)) {
                 output.push(routes, from, &input[frames.clone()], *events, &mut self.shared);
@@ -139,36 +188,58 @@ impl Egress {
         }
     }
 
+    pub fn defer_here(&mut self, from: InterfaceId, delivery: Delivery, burst: &Burst<'_>) {
+        self.with_outbound(delivery.interface, |outbound, shared| {
+            for (frames, count) in burst.runs(delivery.events) {
+                outbound.defer(from, frames, count, shared);
+            }
+        });
+    }
+
     pub fn open(&mut self, id: InterfaceId, traffic: Arc<Traffic>) {
         let slot = self.placement.slot(id);
         self.outputs.resize_with(self.outputs.len().max(slot + 1), || None);
-        self.outputs[slot] = Some(Output::new(id, traffic));
+        self.outputs[slot] = Some(Outbound::new(Output::new(id, traffic)));
     }
 
     pub fn remove(&mut self, id: InterfaceId) {
-        if let Some(mut output) = self.outputs.get_mut(self.placement.slot(id)).and_then(Option::take) {
-            output.discard(&mut self.shared);
+        if let Some(mut outbound) = self.outputs.get_mut(self.placement.slot(id)).and_then(Option::take) {
+            outbound.give_up_backlog(&mut self.shared);
+            outbound.output().discard(&mut self.shared);
         }
     }
 
+    #[inline]
+    pub fn with_outbound<T>(
+        &mut self,
+        id: InterfaceId,
+        action: impl FnOnce(&mut Outbound, &mut Shared) -> T,
+    ) -> Option<T> {
+        let outbound = self.outputs.get_mut(self.placement.slot(id))?.as_mut()?;
+        Some(action(outbound, &mut self.shared))
+    }
+
+    #[inline]
     pub fn with_output(&mut self, id: InterfaceId, action: impl FnOnce(&mut Output, &mut Shared)) {
-        if let Some(Some(output)) = self.outputs.get_mut(self.placement.slot(id)) {
-            action(output, &mut self.shared);
-        }
+        self.with_outbound(id, |outbound, shared| action(outbound.output(), shared));
+    }
+
+    pub fn call_attention(&mut self, id: InterfaceId) {
+        self.with_output(id, |output, shared| output.sender_mut().call_attention(shared));
     }
 
     pub fn poll_attention(&mut self) -> Option<InterfaceId> {
         self.shared.urgent = false;
         let id = self.shared.attention.pop_front()?;
-        self.with_output(id, Output::attend);
+        self.with_output(id, |output, shared| output.sender_mut().attend(shared));
         Some(id)
     }
 
     pub fn poll_parcel(&mut self, id: InterfaceId) -> Option<Parcel> {
-        self.outputs.get_mut(self.placement.slot(id))?.as_mut()?.take_parcel(&self.shared)
+        self.with_outbound(id, |outbound, shared| outbound.output().sender_mut().take_parcel(shared))?
     }
 
     pub fn is_drained(&self, id: InterfaceId) -> bool {
-        self.outputs.get(self.placement.slot(id)).and_then(Option::as_ref).is_none_or(Output::is_drained)
+        self.outputs.get(self.placement.slot(id)).and_then(Option::as_ref).is_none_or(Outbound::is_drained)
     }
 }

@@ -1,16 +1,25 @@
 //! Cuts a stream into frames. Only a frame that straddles two receive buffers is copied.
 
+use std::sync::Arc;
+
 use tamis_wire::frame::{self, HEADER_BYTES, Header, Kind};
 use tamis_wire::message::{Code, Refusal};
 
+use super::spares::Spares;
+use crate::memory::{Account, Charge, Term, included};
+
 /// No frame's body is longer, however the limits are tuned.
 pub const MAX_FRAME_BYTES: usize = 64 << 20;
+/// A frame up to this size may be put together in the reserve. Any event may straddle two buffers.
+const BRIEF_BYTES: usize = 128 << 10;
 
 /// The longest bodies that an interface may send.
 #[derive(Clone, Copy)]
 pub struct Limits {
     pub event_bytes: usize,
     pub control_bytes: usize,
+    /// Whether its frames are taken however short memory is.
+    pub is_assured: bool,
 }
 
 impl Limits {
@@ -30,25 +39,29 @@ pub enum Piece<'a> {
     Completed(&'a [u8]),
     /// A frame past its limit. Its body will be skipped.
     Oversized(Header),
+    /// A frame for which there is no memory. The rest of it will be skipped.
+    Unaffordable(Header, Refusal),
 }
 
-/// Buffers for straddling frames, shared so that an idle interface holds none.
-#[derive(Default)]
-pub struct Spares(Vec<Vec<u8>>);
-
-impl Spares {
-    const KEPT: usize = 64;
-}
-
-#[derive(Default)]
 pub struct Reassembly {
     greeted: bool,
     partial: Vec<u8>,
     complete: bool,
     skip_bytes: usize,
+    charge: Charge,
 }
 
 impl Reassembly {
+    pub fn new(account: Arc<Account>) -> Self {
+        let charge = Charge::including(included::FRAME_BYTES, account);
+        Self { greeted: false, partial: vec![], complete: false, skip_bytes: 0, charge }
+    }
+
+    pub fn clear(&mut self) {
+        (self.partial, self.skip_bytes) = (vec![], 0);
+        self.charge.resize(0);
+    }
+
     pub fn is_inside_frame(&self) -> bool {
         !self.partial.is_empty() || self.skip_bytes > 0
     }
@@ -71,7 +84,7 @@ impl Reassembly {
             if self.greeted && Header::peek(bytes).is_some_and(whole) {
                 return Ok(Piece::InPlace);
             }
-            self.partial = spares.0.pop().unwrap_or_default();
+            self.partial = spares.take(HEADER_BYTES);
         }
         if self.partial.len() < HEADER_BYTES {
             if !self.fill(bytes, HEADER_BYTES) {
@@ -82,19 +95,45 @@ impl Reassembly {
                 return Ok(piece);
             }
         }
-        self.complete =
-            Header::peek(&self.partial).is_some_and(|header| self.fill(bytes, header.frame_bytes()));
+        let header = Header::peek(&self.partial).expect("it has just been filled");
+        if let Err(refusal) = self.make_room(header, bytes.len(), limits, spares) {
+            (self.complete, self.skip_bytes) = (true, header.frame_bytes() - self.partial.len());
+            return Ok(Piece::Unaffordable(header, refusal));
+        }
+        self.complete = self.fill(bytes, header.frame_bytes());
         Ok(if self.complete { Piece::Completed(&self.partial) } else { Piece::Nothing })
     }
 
+    #[inline]
     pub fn recycle(&mut self, spares: &mut Spares) {
         if std::mem::take(&mut self.complete) {
-            let mut buffer = std::mem::take(&mut self.partial);
-            buffer.clear();
-            if spares.0.len() < Spares::KEPT {
-                spares.0.push(buffer);
-            }
+            spares.give(std::mem::take(&mut self.partial));
+            self.charge.resize(0);
         }
+    }
+
+    /// Grows only as bytes arrive, so that a false length reserves little.
+    fn make_room(
+        &mut self,
+        header: Header,
+        more_bytes: usize,
+        limits: Limits,
+        spares: &mut Spares,
+    ) -> Result<(), Refusal> {
+        let needed = header.frame_bytes().min(self.partial.len() + more_bytes);
+        if needed <= self.partial.capacity() {
+            return Ok(());
+        }
+        let bytes = header.frame_bytes().min(4 * needed);
+        let term = if bytes <= BRIEF_BYTES { Term::Brief } else { Term::Lasting };
+        if !limits.is_assured && !self.charge.allows(bytes, term) {
+            return Err(self.charge.refusal(bytes, &format!("a frame of {} bytes", header.frame_bytes())));
+        }
+        let mut larger = spares.take(bytes);
+        larger.extend_from_slice(&self.partial);
+        self.charge.resize(larger.capacity());
+        spares.give(std::mem::replace(&mut self.partial, larger));
+        Ok(())
     }
 
     /// Deals with eight bytes that begin no frame to be kept: the preamble, or an oversized header.
@@ -111,7 +150,6 @@ impl Reassembly {
         Ok(Some(Piece::Oversized(header)))
     }
 
-    /// Grows only as bytes arrive, so that a false length reserves nothing.
     fn fill(&mut self, bytes: &mut &[u8], up_to: usize) -> bool {
         let (taken, rest) = bytes.split_at((up_to - self.partial.len()).min(bytes.len()));
         self.partial.extend_from_slice(taken);

@@ -19,6 +19,10 @@ const TO: Kind = Kind(0x82);
 const HOLD: Kind = Kind(0x83);
 /// It need wait for it no longer.
 const RELEASE: Kind = Kind(0x84);
+/// As `TO`, for frames that have yet to be tested.
+const DEFER: Kind = Kind(0x85);
+/// The body is the work that this interface's filters have cost the sending core.
+const SPENT: Kind = Kind(0x86);
 
 #[derive(Default)]
 struct Batch {
@@ -67,12 +71,25 @@ impl Handoff {
 
     #[inline]
     pub fn deliver(&mut self, from: InterfaceId, delivery: Delivery, burst: &Burst<'_>) {
+        self.put(TO, from, delivery, burst);
+    }
+
+    pub fn defer(&mut self, from: InterfaceId, delivery: Delivery, burst: &Burst<'_>) {
+        self.put(DEFER, from, delivery, burst);
+    }
+
+    pub fn report_spent(&mut self, interface: InterfaceId, work: u64) {
+        self.batches[self.placement.core(interface)].put(SPENT, interface, &work.to_ne_bytes());
+    }
+
+    #[inline]
+    fn put(&mut self, kind: Kind, from: InterfaceId, delivery: Delivery, burst: &Burst<'_>) {
         let batch = &mut self.batches[self.placement.core(delivery.interface)];
         if std::mem::replace(&mut batch.burst, self.burst) != self.burst {
             batch.put_source(from);
             batch.put(BURST, from, burst.frames());
         }
-        batch.put(TO, delivery.interface, &delivery.events.to_ne_bytes());
+        batch.put(kind, delivery.interface, &delivery.events.to_ne_bytes());
     }
 
     pub fn hold(&mut self, holder: InterfaceId, publisher: InterfaceId, held: bool) {
@@ -84,6 +101,8 @@ impl Handoff {
 
 pub enum Record<'a> {
     Deliver { from: InterfaceId, delivery: Delivery, burst: &'a Burst<'a> },
+    Defer { from: InterfaceId, delivery: Delivery, burst: &'a Burst<'a> },
+    Spent { interface: InterfaceId, work: u64 },
     Hold { holder: InterfaceId, publisher: InterfaceId, held: bool },
 }
 
@@ -91,17 +110,14 @@ pub fn read(mut batch: &[u8], mut each: impl FnMut(Record<'_>)) {
     let (mut from, mut burst) = (InterfaceId(0), Burst::at(&[]));
     while let Some(Frame { header, body }) = Frame::split_off(&mut batch) {
         let interface = InterfaceId(header.type_id().0);
-        match (header.kind(), body.first_chunk()) {
-            (FROM, _) => from = interface,
-            (BURST, _) => burst = Burst::of(body),
-            (TO, Some(&bits)) => {
-                each(Record::Deliver {
-                    from,
-                    delivery: Delivery { interface, events: u32::from_ne_bytes(bits) },
-                    burst: &burst,
-                });
-            }
-            (kind, _) => each(Record::Hold { holder: from, publisher: interface, held: kind == HOLD }),
+        let delivery = || Delivery { interface, events: bytemuck::pod_read_unaligned(body) };
+        match header.kind() {
+            FROM => from = interface,
+            BURST => burst = Burst::of(body),
+            TO => each(Record::Deliver { from, delivery: delivery(), burst: &burst }),
+            DEFER => each(Record::Defer { from, delivery: delivery(), burst: &burst }),
+            SPENT => each(Record::Spent { interface, work: bytemuck::pod_read_unaligned(body) }),
+            kind => each(Record::Hold { holder: from, publisher: interface, held: kind == HOLD }),
         }
     }
 }

@@ -1,10 +1,7 @@
 //! From an interface's frames to the interfaces that want them.
 
-use std::sync::Arc;
-
 use arrayvec::ArrayVec;
-use foldhash::HashMap;
-use tamis_index::{InterfaceId, Matcher, Table};
+use tamis_index::{Matcher, Table};
 use tamis_wire::Event;
 use tamis_wire::frame::{Frame, Header, Kind, TypeId};
 use tamis_wire::message::{Code, GapReason, Loss, Refusal, Reply};
@@ -12,107 +9,62 @@ use tamis_wire::message::{Code, GapReason, Loss, Refusal, Reply};
 use super::burst::Burst;
 use super::egress::Egress;
 use super::framing::{Limits, MAX_FRAME_BYTES};
-use crate::counters::{Counter, Flow, Traffic};
-use crate::{Notice, Role, Routes};
+use super::inbound::Parts;
+use super::input::Input;
+use super::round::{DELIVERY_WORK, EVENT_WORK, NOTICE_WORK, copy_work};
+use super::spares::Spares;
+use crate::counters::{Counter, Flow};
+use crate::{Notice, Quota, Role, Routes};
 
-/// An interface is not read while the control plane has this much of its requests still to do.
-const CONTROL_BACKLOG_BYTES: usize = 256 << 10;
 /// Room in a request for what is not its filter. The largest type takes 262 KiB.
 const REQUEST_SLACK_BYTES: usize = 512 << 10;
 const GREETING_BYTES: usize = 16 << 10;
 
-/// The receiving side of an interface.
-pub struct Input {
-    id: InterfaceId,
-    pub role: Role,
-    pub ended: bool,
-    /// The types that it may publish, by the id under which it sends them.
-    admitted: HashMap<TypeId, TypeId>,
-    lost_events: u64,
-    control: Vec<u8>,
-    control_backlog_bytes: usize,
-    /// The `block` subscribers that hold it back.
-    holders: Vec<InterfaceId>,
-    traffic: Arc<Traffic>,
-}
-
-impl Input {
-    pub fn new(id: InterfaceId, traffic: Arc<Traffic>) -> Self {
-        Self {
-            id,
-            role: Role::Stranger,
-            ended: false,
-            admitted: HashMap::default(),
-            lost_events: 0,
-            control: vec![],
-            control_backlog_bytes: 0,
-            holders: vec![],
-            traffic,
-        }
-    }
-
-    pub fn admit(&mut self, sent_as: TypeId, type_id: Option<TypeId>) {
-        match type_id {
-            Some(type_id) => self.admitted.insert(sent_as, type_id),
-            None => self.admitted.remove(&sent_as),
-        };
-    }
-
-    pub fn admitted_types(&self) -> Vec<TypeId> {
-        let mut types: Vec<TypeId> = self.admitted.values().copied().collect();
-        types.sort_unstable();
-        types
-    }
-
-    pub fn consumed(&mut self, bytes: usize) {
-        self.control_backlog_bytes = self.control_backlog_bytes.saturating_sub(bytes);
-    }
-
-    pub fn set_held(&mut self, holder: InterfaceId, held: bool) {
-        self.holders.retain(|&other| other != holder);
-        self.holders.extend(held.then_some(holder));
-    }
-
-    /// An ended interface is still read, and ignored: closing over unread bytes would reset the
-    /// connection, and the other side might never see why it ended.
-    pub fn wants_bytes(&self) -> bool {
-        self.ended || (self.holders.is_empty() && self.control_backlog_bytes < CONTROL_BACKLOG_BYTES)
-    }
-
-    /// Draws the core's attention if reading should stop or resume.
-    pub fn review(&self, egress: &mut Egress) {
-        let paused = u64::from(!self.wants_bytes());
-        if paused != self.traffic.paused.get() {
-            self.traffic.paused.set(paused);
-            egress.shared.urgent = true;
-            egress.with_output(self.id, |output, shared| output.call_attention(shared));
-        }
-    }
-
-    fn is_link(&self) -> bool {
-        matches!(self.role, Role::Link { .. })
-    }
-}
-
 /// One interface's frames on their way through a core.
 pub struct Ingress<'a> {
-    pub routes: &'a Routes,
-    pub input: &'a mut Input,
-    pub matcher: &'a mut Matcher,
-    pub scratch: &'a mut Vec<u8>,
-    pub egress: &'a mut Egress,
+    routes: &'a Routes,
+    input: &'a mut Input,
+    matcher: &'a mut Matcher,
+    scratch: &'a mut Vec<u8>,
+    egress: &'a mut Egress,
+    /// It stops when the round's work has come to this.
+    until: usize,
 }
 
-impl Ingress<'_> {
+impl<'a> Ingress<'a> {
+    #[inline]
+    pub fn new(input: &'a mut Input, parts: &'a mut Parts<'_>) -> Self {
+        let Parts { routes, matcher, scratch, egress } = parts;
+        matcher.meter().set_share(egress.shared.settings.residual_share, &routes.links);
+        Self { routes, input, matcher, scratch, egress, until: usize::MAX }
+    }
+
+    /// Has it stop after about so much work.
+    #[inline]
+    pub fn within(self, work: usize) -> Self {
+        Self { until: self.egress.shared.round.work().saturating_add(work), ..self }
+    }
+
+    #[inline]
+    pub fn may_go_on(&self) -> bool {
+        !self.input.has_ended() && self.egress.shared.round.work() < self.until
+    }
+
+    #[inline]
+    pub fn spares(&mut self) -> &mut Spares {
+        &mut self.egress.shared.spares
+    }
+
+    #[inline]
     pub fn limits(&self) -> Limits {
         let settings = &self.egress.shared.settings;
-        let (event_bytes, control_bytes) = match self.input.role {
+        let (event_bytes, control_bytes) = match self.input.role() {
             Role::Stranger => (GREETING_BYTES, GREETING_BYTES),
             Role::Client => (settings.event_bytes, settings.filter_bytes + REQUEST_SLACK_BYTES),
             // The router at which an event entered has judged its size.
             Role::Link { .. } => (MAX_FRAME_BYTES, MAX_FRAME_BYTES),
         };
-        Limits { event_bytes, control_bytes }
+        Limits { event_bytes, control_bytes, is_assured: self.input.is_link() }
     }
 
     /// Takes the first frame off `bytes`, where it is whole, and all that can go with it.
@@ -121,15 +73,19 @@ impl Ingress<'_> {
         let Some(frame) = Frame::split_off(bytes) else { return Ok(()) };
         match frame.header.kind() {
             Kind::REQUEST | Kind::REPLY | Kind::LINK => {
-                self.input.control.extend_from_slice(&whole[..frame.header.frame_bytes()]);
+                self.input.handle_control_frame(&whole[..frame.header.frame_bytes()]);
+                self.egress.shared.round.add(EVENT_WORK + copy_work(frame.body.len()));
             }
-            Kind::EVENT | Kind::GAP if self.input.role == Role::Stranger => {
+            Kind::EVENT | Kind::GAP if self.input.role() == Role::Stranger => {
                 return Err(Refusal::new(Code::Protocol, "an event came before the handshake had ended"));
             }
             Kind::EVENT => match self.admitted(frame.header) {
                 Some((type_id, table)) => {
                     *bytes = whole;
-                    self.events(frame.header, type_id, table, bytes);
+                    match self.input.event_quota() {
+                        None => self.events(frame.header, type_id, table, bytes, usize::MAX),
+                        Some(quota) => self.events_within(&quota, frame.header, type_id, table, bytes),
+                    }
                 }
                 None => self.unadmitted(frame.header),
             },
@@ -141,11 +97,33 @@ impl Ingress<'_> {
         Ok(())
     }
 
-    /// Forwards the event that starts `bytes`, and those of its type that follow it, a burst at a time.
-    fn events(&mut self, first: Header, type_id: TypeId, table: &Table, bytes: &mut &[u8]) {
+    /// Forwards one burst, as far as a token's rate allows. If that is not at all, the first event is rejected.
+    fn events_within(
+        &mut self,
+        quota: &Quota,
+        first: Header,
+        type_id: TypeId,
+        table: &Table,
+        bytes: &mut &[u8],
+    ) {
+        let allowed = quota.take_events(self.egress.shared.settings.burst_events);
+        if allowed == 0 {
+            Frame::split_off(bytes);
+            return self.reject(first, quota.events_refusal());
+        }
+        let before = self.input.traffic().flow.events_in.get();
+        self.events(first, type_id, table, bytes, allowed);
+        quota.add_events(allowed as u64 - (self.input.traffic().flow.events_in.get() - before));
+    }
+
+    /// Forwards the event that starts `bytes`, and those of its type that follow it, a burst at a time. With a
+    /// `limit` on their number, it is only one burst.
+    fn events(&mut self, first: Header, type_id: TypeId, table: &Table, bytes: &mut &[u8], limit: usize) {
         let (input, schema) = (*bytes, &**table.schema());
-        let (max_bytes, max_events) = (self.limits().event_bytes, self.egress.shared.settings.burst_events);
-        let (from, echo) = (self.input.id, !self.input.is_link());
+        let (max_bytes, max_events) =
+            (self.limits().event_bytes, self.egress.shared.settings.burst_events.min(limit));
+        let until = if limit == usize::MAX { self.until } else { 0 };
+        let (from, echo) = (self.input.id(), !self.input.is_link());
         let (mut events, mut rest) = (ArrayVec::new(), input);
         let misfit = loop {
             let (at, mut burst) = (input.len() - rest.len(), Burst::at(rest));
@@ -153,17 +131,27 @@ impl Ingress<'_> {
             if events.is_empty() {
                 break misfit;
             }
-            let deliveries = self.matcher.route(table, &events).iter().copied();
+            let found = self.matcher.route(table, &events).len();
+            let (deliveries, deferred) = (self.matcher.deliveries().iter().copied(), self.matcher.deferred());
             let deliveries = deliveries.filter(|delivery| echo || delivery.interface != from);
             let wanted = deliveries.clone().fold(0, |wanted, delivery| wanted | delivery.events);
+            let wanted = deferred.iter().fold(wanted, |wanted, delivery| wanted | delivery.events);
             if type_id == first.type_id() {
                 self.egress.deliver_in_place(self.routes, from, deliveries, (input, at), &burst);
+                if !deferred.is_empty() {
+                    self.egress.defer(from, deferred, &burst);
+                }
             } else if wanted != 0 {
-                self.egress.deliver(self.routes, from, deliveries, &burst.retagged(type_id, self.scratch));
+                let burst = burst.retagged(type_id, self.scratch);
+                self.egress.deliver(self.routes, from, deliveries, &burst);
+                self.egress.defer(from, deferred, &burst);
             }
             self.count(|flow| &flow.events_in, events.len() as u64);
             self.count(|flow| &flow.events_unwanted, (burst.all() & !wanted).count_ones().into());
-            if misfit.is_some() || events.len() < max_events {
+            self.input.handle_events();
+            let round = &mut self.egress.shared.round;
+            round.add(events.len() * EVENT_WORK + self.matcher.work() + found * DELIVERY_WORK);
+            if misfit.is_some() || events.len() < max_events || round.work() >= until {
                 break misfit;
             }
         };
@@ -178,15 +166,15 @@ impl Ingress<'_> {
     where
         Self: 'r,
     {
-        let type_id = self.input.admitted.get(&header.type_id()).copied();
-        let type_id = type_id.filter(|_| self.input.role != Role::Link { forwarding: false })?;
+        let type_id = self.input.admitted(header.type_id())?;
         Some((type_id, self.routes.filters.table(type_id)?))
     }
 
     fn unadmitted(&mut self, header: Header) {
         if self.input.is_link() {
             // Subscribers were told when the link stopped forwarding, and are again when it starts.
-            self.input.traffic.drops.route.add(1);
+            self.input.traffic().drops.route.add(1);
+            self.egress.shared.round.add(EVENT_WORK);
             self.egress.shared.counters.drops.route.add(1);
         } else {
             let message = format!("type {} is not advertised on this connection", header.type_id().0);
@@ -197,14 +185,21 @@ impl Ingress<'_> {
     fn gap(&mut self, frame: Frame<'_>) -> Result<(), Refusal> {
         let loss: Loss =
             frame.decode().map_err(|error| Refusal::new(Code::Protocol, format!("a gap: {error}")))?;
-        if frame.header.type_id() == TypeId::ANY && self.input.role == Role::Client {
-            self.lost_datagrams(loss.count.unwrap_or(0));
-        } else if let Some((type_id, _)) = self.admitted(frame.header) {
-            // What a link lost is not what each subscriber beyond it lost.
-            self.announce(
-                type_id,
-                Loss { count: loss.count.filter(|_| loss.reason == GapReason::Source), ..loss },
-            );
+        self.egress.shared.round.add(NOTICE_WORK);
+        // What a link lost is not what each subscriber beyond it lost.
+        let passed_on = Loss { count: loss.count.filter(|_| loss.reason == GapReason::Source), ..loss };
+        match frame.header.type_id() {
+            TypeId::ANY if loss.reason == GapReason::Datagram && self.input.sends_datagrams() => {
+                self.lost_datagrams(loss.count.unwrap_or(0));
+            }
+            TypeId::ANY if self.input.role() != (Role::Link { forwarding: false }) => {
+                self.announce_all(passed_on)
+            }
+            _ => {
+                if let Some((type_id, _)) = self.admitted(frame.header) {
+                    self.announce(type_id, passed_on);
+                }
+            }
         }
         Ok(())
     }
@@ -215,40 +210,61 @@ impl Ingress<'_> {
             Refusal::new(Code::Lost, format!("{events} events were in datagrams that never arrived")),
             1,
         );
-        self.input.lost_events = self.input.lost_events.wrapping_add(events);
-        self.input.traffic.drops.datagram.add(events);
+        self.input.handle_lost_events(events);
+        self.input.traffic().drops.datagram.add(events);
         self.egress.shared.counters.drops.datagram.add(events);
-        for type_id in self.input.admitted_types() {
-            self.announce(type_id, Loss { reason: GapReason::Datagram, count: None });
-        }
+        self.announce_all(Loss { reason: GapReason::Datagram, count: None });
     }
 
     /// The refusal is of the event that is `ahead` of the last one counted.
     fn tell_publisher(&mut self, refusal: Refusal, ahead: u64) {
-        let flow = &self.input.traffic.flow;
-        let nth =
-            (flow.events_in.get() + flow.events_rejected.get() + ahead).wrapping_add(self.input.lost_events);
-        let mut frame = vec![];
-        Reply::Rejected { nth, refusal }.put_frame(&mut frame);
-        self.egress.with_output(self.input.id, |output, shared| output.send(&frame, shared));
+        let frame = Reply::Rejected { nth: self.input.events_sent().wrapping_add(ahead), refusal }.to_frame();
+        self.egress.with_output(self.input.id(), |output, shared| output.answer(&frame, shared));
+    }
+
+    /// Tells the subscribers of a client that was publishing, once, that some of what it sent is lost.
+    pub fn announce_break(&mut self) {
+        let is_news = self.input.handle_break();
+        if is_news {
+            self.announce_all(Loss { reason: GapReason::Reconnect, count: None });
+        }
+    }
+
+    /// Announces a loss for each type that the interface publishes. Only for one type does its count hold.
+    pub fn announce_all(&mut self, loss: Loss) {
+        let types = self.input.admitted_types();
+        let loss = Loss { count: loss.count.filter(|_| types.len() == 1), ..loss };
+        for type_id in types {
+            self.announce(type_id, loss);
+        }
     }
 
     /// Tells everyone who has an interest in a type that events from this interface are missing.
     pub fn announce(&mut self, type_id: TypeId, loss: Loss) {
         let Some(audience) = self.routes.audiences.table(type_id) else { return };
         let deliveries = self.matcher.route(audience, &[Event::trusted(audience.schema(), &[])]);
+        self.egress.shared.round.add(NOTICE_WORK + deliveries.len() * DELIVERY_WORK);
         self.scratch.clear();
         loss.put_frame(type_id, self.scratch);
-        let (from, echo) = (self.input.id, self.input.role == Role::Client);
+        let (from, echo) = (self.input.id(), self.input.role() == Role::Client);
         let deliveries = deliveries.iter().copied().filter(|delivery| echo || delivery.interface != from);
         self.egress.deliver(self.routes, from, deliveries, &Burst::of(self.scratch));
+    }
+
+    /// An event for which there is no memory is rejected. A request cannot be answered without being read.
+    pub fn unaffordable(&mut self, header: Header, refusal: Refusal) -> Result<(), Refusal> {
+        if header.kind() != Kind::EVENT || self.input.role() != Role::Client {
+            return Err(refusal);
+        }
+        self.reject(header, refusal);
+        Ok(())
     }
 
     /// A client that outlives a lowered limit loses the event; anything else is beyond repair.
     pub fn oversized(&mut self, header: Header) -> Result<(), Refusal> {
         let (bytes, limits) = (header.body_bytes(), self.limits());
-        if header.kind() != Kind::EVENT || self.input.role != Role::Client {
-            let cause = match self.input.role {
+        if header.kind() != Kind::EVENT || self.input.role() != Role::Client {
+            let cause = match self.input.role() {
                 Role::Stranger => " until the handshake has ended",
                 Role::Client => ", which follows from `limit.filter_bytes`",
                 Role::Link { .. } => "",
@@ -269,6 +285,7 @@ impl Ingress<'_> {
     #[cold]
     fn reject(&mut self, header: Header, refusal: Refusal) {
         self.count(|flow| &flow.events_rejected, 1);
+        self.egress.shared.round.add(NOTICE_WORK);
         if !self.input.is_link() {
             self.tell_publisher(refusal, 0);
         } else if let Some((type_id, _)) = self.admitted(header) {
@@ -277,18 +294,18 @@ impl Ingress<'_> {
         }
     }
 
-    pub fn pass_on_control(&mut self) {
-        if !self.input.control.is_empty() {
-            let frames = std::mem::take(&mut self.input.control);
-            self.input.control_backlog_bytes += frames.len();
-            self.egress.shared.notices.push((self.input.id, Notice::Frames(frames)));
+    #[inline]
+    pub fn pass_on_control(&mut self) -> Result<(), Refusal> {
+        if let Some(frames) = self.input.poll_control()? {
+            self.egress.shared.notices.push((self.input.id(), Notice::Frames(frames)));
             self.input.review(self.egress);
         }
+        Ok(())
     }
 
     #[inline]
-    pub fn count(&self, counter: impl Fn(&Flow) -> &Counter, amount: u64) {
-        counter(&self.input.traffic.flow).add(amount);
+    fn count(&self, counter: impl Fn(&Flow) -> &Counter, amount: u64) {
+        counter(&self.input.traffic().flow).add(amount);
         counter(&self.egress.shared.counters.flow).add(amount);
     }
 }

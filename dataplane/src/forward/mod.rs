@@ -1,44 +1,78 @@
 //! Forwarding, with no I/O and no clock: bytes and commands in, parcels and notices out.
 //!
-//! - `framing` cuts an interface's bytes into frames.
-//! - `ingress` checks events and matches them, a `burst` at a time.
-//! - `egress` takes each to its interfaces: to their `output`, or by `handoff` to their core.
-//! - `output` applies the slow-subscriber policy, with `conflate`, in front of a `queue`.
+//! - `inbound` takes as much of an interface's bytes as fits into the `round`, and puts the rest in its `stash`.
+//! - `framing` cuts them into frames.
+//! - `ingress` checks events against their `input` and matches them, a `burst` at a time.
+//! - `egress` takes each to its interfaces: to their `outbound` side, or by `handoff` to their core.
+//! - A `backlog` holds the events of an interface whose filters are too costly, and `backlogs` take turns.
+//! - `output` applies the slow-subscriber policy, with `conflate` and `losses`.
+//! - `sender` keeps the accounts of the `queue`: its memory, its `pace` and its `boundaries`.
+//!
+//! Beside them are `heartbeats`, and `blocks` and `spares` for buffers.
 
+mod backlog;
+mod backlogs;
+mod blocks;
+mod boundaries;
 mod burst;
 mod conflate;
 mod egress;
 mod framing;
 mod handoff;
+mod heartbeats;
+mod inbound;
 mod ingress;
+mod input;
+mod losses;
+mod outbound;
 mod output;
+mod pace;
 mod queue;
+mod round;
+mod sender;
+mod spares;
+mod stash;
 
+use std::collections::VecDeque;
 use std::sync::Arc;
+use std::time::Duration;
 
 use tamis_index::{InterfaceId, Matcher};
-use tamis_wire::frame::{PREAMBLE, TypeId};
-use tamis_wire::message::{GapReason, Loss};
+use tamis_wire::frame::PREAMBLE;
+use tamis_wire::message::{GapReason, Loss, Refusal};
 
+use self::backlogs::SLICE;
 use self::egress::Egress;
 pub use self::framing::MAX_FRAME_BYTES;
-use self::framing::{Piece, Reassembly, Spares};
 use self::handoff::Record;
-use self::ingress::{Ingress, Input};
-pub use self::output::Outlet;
+use self::heartbeats::Heartbeats;
+use self::inbound::{Inbound, Parts};
+use self::ingress::Ingress;
+use self::input::Input;
 pub use self::queue::{Parcel, QueueMemory};
-use crate::counters::CoreCounters;
+use self::round::QUANTUM;
+pub use self::sender::Outlet;
+use crate::counters::{CoreCounters, Traffic};
 use crate::{Command, Ending, Notice, Placement, Role, Routes, Settings};
+
+/// How often the work of each interface's filters is added to its counters.
+const REPORT_INTERVAL: Duration = Duration::from_millis(100);
+/// All cores together keep one part in so many of the router's memory in free chunks.
+const POOL_SHARE: usize = 16;
+const ROUTE_CHANGE: Loss = Loss { reason: GapReason::Route, count: None };
 
 /// One core's interfaces, and the work between their sockets.
 pub struct Forwarder {
     placement: Placement,
     /// By slot.
-    inputs: Vec<Option<(Reassembly, Input)>>,
-    spares: Spares,
+    inputs: Vec<Option<Inbound>>,
+    /// Those with a stash, in the order of their turns.
+    stashed: VecDeque<InterfaceId>,
     matcher: Matcher,
     scratch: Vec<u8>,
     egress: Egress,
+    heartbeats: Heartbeats,
+    next_report: Duration,
 }
 
 impl Forwarder {
@@ -50,20 +84,29 @@ impl Forwarder {
         memory: Arc<QueueMemory>,
         counters: Arc<CoreCounters>,
     ) -> Self {
-        let egress = Egress::new(core, placement, settings, memory, counters);
-        Self {
+        let mut forwarder = Self {
             placement,
             inputs: vec![],
-            spares: Spares::default(),
+            stashed: VecDeque::new(),
             matcher: Matcher::default(),
             scratch: vec![],
-            egress,
-        }
+            egress: Egress::new(core, placement, settings, memory, counters),
+            heartbeats: Heartbeats::default(),
+            next_report: Duration::ZERO,
+        };
+        forwarder.tune(settings);
+        forwarder
     }
 
     /// Applies new settings from the next event on.
     pub fn tune(&mut self, settings: Settings) {
         self.egress.shared.settings = settings;
+        self.egress.shared.pool.set_limit(settings.memory_bytes / POOL_SHARE / self.placement.cores());
+    }
+
+    /// Tells the time since it started, which holds for the calls that follow.
+    pub fn set_time(&mut self, now: Duration) {
+        self.egress.shared.now = now;
     }
 
     /// Its core's counters.
@@ -71,38 +114,40 @@ impl Forwarder {
         &self.egress.shared.counters
     }
 
-    /// Gives an interface a way past its queue for long runs of events, or takes that away.
-    pub fn set_outlet(&mut self, id: InterfaceId, outlet: Option<Outlet>) {
-        self.egress.with_output(id, |output, _| output.outlet = outlet);
+    /// An interface's counters and account.
+    pub fn traffic(&self, id: InterfaceId) -> Option<&Arc<Traffic>> {
+        Some(self.input(id)?.traffic())
     }
 
-    /// Forwards the events in the next bytes of an interface's stream.
-    pub fn handle_bytes(&mut self, routes: &Routes, from: InterfaceId, mut bytes: &[u8]) {
-        let Some((mut ingress, reassembly, spares)) = self.ingress(routes, from) else { return };
-        ingress.count(|flow| &flow.bytes_in, bytes.len() as u64);
-        let mut outcome = Ok(());
-        while outcome.is_ok() && !bytes.is_empty() && !ingress.input.ended {
-            outcome = reassembly.next(&mut bytes, ingress.limits(), spares).and_then(|piece| match piece {
-                Piece::Nothing => Ok(()),
-                Piece::Oversized(header) => ingress.oversized(header),
-                Piece::Completed(mut frame) => ingress.frames(&mut frame),
-                Piece::InPlace => ingress.frames(&mut bytes),
-            });
-            reassembly.recycle(spares);
-        }
-        ingress.pass_on_control();
-        if let Err(refusal) = outcome {
-            self.end(routes, from, Ending::Refused(refusal));
+    /// Gives an interface a way past its queue for long runs of events, or takes that away.
+    pub fn set_outlet(&mut self, id: InterfaceId, outlet: Option<Outlet>) {
+        self.egress.with_output(id, |output, _| output.sender_mut().set_outlet(outlet));
+    }
+
+    /// Forwards the events in the next bytes of an interface's stream, in this round or a later one.
+    pub fn handle_bytes(&mut self, routes: &Routes, from: InterfaceId, bytes: &[u8]) {
+        let Some((inbound, mut parts)) = self.inbound(routes, from) else { return };
+        let had_stash = inbound.has_stash();
+        match inbound.handle_bytes(bytes, &mut parts) {
+            Ok(()) if inbound.has_stash() && !had_stash => self.stashed.push_back(from),
+            Ok(()) => {}
+            Err(refusal) => self.cut_off(routes, from, refusal),
         }
         self.settle(routes);
     }
 
     /// An interface's stream has ended, cleanly or for this cause.
     pub fn handle_end(&mut self, routes: &Routes, from: InterfaceId, cause: Option<String>) {
-        let Some(Some((reassembly, _))) = self.inputs.get(self.placement.slot(from)) else { return };
-        let cause =
-            cause.or_else(|| reassembly.is_inside_frame().then(|| "it closed inside a frame".to_owned()));
-        self.end(routes, from, cause.map_or(Ending::Closed, Ending::Broken));
+        if let Some((inbound, _)) = self.inbound(routes, from) {
+            inbound.handle_end(cause);
+            self.end_if_due(routes, from);
+        }
+        self.settle(routes);
+    }
+
+    /// An interface's host has stopped answering.
+    pub fn handle_vanished(&mut self, routes: &Routes, id: InterfaceId, refusal: Refusal) {
+        self.cut_off(routes, id, refusal);
         self.settle(routes);
     }
 
@@ -112,15 +157,20 @@ impl Forwarder {
         self.settle(routes);
     }
 
-    /// An interface has reported that this many of the events sent to it never came.
+    /// An interface has reported that this many of the events sent to it never came. It is believed as far
+    /// as that many were sent.
     pub fn handle_lost(&mut self, by: InterfaceId, events: u64) {
-        self.egress
-            .with_output(by, |output, shared| output.count_drops(|drops| &drops.datagram, events, shared));
+        self.egress.with_output(by, |output, shared| {
+            let Traffic { flow, drops, .. } = &**output.sender().traffic();
+            let credible =
+                (flow.events_out.get() + flow.events_in.get()).saturating_sub(drops.datagram.get());
+            output.sender().count_drops(|drops| &drops.datagram, events.min(credible), shared);
+        });
     }
 
     /// Has [`poll_attention`](Self::poll_attention) name an interface.
     pub fn call_attention(&mut self, id: InterfaceId) {
-        self.egress.with_output(id, |output, shared| output.call_attention(shared));
+        self.egress.call_attention(id);
     }
 
     /// Takes what another core handed off.
@@ -131,38 +181,65 @@ impl Forwarder {
 
     /// Obeys the control plane.
     pub fn handle_command(&mut self, routes: &Routes, id: InterfaceId, command: Command) {
+        let egress = &mut self.egress;
         match command {
-            Command::Open(traffic) => {
-                let slot = self.placement.slot(id);
-                self.inputs.resize_with(self.inputs.len().max(slot + 1), || None);
-                self.inputs[slot] = Some((Reassembly::default(), Input::new(id, traffic.clone())));
-                self.egress.open(id, traffic);
-                self.egress.with_output(id, |output, shared| output.send(&PREAMBLE, shared));
-            }
+            Command::Open(traffic) => self.open(id, traffic),
             Command::Role(role) => self.set_role(routes, id, role),
             Command::Admit(sent_as, type_id) => self.with_input(id, |input| input.admit(sent_as, type_id)),
-            Command::Interrupt(type_id) => self.interrupt(routes, id, type_id),
-            Command::Consumed(bytes) => self.with_input(id, |input| input.consumed(bytes)),
-            Command::OnSlow(policy) => {
-                self.egress.with_output(id, |output, shared| output.set_policy(policy, shared))
+            Command::Interrupt(type_id) => {
+                self.with_ingress(routes, id, |it| it.announce(type_id, ROUTE_CHANGE))
             }
-            Command::Send(frames) => {
-                self.egress.with_output(id, |output, shared| output.send(&frames, shared))
+            Command::Consumed(bytes) => self.with_input(id, |input| input.consumed(bytes)),
+            Command::OnSlow(policy) => egress.with_output(id, |it, shared| it.set_policy(policy, shared)),
+            Command::Send(frames) => _ = egress.with_outbound(id, |it, shared| it.send(frames, shared)),
+            Command::SendShared(frames) => {
+                _ = egress.with_outbound(id, |it, shared| it.send(frames.to_vec(), shared))
+            }
+            Command::Answer(frames) => _ = egress.with_outbound(id, |it, shared| it.answer(frames, shared)),
+            Command::SendAhead(frames) => egress.with_output(id, |it, shared| it.answer(&frames, shared)),
+            Command::Watch(heartbeat) => {
+                if let Some(input) = self.input(id).filter(|input| !input.has_ended()) {
+                    self.heartbeats.watch(id, input.traffic().clone(), heartbeat);
+                }
+            }
+            Command::OfferLane(terms) if terms.window.is_some() => {
+                self.with_input(id, Input::handle_datagram_lane)
             }
             Command::OfferLane(_) => {}
+            Command::StopTesting => _ = egress.with_outbound(id, |it, shared| it.give_up_backlog(shared)),
             Command::Close => self.stop(routes, id),
+            Command::Truncate(goodbye) => {
+                egress.with_output(id, |output, shared| output.sender_mut().truncate(goodbye, shared));
+            }
             Command::Abort => self.remove(routes, id),
         }
         self.settle(routes);
     }
 
-    /// Forgets an interface whose connection is over.
-    pub fn remove(&mut self, routes: &Routes, id: InterfaceId) {
-        self.stop(routes, id);
-        if self.inputs.get_mut(self.placement.slot(id)).and_then(Option::take).is_some() {
-            self.egress.remove(id);
-            self.egress.shared.notices.push((id, Notice::Gone));
+    /// Ends the round with the work that no input asks for: stashes, backlogs and heartbeats.
+    pub fn end_round(&mut self, routes: &Routes) {
+        self.resume_stashes(routes);
+        self.test_backlogs(routes);
+        let (now, egress) = (self.egress.shared.now, &mut self.egress);
+        self.heartbeats.tick(now, |id, frame| egress.with_output(id, |it, shared| it.send(frame, shared)));
+        if now >= self.next_report {
+            self.next_report = now + REPORT_INTERVAL;
+            while let Some((interface, work)) = self.matcher.meter().poll_spent() {
+                self.egress.shared.handoff.report_spent(interface, work);
+            }
         }
+        self.settle(routes);
+        self.egress.shared.round.end();
+    }
+
+    /// Whether the next round has work even without input.
+    pub fn has_work(&self) -> bool {
+        !self.stashed.is_empty() || self.egress.shared.backlogs.has_work()
+    }
+
+    /// When the next round is due, if it [has no work](Self::has_work) and no input comes.
+    pub fn deadline(&self) -> Option<Duration> {
+        self.heartbeats.deadline()
     }
 
     /// How many interfaces want attention, unless one of them cannot wait while more is read.
@@ -192,7 +269,7 @@ impl Forwarder {
 
     /// Whether more should be read from an interface now.
     pub fn wants_bytes(&self, id: InterfaceId) -> bool {
-        matches!(self.inputs.get(self.placement.slot(id)), Some(Some((_, input))) if input.wants_bytes())
+        self.input(id).is_some_and(Input::wants_bytes)
     }
 
     /// Whether everything queued for an interface has been sent.
@@ -200,41 +277,80 @@ impl Forwarder {
         self.egress.is_drained(id)
     }
 
-    fn with_input(&mut self, id: InterfaceId, change: impl FnOnce(&mut Input)) {
-        if let Some(Some((_, input))) = self.inputs.get_mut(self.placement.slot(id)) {
-            change(input);
-            input.review(&mut self.egress);
-        }
+    fn open(&mut self, id: InterfaceId, traffic: Arc<Traffic>) {
+        let slot = self.placement.slot(id);
+        self.inputs.resize_with(self.inputs.len().max(slot + 1), || None);
+        self.inputs[slot] = Some(Inbound::new(id, traffic.clone()));
+        self.egress.open(id, traffic);
+        self.egress.with_output(id, |output, shared| output.send(&PREAMBLE, shared));
     }
 
     fn set_role(&mut self, routes: &Routes, id: InterfaceId, role: Role) {
         const FORWARDING: Role = Role::Link { forwarding: true };
-        let Some(Some((_, input))) = self.inputs.get_mut(self.placement.slot(id)) else { return };
-        if input.ended || (std::mem::replace(&mut input.role, role) == FORWARDING) == (role == FORWARDING) {
+        let Some((inbound, mut parts)) = self.inbound(routes, id) else { return };
+        let input = inbound.input_mut();
+        if input.has_ended() {
             return;
         }
-        let types = input.admitted_types();
-        types.into_iter().for_each(|type_id| self.interrupt(routes, id, type_id));
-    }
-
-    fn ingress<'a>(
-        &'a mut self,
-        routes: &'a Routes,
-        id: InterfaceId,
-    ) -> Option<(Ingress<'a>, &'a mut Reassembly, &'a mut Spares)> {
-        let Self { placement, inputs, spares, matcher, scratch, egress } = self;
-        let (reassembly, input) = inputs.get_mut(placement.slot(id))?.as_mut()?;
-        Some((Ingress { routes, input, matcher, scratch, egress }, reassembly, spares))
-    }
-
-    fn interrupt(&mut self, routes: &Routes, id: InterfaceId, type_id: TypeId) {
-        if let Some((mut ingress, ..)) = self.ingress(routes, id) {
-            ingress.announce(type_id, Loss { reason: GapReason::Route, count: None });
+        let was_forwarding = input.set_role(role) == FORWARDING;
+        if was_forwarding != (role == FORWARDING) {
+            Ingress::new(input, &mut parts).announce_all(ROUTE_CHANGE);
         }
+        if input.is_link() {
+            self.egress.with_output(id, |output, _| output.set_link());
+        }
+    }
+
+    /// Gives each input that had to stop an equal part of what is left of the round.
+    fn resume_stashes(&mut self, routes: &Routes) {
+        let (shared, waiting) = (&self.egress.shared, self.stashed.len());
+        let left = shared.round.left_for_stashes(shared.attention.len());
+        let (until, quantum) = (shared.round.work() + left, (left / waiting.max(1)).max(QUANTUM));
+        for _ in 0..waiting {
+            let has_budget = self.egress.shared.round.work() < until;
+            let Some(id) = self.stashed.pop_front_if(|_| has_budget) else { return };
+            let Some((inbound, mut parts)) = self.inbound(routes, id) else { continue };
+            match inbound.resume(quantum, &mut parts) {
+                Ok(()) if inbound.has_stash() => self.stashed.push_back(id),
+                Ok(()) => self.end_if_due(routes, id),
+                Err(refusal) => self.cut_off(routes, id, refusal),
+            }
+        }
+    }
+
+    fn test_backlogs(&mut self, routes: &Routes) {
+        let start = self.egress.shared.round.work();
+        let until = start + self.egress.shared.round.left_for_backlogs();
+        while let work = self.egress.shared.round.work()
+            && work < until
+            && let Some(id) = self.egress.shared.backlogs.poll_turn(work == start)
+        {
+            self.egress.with_outbound(id, |outbound, shared| {
+                let has_more = outbound.work(routes, &mut self.matcher, SLICE, shared);
+                if has_more {
+                    shared.backlogs.requeue(id);
+                }
+            });
+        }
+    }
+
+    fn end_if_due(&mut self, routes: &Routes, id: InterfaceId) {
+        let Some((inbound, mut parts)) = self.inbound(routes, id) else { return };
+        let Some(ending) = inbound.poll_end() else { return };
+        if let Ending::Broken(_) = ending {
+            inbound.announce_break(&mut parts);
+        }
+        self.end(routes, id, ending);
+    }
+
+    /// Ends an interface whose stream will not be read to its end.
+    fn cut_off(&mut self, routes: &Routes, id: InterfaceId, refusal: Refusal) {
+        self.with_ingress(routes, id, |ingress| ingress.announce_break());
+        self.end(routes, id, Ending::Refused(refusal));
     }
 
     fn end(&mut self, routes: &Routes, id: InterfaceId, ending: Ending) {
-        if matches!(self.inputs.get(self.placement.slot(id)), Some(Some((_, input))) if !input.ended) {
+        if self.input(id).is_some_and(|input| !input.has_ended()) {
             self.stop(routes, id);
             self.egress.shared.notices.push((id, Notice::Ended(ending)));
         }
@@ -243,15 +359,36 @@ impl Forwarder {
     /// No more events pass to or from the interface.
     fn stop(&mut self, routes: &Routes, id: InterfaceId) {
         self.set_role(routes, id, Role::Stranger);
-        self.with_input(id, |input| input.ended = true);
-        self.egress.with_output(id, |output, shared| output.stop(shared));
+        if let Some((inbound, mut parts)) = self.inbound(routes, id) {
+            inbound.stop(&mut parts);
+        }
+        self.stashed.retain(|&other| other != id);
+        self.heartbeats.forget(id);
+        self.egress.with_outbound(id, |outbound, shared| {
+            outbound.give_up_backlog(shared);
+            outbound.output().stop(shared);
+        });
+    }
+
+    /// Forgets an interface whose connection is over.
+    fn remove(&mut self, routes: &Routes, id: InterfaceId) {
+        self.stop(routes, id);
+        if self.inputs.get_mut(self.placement.slot(id)).and_then(Option::take).is_some() {
+            self.egress.remove(id);
+            self.egress.shared.notices.push((id, Notice::Gone));
+        }
     }
 
     fn unpack(&mut self, routes: &Routes, batch: &[u8]) {
+        self.egress.shared.digest.forget();
         handoff::read(batch, |record| match record {
             Record::Deliver { from, delivery, burst } => {
                 self.egress.deliver_here(routes, from, delivery, burst)
             }
+            Record::Defer { from, delivery, burst } => self.egress.defer_here(from, delivery, burst),
+            Record::Spent { interface, work } => self.egress.with_output(interface, |output, shared| {
+                output.sender().count(|flow| &flow.residual_work, work, shared);
+            }),
             Record::Hold { holder, publisher, held } => {
                 self.with_input(publisher, |input| input.set_held(holder, held))
             }
@@ -259,6 +396,7 @@ impl Forwarder {
     }
 
     /// Does what outputs asked for while they were borrowed.
+    #[inline]
     fn settle(&mut self, routes: &Routes) {
         while let Some((id, refusal)) = self.egress.shared.evictions.pop() {
             self.end(routes, id, Ending::Refused(refusal));
@@ -269,6 +407,34 @@ impl Forwarder {
             self.unpack(routes, &holds);
             holds.clear();
             *self.handoff_for(core) = holds;
+        }
+    }
+
+    #[inline]
+    fn input(&self, id: InterfaceId) -> Option<&Input> {
+        Some(self.inputs.get(self.placement.slot(id))?.as_ref()?.input())
+    }
+
+    #[inline]
+    fn inbound<'a>(
+        &'a mut self,
+        routes: &'a Routes,
+        id: InterfaceId,
+    ) -> Option<(&'a mut Inbound, Parts<'a>)> {
+        let Self { placement, inputs, matcher, scratch, egress, .. } = self;
+        Some((inputs.get_mut(placement.slot(id))?.as_mut()?, Parts { routes, matcher, scratch, egress }))
+    }
+
+    fn with_input(&mut self, id: InterfaceId, change: impl FnOnce(&mut Input)) {
+        if let Some(Some(inbound)) = self.inputs.get_mut(self.placement.slot(id)) {
+            change(inbound.input_mut());
+            inbound.input().review(&mut self.egress);
+        }
+    }
+
+    fn with_ingress(&mut self, routes: &Routes, id: InterfaceId, action: impl FnOnce(&mut Ingress<'_>)) {
+        if let Some((inbound, mut parts)) = self.inbound(routes, id) {
+            action(&mut Ingress::new(inbound.input_mut(), &mut parts));
         }
     }
 }

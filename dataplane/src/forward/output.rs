@@ -1,6 +1,5 @@
-//! The sending side of an interface: its queue, and what happens when the subscriber falls behind.
+//! What happens when a subscriber falls behind: its policy, in front of its [`Sender`].
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use tamis_index::InterfaceId;
@@ -9,22 +8,40 @@ use tamis_wire::message::{Code, GapReason, Loss, OnSlow, Refusal};
 
 use super::conflate::Conflation;
 use super::egress::Shared;
-use super::queue::{Parcel, Queue};
+use super::losses::Losses;
+use super::queue::{CHUNK_BYTES, Parcel};
+use super::round::{CONFLATION_WORK, NOTICE_WORK, copy_work};
+use super::sender::Sender;
 use crate::Routes;
-use crate::counters::{Counter, Drops, Traffic};
+use crate::counters::Traffic;
+use crate::memory::{Charge, Term};
 
-/// Control frames are never dropped. An interface that lets this much of them pile onto a full
+/// Control frames are not dropped. An interface that lets this much of them pile onto a full
 /// queue is disconnected.
 const OVERDRAFT_BYTES: usize = 16 << 20;
-
-/// A run of events this long is worth a system call of its own, which spares it the copy.
-const CUT_THROUGH_BYTES: usize = 24 << 10;
-
+/// So much of them is queued however short memory is, which leaves room for a goodbye.
+const ASSURED_CONTROL_BYTES: usize = 2 << 10;
 /// A queue that holds one part in so many of what it may is sent before more is read.
 const URGENT_SHARE: usize = 16;
 
-/// Sends two slices in a row without waiting, and says how many of their bytes were taken.
-pub type Outlet = Box<dyn FnMut([&[u8]; 2]) -> usize + Send>;
+/// How some bytes that are about to wait stand with the limits.
+pub enum Fill {
+    Room,
+    Full,
+    /// Not even the reserve has room for them.
+    OutOfMemory(Refusal),
+}
+
+impl Fill {
+    /// With them, a queue `is_too_long` or not, and its `charge` would come to `bytes`.
+    pub fn of(is_too_long: bool, charge: &Charge, (bytes, term): (usize, Term)) -> Self {
+        match (charge.allows(bytes, term), is_too_long) {
+            (true, false) => Self::Room,
+            (false, _) if !charge.is_possible(bytes) => Self::OutOfMemory(charge.refusal(bytes, "its queue")),
+            _ => Self::Full,
+        }
+    }
+}
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum State {
@@ -36,14 +53,8 @@ enum State {
 }
 
 pub struct Output {
-    queue: Queue,
-    /// Events queued since the counters were last brought up to date.
-    uncounted: u64,
+    sender: Sender,
     state: State,
-    needs_attention: bool,
-    id: InterfaceId,
-    traffic: Arc<Traffic>,
-    pub outlet: Option<Outlet>,
     lag: Box<Lag>,
 }
 
@@ -51,40 +62,56 @@ pub struct Output {
 #[derive(Default)]
 struct Lag {
     policy: OnSlow,
-    /// Losses not yet announced. No event is queued before they are.
-    losses: BTreeMap<(TypeId, u8), Loss>,
+    /// A link is not ended for lack of memory.
+    is_link: bool,
+    /// No event is queued before these are announced.
+    losses: Losses,
     conflation: Conflation,
+    /// Those that follow the conflated events.
+    answers: Vec<u8>,
+    /// The length of the backlog in front.
+    untested_bytes: usize,
     held: Vec<InterfaceId>,
     overdraft_bytes: usize,
 }
 
+/// Events and gaps.
 impl Output {
     pub fn new(id: InterfaceId, traffic: Arc<Traffic>) -> Self {
-        let queue = Queue::default();
-        Self {
-            queue,
-            uncounted: 0,
-            state: State::Open,
-            needs_attention: false,
-            id,
-            traffic,
-            outlet: None,
-            lag: Box::default(),
-        }
+        Self { sender: Sender::new(id, traffic), state: State::Open, lag: Box::default() }
     }
 
-    /// Queues `count` events, or one gap.
+    #[inline]
+    pub fn sender(&self) -> &Sender {
+        &self.sender
+    }
+
+    #[inline]
+    pub fn sender_mut(&mut self) -> &mut Sender {
+        &mut self.sender
+    }
+
+    pub fn is_open(&self) -> bool {
+        self.state == State::Open
+    }
+
+    /// All that waits for the interface, tested or not.
+    pub fn waiting_bytes(&self) -> usize {
+        self.sender.bytes() + self.lag.untested_bytes
+    }
+
+    /// Queues `count` events of one type, or one gap. `from` is whom to hold back for them.
     #[inline]
     pub fn push(
         &mut self,
         routes: &Routes,
-        from: InterfaceId,
+        from: Option<InterfaceId>,
         frames: &[u8],
         count: u32,
         shared: &mut Shared,
     ) {
         match Header::peek(frames).filter(|header| header.kind() == Kind::EVENT) {
-            Some(_) if self.queue.try_push(frames) => self.uncounted += u64::from(count),
+            Some(_) if self.sender.try_push(frames, count) => {}
             Some(_) if self.is_keeping_up(frames.len(), shared) => self.push_run(frames, count, shared),
             // A stalled subscriber must cost the others little, so it loses a run at a time.
             Some(header) if self.is_dropping(frames.len(), shared) => {
@@ -94,277 +121,289 @@ impl Output {
         }
     }
 
+    pub fn push_gap(&mut self, type_id: TypeId, loss: Loss, shared: &mut Shared) {
+        if self.is_open() {
+            shared.round.add(NOTICE_WORK);
+            self.note_loss(type_id, loss);
+            if self.sender.bytes() == 0 || (self.lag.conflation.is_empty() && !self.is_full(1, shared)) {
+                self.catch_up(shared);
+            }
+        }
+    }
+
+    /// Applies the policy to events that are about to wait. Returns whether they may.
+    pub fn admit(&mut self, from: Option<InterfaceId>, fill: Fill, shared: &mut Shared) -> bool {
+        match (&self.lag.policy, fill) {
+            _ if !self.is_open() => {}
+            (OnSlow::Block, Fill::OutOfMemory(refusal)) if !self.lag.is_link => self.evict(refusal, shared),
+            (OnSlow::Block, fill) => {
+                let is_behind =
+                    !matches!(fill, Fill::Room) || self.waiting_bytes() >= shared.settings.block_bytes;
+                if let Some(publisher) = from.filter(|_| is_behind) {
+                    self.hold(publisher, shared);
+                }
+                return true;
+            }
+            (_, Fill::Room) => return true,
+            (OnSlow::Disconnect, _) => {
+                self.evict(self.too_slow("its queue is full, and it asked to be disconnected then"), shared);
+            }
+            _ => {}
+        }
+        false
+    }
+
     /// Whether no limit and no policy has anything to say about this many more bytes.
     fn is_keeping_up(&self, more_bytes: usize, shared: &Shared) -> bool {
         let threshold = match self.lag.policy {
             OnSlow::Block => shared.settings.block_bytes,
+            OnSlow::Conflate(_) if self.sender.is_lagging() => 0,
             OnSlow::Conflate(_) => shared.settings.conflate_bytes,
             _ => usize::MAX,
         };
-        self.state == State::Open
+        self.is_open()
             && self.lag.losses.is_empty()
             && self.lag.conflation.is_empty()
-            && self.queue.bytes() + more_bytes <= threshold.min(Self::capacity_bytes(shared))
+            && self.sender.bytes() + more_bytes <= threshold.min(shared.queue_capacity())
+            && self.sender.can_afford(more_bytes, shared)
     }
 
     #[inline(never)]
-    fn push_run(&mut self, mut frames: &[u8], count: u32, shared: &mut Shared) {
-        if frames.len() >= CUT_THROUGH_BYTES
-            && let Some((outlet, waiting)) = self.outlet.as_mut().zip(self.queue.only_chunk())
-        {
-            let sent = outlet([waiting, frames]);
-            frames = &frames[sent.saturating_sub(waiting.len())..];
-            self.queue.forget(sent, &mut shared.pool);
-            self.count_sent(sent, shared);
-        }
-        self.queue.write(frames, &mut shared.pool);
-        self.queue.set_fast_path(true);
-        self.uncounted += u64::from(count);
-        self.call_attention(shared);
-        shared.urgent |= self.queue.bytes() >= Self::capacity_bytes(shared) / URGENT_SHARE;
+    fn push_run(&mut self, frames: &[u8], count: u32, shared: &mut Shared) {
+        self.sender.push(frames, count, shared);
+        shared.urgent |= self.sender.bytes() >= shared.queue_capacity() / URGENT_SHARE;
     }
 
-    fn count_sent(&self, bytes: usize, shared: &Shared) {
-        self.traffic.flow.bytes_out.add(bytes as u64);
-        shared.counters.flow.bytes_out.add(bytes as u64);
+    #[inline(never)]
+    fn push_singly(
+        &mut self,
+        routes: &Routes,
+        from: Option<InterfaceId>,
+        mut frames: &[u8],
+        shared: &mut Shared,
+    ) {
+        while let (rest, Some(frame)) = (frames, Frame::split_off(&mut frames)) {
+            let (type_id, whole) = (frame.header.type_id(), &rest[..frame.header.frame_bytes()]);
+            if frame.header.kind() != Kind::EVENT {
+                if let Ok(loss) = frame.decode() {
+                    self.push_gap(type_id, loss, shared);
+                }
+            } else if self.sender.try_push(whole, 1) {
+                continue;
+            } else if self.is_conflating(whole.len(), shared) {
+                return self.conflate(routes, type_id, rest, shared);
+            } else {
+                self.push_slowly(from, type_id, whole, shared);
+            }
+        }
+    }
+
+    /// Runs once a chunk, and so can afford the limits and the policy.
+    fn push_slowly(&mut self, from: Option<InterfaceId>, type_id: TypeId, frame: &[u8], shared: &mut Shared) {
+        shared.urgent = true;
+        let is_too_long = shared.is_too_long(self.sender.bytes(), frame.len());
+        let fill = Fill::of(is_too_long, self.sender.charge(), self.sender.need(frame.len(), shared));
+        if self.admit(from, fill, shared) {
+            self.catch_up(shared);
+            self.sender.push(frame, 1, shared);
+        } else if self.is_open() {
+            self.drop_events(type_id, GapReason::QueueFull, 1, shared);
+        } else {
+            self.sender.count_drops(|drops| &drops.closing, 1, shared);
+        }
+    }
+
+    fn is_full(&self, more_bytes: usize, shared: &Shared) -> bool {
+        shared.is_too_long(self.sender.bytes(), more_bytes) || !self.sender.can_afford(more_bytes, shared)
     }
 
     fn is_dropping(&self, more_bytes: usize, shared: &Shared) -> bool {
         !self.lag.losses.is_empty() && self.lag.policy == OnSlow::Drop && self.is_full(more_bytes, shared)
     }
 
-    #[inline(never)]
-    fn push_singly(&mut self, routes: &Routes, from: InterfaceId, mut frames: &[u8], shared: &mut Shared) {
-        while let (whole, Some(frame)) = (frames, Frame::split_off(&mut frames)) {
-            if frame.header.kind() != Kind::EVENT {
-                frame
-                    .decode()
-                    .into_iter()
-                    .for_each(|loss| self.push_gap(frame.header.type_id(), loss, shared));
-            } else if self.queue.try_push(&whole[..frame.header.frame_bytes()]) {
-                self.uncounted += 1;
-            } else {
-                self.push_slowly(routes, from, frame, shared);
+    fn is_conflating(&self, more_bytes: usize, shared: &Shared) -> bool {
+        let (bytes, is_backed_up) = (self.sender.bytes(), self.sender.queue().is_backed_up());
+        if !matches!(self.lag.policy, OnSlow::Conflate(_)) || !self.is_open() || bytes == 0 {
+            return false;
+        }
+        let is_behind = if self.sender.is_lagging() {
+            is_backed_up || bytes >= CHUNK_BYTES
+        } else {
+            is_backed_up && bytes >= shared.settings.conflate_bytes
+        };
+        is_behind || !self.lag.conflation.is_empty() || self.is_full(more_bytes, shared)
+    }
+
+    fn conflate(&mut self, routes: &Routes, type_id: TypeId, run: &[u8], shared: &mut Shared) {
+        let OnSlow::Conflate(field) = &self.lag.policy else { return };
+        let schema = routes.filters.table(type_id).map(|table| &**table.schema());
+        let key_field = schema.and_then(|schema| Some((schema, schema.find(field)?)));
+        let read = shared.digest.read(run, key_field);
+        shared.round.add((read + shared.digest.len()) * CONFLATION_WORK);
+
+        let (charged, term) = self.sender.need(0, shared);
+        let affordable = self.sender.charge().ceiling(term).saturating_sub(charged);
+        let room = shared.queue_capacity().saturating_sub(self.sender.bytes()).min(affordable);
+        let max_bytes = self.lag.conflation.memory_bytes() + room;
+        let lost = self.lag.conflation.merge(run, &shared.digest, key_field, max_bytes);
+        self.sender.handle_lag(self.lag.conflation.memory_bytes() + self.lag.answers.capacity(), shared);
+        for (reason, count) in [(GapReason::Conflated, lost.replaced), (GapReason::QueueFull, lost.refused)] {
+            if count > 0 {
+                self.drop_events(type_id, reason, count, shared);
             }
         }
     }
 
-    /// Runs once a chunk, and so can afford the limits and the policy.
-    fn push_slowly(&mut self, routes: &Routes, from: InterfaceId, frame: Frame<'_>, shared: &mut Shared) {
-        if self.state != State::Open {
-            return self.count_drops(|drops| &drops.closing, 1, shared);
-        }
-        self.call_attention(shared);
-        shared.urgent = true;
-        let full = self.is_full(frame.header.frame_bytes(), shared);
-        match &self.lag.policy {
-            OnSlow::Block if full || self.queue.bytes() >= shared.settings.block_bytes => {
-                self.hold(from, shared)
-            }
-            OnSlow::Conflate(_) if full || self.is_conflating(shared) => {
-                return self.conflate(routes, frame, full, shared);
-            }
-            OnSlow::Disconnect if full => {
-                self.count_drops(|drops| &drops.closing, 1, shared);
-                return self.evict("its queue is full, and it asked to be disconnected then", shared);
-            }
-            _ if full => return self.drop_events(frame.header.type_id(), GapReason::QueueFull, 1, shared),
-            _ => {}
-        }
-        self.catch_up(shared);
-        self.queue.write(&frame.header.to_bytes(), &mut shared.pool);
-        self.queue.write(frame.body, &mut shared.pool);
-        self.queue.set_fast_path(true);
-        self.uncounted += 1;
-    }
-
-    fn push_gap(&mut self, type_id: TypeId, loss: Loss, shared: &mut Shared) {
-        if self.state == State::Open {
-            self.note_loss(type_id, loss);
-            if self.lag.conflation.is_empty() && !self.is_full(0, shared) {
-                self.catch_up(shared);
-                self.call_attention(shared);
-            }
+    fn drop_events(&mut self, type_id: TypeId, reason: GapReason, count: u64, shared: &mut Shared) {
+        let conflated = reason == GapReason::Conflated;
+        self.sender.count_drops(|it| if conflated { &it.conflated } else { &it.queue_full }, count, shared);
+        self.note_loss(type_id, Loss { reason, count: Some(count) });
+        // No send is coming that would announce it.
+        if self.sender.queue().bytes() == 0 {
+            self.catch_up(shared);
         }
     }
 
+    fn note_loss(&mut self, type_id: TypeId, loss: Loss) {
+        self.sender.shut_fast_path();
+        self.lag.losses.note(type_id, loss);
+    }
+
+    /// Queues what was held back: gap notices, the events that conflation kept, and the answers behind those.
+    fn catch_up(&mut self, shared: &mut Shared) {
+        if !self.lag.losses.is_empty() {
+            self.sender.write_gaps(&self.lag.losses.take_frames(), shared);
+        }
+        if self.lag.conflation.memory_bytes() > 0 {
+            self.lag.conflation.drain(|frame| {
+                self.sender.write(frame, 1, shared);
+                shared.round.add(CONFLATION_WORK + copy_work(frame.len()));
+            });
+            self.sender.write(&std::mem::take(&mut self.lag.answers), 0, shared);
+            self.sender.set_side_bytes(0, shared);
+        }
+    }
+}
+
+/// Control frames, and the socket.
+impl Output {
     /// Queues control frames behind every event and gap so far.
     pub fn send(&mut self, frames: &[u8], shared: &mut Shared) {
         if self.state == State::Dead {
             return;
         }
-        let before = self.queue.bytes();
-        let full = self.is_full(0, shared);
+        let (was_full, before) = (self.is_full(1, shared), self.sender.queue().bytes());
         self.catch_up(shared);
-        self.queue.write(frames, &mut shared.pool);
-        self.call_attention(shared);
-        self.lag.overdraft_bytes =
-            if full { self.lag.overdraft_bytes + self.queue.bytes() - before } else { 0 };
-        if self.lag.overdraft_bytes > OVERDRAFT_BYTES && self.state == State::Open {
-            self.evict("it sends requests and does not read the answers", shared);
-        }
-    }
-
-    pub fn take_parcel(&mut self, shared: &Shared) -> Option<Parcel> {
-        self.queue.take(shared.settings.send_bytes)
-    }
-
-    pub fn sent(&mut self, parcel: Parcel, bytes: Option<usize>, shared: &mut Shared) {
-        self.queue.restore(parcel, bytes.unwrap_or(0), &mut shared.pool);
-        if bytes == Some(0) {
-            return;
-        }
-        self.call_attention(shared);
-        let Some(bytes) = bytes else { return self.discard(shared) };
-        self.count_sent(bytes, shared);
-        if !self.lag.held.is_empty() {
-            let relieved = self.queue.bytes() <= shared.settings.block_bytes / 2 && !self.is_full(0, shared);
-            if relieved {
-                self.release(shared);
+        let more_bytes = self.sender.bytes() - before + frames.len();
+        self.lag.overdraft_bytes = if was_full { self.lag.overdraft_bytes + more_bytes } else { 0 };
+        let (charge, (needed, _)) = (self.sender.charge(), self.sender.need(frames.len(), shared));
+        let is_assured = |bytes| self.lag.is_link || bytes <= ASSURED_CONTROL_BYTES;
+        if !is_assured(self.lag.overdraft_bytes.max(frames.len())) && !charge.is_possible(needed) {
+            let is_kept = is_assured(frames.len());
+            self.evict(charge.refusal(needed, "the answers that it has not read"), shared);
+            if !is_kept {
+                return;
             }
         }
-        let conflated = !self.lag.conflation.is_empty();
-        if (conflated && self.queue.bytes() == 0)
-            || (!conflated && !self.lag.losses.is_empty() && !self.is_full(0, shared))
-        {
+        self.sender.write(frames, 0, shared);
+        if self.lag.overdraft_bytes > OVERDRAFT_BYTES {
+            self.evict(self.too_slow("it sends requests and does not read the answers"), shared);
+        }
+    }
+
+    /// The same, except that later events go on replacing the conflated ones ahead of them.
+    pub fn answer(&mut self, frames: &[u8], shared: &mut Shared) {
+        if self.lag.conflation.is_empty() || self.lag.answers.len() + frames.len() > CHUNK_BYTES {
+            return self.send(frames, shared);
+        }
+        self.lag.answers.extend_from_slice(frames);
+        self.sender.set_side_bytes(self.lag.conflation.memory_bytes() + self.lag.answers.capacity(), shared);
+    }
+
+    /// A parcel is back, with this many of its bytes sent. None means that nothing can be sent again.
+    pub fn sent(&mut self, parcel: Parcel, bytes: Option<usize>, shared: &mut Shared) {
+        self.sender.handle_sent(parcel, bytes.unwrap_or(0), shared);
+        if bytes.is_none() {
+            return self.discard(shared);
+        }
+        let may_announce =
+            !self.lag.losses.is_empty() && self.lag.conflation.is_empty() && !self.is_full(1, shared);
+        if may_announce || self.sender.queue().bytes() == 0 {
             self.catch_up(shared);
         }
+        self.release_if_relieved(shared);
     }
 
     pub fn set_policy(&mut self, policy: OnSlow, shared: &mut Shared) {
         self.lag.policy = policy;
         self.catch_up(shared);
         self.release(shared);
-        self.call_attention(shared);
+        self.sender.call_attention(shared);
+    }
+
+    pub fn set_link(&mut self) {
+        self.lag.is_link = true;
+    }
+
+    pub fn set_untested_bytes(&mut self, bytes: usize, shared: &mut Shared) {
+        let is_shorter = bytes < std::mem::replace(&mut self.lag.untested_bytes, bytes);
+        self.sender.traffic().untested_bytes.set(bytes as u64);
+        if is_shorter {
+            self.release_if_relieved(shared);
+        }
     }
 
     pub fn stop(&mut self, shared: &mut Shared) {
-        if self.state == State::Open {
+        if self.is_open() {
             self.state = State::Stopped;
             self.catch_up(shared);
-            self.queue.set_fast_path(false);
+            self.sender.shut_fast_path();
             self.release(shared);
         }
-        self.call_attention(shared);
+        self.sender.call_attention(shared);
     }
 
     pub fn discard(&mut self, shared: &mut Shared) {
         self.stop(shared);
         self.state = State::Dead;
-        self.queue.discard(&mut shared.pool);
-        self.bring_counters_up_to_date(shared);
-    }
-
-    pub fn is_drained(&self) -> bool {
-        self.queue.bytes() == 0
-    }
-
-    pub fn call_attention(&mut self, shared: &mut Shared) {
-        if !std::mem::replace(&mut self.needs_attention, true) {
-            shared.attention.push_back(self.id);
-        }
-    }
-
-    pub fn attend(&mut self, shared: &mut Shared) {
-        self.needs_attention = false;
-        self.bring_counters_up_to_date(shared);
-    }
-
-    fn bring_counters_up_to_date(&mut self, shared: &Shared) {
-        let events = std::mem::take(&mut self.uncounted);
-        self.traffic.flow.events_out.add(events);
-        shared.counters.flow.events_out.add(events);
-        self.traffic.queued_bytes.set(self.backlog_bytes() as u64);
-    }
-
-    fn backlog_bytes(&self) -> usize {
-        self.queue.bytes() + self.lag.conflation.bytes()
-    }
-
-    /// A queue may hold no more than is still free of the total, as in a switch with dynamic
-    /// thresholds: however many have stalled, as much as each holds is left for the healthy ones.
-    fn capacity_bytes(shared: &Shared) -> usize {
-        let free = shared.settings.queue_total_bytes.saturating_sub(shared.pool.memory.bytes());
-        shared.settings.queue_bytes.min(free)
-    }
-
-    /// An empty queue takes any event.
-    fn is_full(&self, more_bytes: usize, shared: &Shared) -> bool {
-        let backlog = self.backlog_bytes();
-        backlog > 0 && backlog + more_bytes > Self::capacity_bytes(shared)
-    }
-
-    fn is_conflating(&self, shared: &Shared) -> bool {
-        !self.lag.conflation.is_empty()
-            || (self.queue.is_backed_up() && self.queue.bytes() >= shared.settings.conflate_bytes)
-    }
-
-    fn conflate(&mut self, routes: &Routes, frame: Frame<'_>, full: bool, shared: &mut Shared) {
-        let (type_id, Lag { policy, conflation, .. }) = (frame.header.type_id(), &mut *self.lag);
-        let OnSlow::Conflate(field) = policy else { return };
-        let schema = routes.filters.table(type_id).map(|table| &**table.schema());
-        let key = schema.and_then(|schema| Some((schema, schema.find(field)?)));
-        self.queue.set_fast_path(false);
-        if let Some(reason) = conflation.push(frame, key, full, &shared.pool.memory) {
-            self.drop_events(type_id, reason, 1, shared);
-        }
-    }
-
-    fn drop_events(&mut self, type_id: TypeId, reason: GapReason, count: u64, shared: &Shared) {
-        let conflated = reason == GapReason::Conflated;
-        self.count_drops(|drops| if conflated { &drops.conflated } else { &drops.queue_full }, count, shared);
-        self.note_loss(type_id, Loss { reason, count: Some(count) });
-    }
-
-    pub fn count_drops(&self, counter: impl Fn(&Drops) -> &Counter, events: u64, shared: &Shared) {
-        counter(&self.traffic.drops).add(events);
-        counter(&shared.counters.drops).add(events);
-    }
-
-    fn note_loss(&mut self, type_id: TypeId, loss: Loss) {
-        self.queue.set_fast_path(false);
-        // A known count is kept apart from an unknown one, which would swallow it.
-        let class = (loss.reason as u8) << 1 | u8::from(loss.count.is_some());
-        let add =
-            |noted: &mut Loss| noted.count = noted.count.zip(loss.count).map(|(a, b)| a.saturating_add(b));
-        self.lag.losses.entry((type_id, class)).and_modify(add).or_insert(loss);
-    }
-
-    /// Queues what was held back: gap notices, and then the events that conflation kept.
-    fn catch_up(&mut self, shared: &mut Shared) {
-        if !self.lag.losses.is_empty() {
-            let mut frames = vec![];
-            for ((type_id, _), loss) in std::mem::take(&mut self.lag.losses) {
-                loss.put_frame(type_id, &mut frames);
-            }
-            self.queue.write(&frames, &mut shared.pool);
-        }
-        if !self.lag.conflation.is_empty() {
-            let memory = shared.pool.memory.clone();
-            self.lag.conflation.drain(&memory, |frame| {
-                self.queue.write(frame, &mut shared.pool);
-                self.uncounted += 1;
-            });
-        }
+        self.sender.discard(shared);
     }
 
     /// Asks again for every chunk, since `publisher` may by now name a new connection.
     fn hold(&mut self, publisher: InterfaceId, shared: &mut Shared) {
-        shared.handoff.hold(self.id, publisher, true);
+        shared.handoff.hold(self.sender.id(), publisher, true);
         if let Err(at) = self.lag.held.binary_search_by_key(&publisher.0, |held| held.0) {
             self.lag.held.insert(at, publisher);
-            self.traffic.holding.add(1);
+            self.sender.traffic().holding.add(1);
+        }
+    }
+
+    #[inline]
+    fn release_if_relieved(&mut self, shared: &mut Shared) {
+        if self.lag.held.is_empty() {
+            return;
+        }
+        let bytes = self.waiting_bytes();
+        if bytes == 0 || (bytes <= shared.settings.block_bytes / 2 && !self.is_full(1, shared)) {
+            self.release(shared);
         }
     }
 
     fn release(&mut self, shared: &mut Shared) {
-        self.lag.held.drain(..).for_each(|publisher| shared.handoff.hold(self.id, publisher, false));
-        self.traffic.holding.set(0);
+        for publisher in self.lag.held.drain(..) {
+            shared.handoff.hold(self.sender.id(), publisher, false);
+        }
+        self.sender.traffic().holding.set(0);
     }
 
-    fn evict(&mut self, cause: &str, shared: &mut Shared) {
-        let message = format!("the subscriber is {} bytes behind: {cause}", self.backlog_bytes());
-        shared.evictions.push((self.id, Refusal::new(Code::Slow, message)));
-        self.stop(shared);
+    fn too_slow(&self, cause: &str) -> Refusal {
+        Refusal::new(Code::Slow, format!("the subscriber is {} bytes behind: {cause}", self.waiting_bytes()))
+    }
+
+    fn evict(&mut self, refusal: Refusal, shared: &mut Shared) {
+        if self.is_open() {
+            shared.evictions.push((self.sender.id(), refusal));
+            self.stop(shared);
+        }
     }
 }

@@ -9,11 +9,11 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use tamis_index::prefetch;
 
-const CHUNK_BYTES: usize = 16 << 10;
+pub const CHUNK_BYTES: usize = 16 << 10;
 /// A new chunk has only this much room until it needs more or takes events, and is not pooled before.
 /// Otherwise ten thousand connections that are greeted at once would take 160 MiB, and the pool would keep much of it.
 const NEW_CHUNK_BYTES: usize = 256;
-/// A core keeps this many free chunks, and gives the rest back to the allocator.
+/// A core keeps at most this many free chunks, and gives the rest back to the allocator.
 const POOLED_CHUNKS: usize = 4096;
 
 /// The memory in all of a router's queues.
@@ -26,11 +26,19 @@ impl QueueMemory {
         self.0.load(Relaxed)
     }
 
-    pub(super) fn charge(&self, bytes: usize) {
+    /// Something that waits beside a queue has changed its size.
+    #[inline]
+    pub(super) fn resize(&self, from: usize, to: usize) {
+        if from != to {
+            self.0.fetch_add(to.wrapping_sub(from), Relaxed);
+        }
+    }
+
+    fn charge(&self, bytes: usize) {
         self.0.fetch_add(bytes, Relaxed);
     }
 
-    pub(super) fn refund(&self, bytes: usize) {
+    fn refund(&self, bytes: usize) {
         self.0.fetch_sub(bytes, Relaxed);
     }
 }
@@ -38,12 +46,19 @@ impl QueueMemory {
 /// One core's free chunks. The last one freed is the next one used, while it is still in the cache.
 pub struct Pool {
     free: Vec<Vec<u8>>,
+    most_free: usize,
     pub memory: Arc<QueueMemory>,
 }
 
 impl Pool {
     pub fn new(memory: Arc<QueueMemory>) -> Self {
-        Self { free: Vec::with_capacity(POOLED_CHUNKS), memory }
+        Self { free: Vec::with_capacity(POOLED_CHUNKS), most_free: POOLED_CHUNKS, memory }
+    }
+
+    /// Keeps no more than this in free chunks, which are charged to nobody.
+    pub fn set_limit(&mut self, bytes: usize) {
+        self.most_free = (bytes / CHUNK_BYTES).min(POOLED_CHUNKS);
+        self.free.truncate(self.most_free);
     }
 
     fn take(&mut self) -> Vec<u8> {
@@ -53,7 +68,7 @@ impl Pool {
 
     fn give(&mut self, mut chunk: Vec<u8>) {
         self.memory.refund(CHUNK_BYTES);
-        if chunk.capacity() >= CHUNK_BYTES && self.free.len() < POOLED_CHUNKS {
+        if chunk.capacity() >= CHUNK_BYTES && self.free.len() < self.most_free {
             chunk.clear();
             self.free.push(chunk);
         }
@@ -156,6 +171,20 @@ impl Queue {
         self.older_bytes + self.filling.len()
     }
 
+    /// The memory that it would take with so many more bytes.
+    #[inline]
+    pub fn memory_bytes_with(&self, more_bytes: usize) -> usize {
+        let front = match &self.front {
+            Front::Here(parcel) => parcel.chunks.len(),
+            Front::Out { chunks } => *chunks,
+        };
+        (front + self.sealed.len() + (self.filling.len() + more_bytes).div_ceil(CHUNK_BYTES)) * CHUNK_BYTES
+    }
+
+    pub fn is_out(&self) -> bool {
+        matches!(self.front, Front::Out { .. })
+    }
+
     /// Whether the socket has yet to take bytes that it was offered.
     pub fn is_backed_up(&self) -> bool {
         !matches!(&self.front, Front::Here(parcel) if parcel.is_empty())
@@ -192,6 +221,26 @@ impl Queue {
         parcel.advance(sent_bytes, |chunk| pool.give(chunk));
         self.older_bytes -= sent_bytes;
         self.front = Front::Here(parcel);
+    }
+
+    /// Keeps only the oldest bytes. It does nothing while a parcel is out.
+    pub fn truncate(&mut self, bytes: usize, pool: &mut Pool) {
+        self.seal();
+        let Front::Here(parcel) = &mut self.front else { return };
+        parcel.chunks.append(&mut self.sealed);
+        let mut left = parcel.offset + bytes;
+        for mut chunk in std::mem::take(&mut parcel.chunks) {
+            if left == 0 || bytes == 0 {
+                pool.give(chunk);
+                continue;
+            }
+            chunk.truncate(left);
+            left -= chunk.len();
+            let is_in_parcel = parcel.chunks.is_empty();
+            if is_in_parcel { parcel.chunks.push_back(chunk) } else { self.sealed.push_back(chunk) }
+        }
+        parcel.offset = if bytes == 0 { 0 } else { parcel.offset };
+        self.older_bytes = bytes;
     }
 
     /// Empties the queue. A parcel that is out must not be restored.

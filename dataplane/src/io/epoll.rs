@@ -127,6 +127,15 @@ impl Io for Epoll {
         self.review(key);
     }
 
+    fn recall(&mut self, Key(key): Key) {
+        let socket = &mut self.sockets[key];
+        if let Some(parcel) = socket.blocked.take() {
+            socket.sent = Some((parcel, Some(0)));
+            self.senders.push(key);
+            self.review(key);
+        }
+    }
+
     fn wait(&mut self, timeout: Option<Duration>) -> io::Result<()> {
         let idle = self.senders.is_empty() && self.failures.is_empty();
         let timeout = if idle { timeout } else { Some(Duration::ZERO) };

@@ -4,6 +4,7 @@
 mod buffers;
 mod epoll;
 mod steering;
+mod tcp;
 mod uring;
 
 use std::fmt;
@@ -20,6 +21,7 @@ use tamis_index::InterfaceId;
 
 pub use self::epoll::Epoll;
 pub use self::steering::steer_by_byte;
+pub use self::tcp::{probe_within, tcp_state};
 pub use self::uring::Uring;
 use crate::Parcel;
 use crate::forward::Outlet;
@@ -90,6 +92,9 @@ pub trait Io: Sized {
 
     /// Starts sending. A socket has at most one parcel out.
     fn send(&mut self, key: Key, parcel: Parcel);
+
+    /// Has the parcel that is out complete at once, with whatever has been sent of it.
+    fn recall(&mut self, key: Key);
 
     /// Submits what was started, and waits for a completion at most this long.
     fn wait(&mut self, timeout: Option<Duration>) -> io::Result<()>;

@@ -205,6 +205,10 @@ impl Io for Uring {
         self.start(entry, Operation::Send(key));
     }
 
+    fn recall(&mut self, Key(key): Key) {
+        self.start(opcode::AsyncCancel::new(Operation::Send(key).to_bits()).build(), Operation::Cancel);
+    }
+
     fn wait(&mut self, timeout: Option<Duration>) -> io::Result<()> {
         let all_queued = self.queue_started()?;
         let submission = self.ring.submission();
@@ -402,7 +406,7 @@ fn outcome(entry: &cqueue::Entry) -> io::Result<usize> {
 /// Turns the errors that only mean "not now" into no progress.
 fn tolerate(result: io::Result<usize>) -> io::Result<usize> {
     match result.as_ref().map_err(io::Error::raw_os_error) {
-        Err(Some(libc::EINTR | libc::ETIME | libc::EBUSY | libc::EAGAIN)) => Ok(0),
+        Err(Some(libc::EINTR | libc::ETIME | libc::EBUSY | libc::EAGAIN | libc::ECANCELED)) => Ok(0),
         _ => result,
     }
 }

@@ -119,7 +119,7 @@ pub fn play(input: &[u8]) {
         }
         router.settle();
     }
-    std::hint::black_box((router.control.links(), router.control.map()));
+    std::hint::black_box((router.control.view().links(), router.control.view().map()));
     all.iter().for_each(|&port| router.hang_up(port));
     _ = router.control.remove_peer("peer:1");
     (0..2).for_each(|_| router.wait(Duration::from_secs(10)));
@@ -127,9 +127,9 @@ pub fn play(input: &[u8]) {
         check_stream(&router.read(port));
         assert!(!router.is_open(port));
     }
-    let left = router.control.overview();
+    let left = router.control.view().overview();
     assert_eq!((left.connections, left.links, left.subscriptions, left.settled), (0, 0, 0, true));
-    assert!(router.control.types(std::ops::Bound::Unbounded).all(|it| it.publishers + it.interests == 0));
+    assert!(router.control.view().types(std::ops::Bound::Unbounded).all(|it| it.publishers + it.interests == 0));
     check_service(&mut router);
 }
 
@@ -149,7 +149,7 @@ fn check_stream(stream: &[u8]) {
 
 fn check_service(router: &mut Machine) {
     let schema = Arc::new(Schema::new("a".repeat(255), vec![]).unwrap());
-    if router.control.type_named(schema.name()).is_ok() {
+    if router.control.view().type_named(schema.name()).is_ok() {
         return;
     }
     let port = connect(router, 0);

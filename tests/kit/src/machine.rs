@@ -29,6 +29,7 @@ pub struct Machine {
     pub control: Control,
     committer: Committer,
     cores: SimulatedCores,
+    started: Instant,
     now: Instant,
     sockets: Vec<Socket>,
     ports: BTreeMap<InterfaceId, Port>,
@@ -39,8 +40,16 @@ impl Machine {
     pub fn new(seed: u8, tuning: Tuning) -> Self {
         let (placement, now) = (Placement::new(1), Instant::now());
         let mut control = Control::new(format!("r{seed}"), tuning, placement, [seed; 32], now);
-        let cores = SimulatedCores::new(placement, tuning.settings(), control.routes());
-        Self { control, committer: Committer::default(), cores, now, sockets: vec![], ports: BTreeMap::new() }
+        let cores = SimulatedCores::new(placement, control.settings(), control.routes());
+        Self {
+            control,
+            committer: Committer::default(),
+            cores,
+            started: now,
+            now,
+            sockets: vec![],
+            ports: BTreeMap::new(),
+        }
     }
 
     pub fn accept(&mut self) -> Port {
@@ -94,6 +103,7 @@ impl Machine {
     pub fn wait(&mut self, duration: Duration) {
         self.now += duration;
         self.control.set_time(self.now);
+        self.cores.forwarder(CORE).0.set_time(self.now - self.started);
         self.settle();
     }
 
@@ -106,7 +116,10 @@ impl Machine {
             while self.control.poll_dial().is_some() {}
             self.turn();
             let notices: Vec<_> = self.cores.forwarder(CORE).0.poll_notices().collect();
-            if notices.is_empty() && self.control.deadline() > self.now {
+            if notices.is_empty()
+                && !self.cores.forwarder(CORE).0.has_work()
+                && self.control.deadline() > self.now
+            {
                 return;
             }
             notices.into_iter().for_each(|(from, notice)| self.control.handle_notice(from, notice));
@@ -123,6 +136,7 @@ impl Machine {
             _ => {}
         });
         let (forwarder, routes) = self.cores.forwarder(CORE);
+        forwarder.end_round(routes);
         while forwarder.poll_attention().is_some() {}
         for (&id, port) in &self.ports {
             let socket = &mut self.sockets[port.0];

@@ -98,7 +98,7 @@ impl Command {
             Action::Health => api.text("/readyz").and_then(|_| show.value("status", &json!("ready"))),
             Action::Types { action } => action.unwrap_or(Types::List).run(api, show),
             Action::Connections { action } => {
-                action.unwrap_or(Connections::List { lagging: false }).run(api, show)
+                action.unwrap_or(Connections::List { lagging: false, costly: false }).run(api, show)
             }
             Action::Subscriptions { action } => {
                 action.unwrap_or(Subscriptions::List { connection: None }).run(api, show)

@@ -55,6 +55,9 @@ pub enum Connections {
         /// Only those that have bytes queued or have lost events, the worst first
         #[arg(long)]
         lagging: bool,
+        /// Only those whose filters have cost work beyond the index, the most first
+        #[arg(long, conflicts_with = "lagging")]
+        costly: bool,
     },
     /// One connection, with all its counters
     Show { id: u64 },
@@ -73,7 +76,11 @@ impl Connections {
     pub fn run(self, api: &Api, show: Show) -> anyhow::Result<()> {
         let route = |id| format!("/v1/connections/{id}");
         match self {
-            Self::List { lagging } => show.list(
+            Self::List { costly: true, .. } => show.list(
+                "id name address token subscriptions residual_work events_deferred untested_bytes memory_bytes",
+                api.pages("/v1/connections?costly=true&"),
+            ),
+            Self::List { lagging, .. } => show.list(
                 "id name address transport token on_slow subscriptions events_in events_out events_dropped queued_bytes",
                 api.pages(&format!("/v1/connections?lagging={lagging}&")),
             ),

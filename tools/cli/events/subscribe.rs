@@ -72,6 +72,7 @@ impl Subscribe {
             has_lost: false,
             has_outgrown_header: false,
         };
+        self.suit_policy(&mut stream.printer);
         stream.subscribe(&mut client, &filters)?;
         let received = match buyer {
             Some(mut buyer) => stream.buy(&mut client, &mut buyer),
@@ -81,6 +82,19 @@ impl Subscribe {
         received?;
         flushed?;
         Ok(if stream.has_lost { Outcome::EventsLost } else { Outcome::Success })
+    }
+
+    /// The client must see how fast the output is read: to say that a `block` subscriber is still reading, and to
+    /// give a conflating one fresh events. So little is kept between it and the reader.
+    fn suit_policy(&self, printer: &mut Printer<impl Write>) {
+        const PAGE_BYTES: usize = 4 << 10;
+        if matches!(self.on_slow, OnSlow::Block | OnSlow::Conflate(_)) {
+            printer.set_batch_bytes(PAGE_BYTES / 2);
+        }
+        if let OnSlow::Conflate(_) = self.on_slow {
+            // It fails, harmlessly, if the output is no pipe.
+            rustix::pipe::fcntl_setpipe_size(io::stdout(), PAGE_BYTES).ok();
+        }
     }
 
     /// Each filter with its line.

@@ -90,7 +90,7 @@ fn three_routers(state: &Path) -> anyhow::Result<Vec<Router>> {
     }
     let deadline = Instant::now() + PATIENCE;
     for router in &routers {
-        while router.handle().call(|control| control.map().len())? < routers.len() {
+        while router.handle().call(|control| control.view().map().len())? < routers.len() {
             ensure!(Instant::now() < deadline, "the routers did not find each other");
             thread::sleep(Duration::from_millis(10));
         }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, anyhow, bail, ensure};
 use serde::Deserialize;
 use serde_json::Value;
-use tamis_controlplane::access::{Access, Grant, Secret};
+use tamis_controlplane::access::{Access, Grant, Quotas, Secret};
 use tamis_files::Version;
 use tamis_wire::Schema;
 use tamis_wire::filter::{DEFAULT_NESTING, check_syntax};
@@ -41,6 +41,10 @@ struct Entry {
     peer: bool,
     read: bool,
     administer: bool,
+    max_connections: Option<u64>,
+    max_subscriptions: Option<u64>,
+    max_memory_bytes: Option<u64>,
+    max_events_per_second: Option<u64>,
 }
 
 /// The tokens to accept, and the one to show to peers.
@@ -91,6 +95,8 @@ impl Entry {
     }
 
     fn grant(self) -> anyhow::Result<Grant> {
+        let Self { max_connections, max_subscriptions, max_memory_bytes, max_events_per_second, .. } = self;
+        let quotas = Quotas { max_connections, max_subscriptions, max_memory_bytes, max_events_per_second };
         let Self { name, publish, subscribe, filter, declare, block, peer, read, administer, .. } = self;
         ensure!(!name.is_empty(), "give it a `name`");
         ensure!(
@@ -103,7 +109,7 @@ impl Entry {
         if let Some(filter) = &filter {
             check_syntax(filter, DEFAULT_NESTING).context("its filter")?;
         }
-        Ok(Grant { name, publish, subscribe, filter, declare, block, peer, read, administer })
+        Ok(Grant { name, publish, subscribe, filter, declare, block, peer, read, administer, quotas })
     }
 }
 

@@ -144,7 +144,7 @@ impl AsyncClient {
 
     /// Waits for the next message.
     pub async fn recv(&mut self) -> Result<Message<'_>, Error> {
-        let ready = match self.connection.session_mut().poll_message()? {
+        let ready = match self.connection.poll_message()? {
             Some(ready) => ready,
             None => self.run(Connection::receive).await?,
         };
@@ -207,5 +207,6 @@ impl AsyncClient {
 impl Drop for AsyncClient {
     fn drop(&mut self) {
         self.connection.send().ok();
+        self.connection.finish();
     }
 }

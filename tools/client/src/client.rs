@@ -190,15 +190,15 @@ impl Client {
         self.next_within(timeout)?.map(|ready| self.connection.message(ready)).transpose()
     }
 
-    /// The next message that has already been read from the socket. It makes no system call.
+    /// The next message that has already been read from the socket. It never waits.
     #[inline]
     pub fn recv_buffered(&mut self) -> Result<Option<Message<'_>>, Error> {
-        self.connection.session_mut().poll_message()?.map(|ready| self.connection.message(ready)).transpose()
+        self.connection.poll_message()?.map(|ready| self.connection.message(ready)).transpose()
     }
 
     #[inline]
     fn next_within(&mut self, timeout: Duration) -> Result<Option<Ready>, Error> {
-        match self.connection.session_mut().poll_message()? {
+        match self.connection.poll_message()? {
             None => self.fetch(timeout),
             ready => Ok(ready),
         }
@@ -210,11 +210,13 @@ impl Client {
             match self.connection.receive()? {
                 Step::Done(ready) => return Ok(Some(ready)),
                 // Output never stays behind, so a caller that polls need only watch for input.
-                Step::Wait(ready, _) if ready.contains(PollFlags::OUT) => {
-                    self.connection.wait(ready, None)?
+                Step::Wait(ready, due) if ready.contains(PollFlags::OUT) => {
+                    self.connection.wait(ready, due)?
                 }
                 _ if deadline.is_some_and(|deadline| Instant::now() >= deadline) => return Ok(None),
-                Step::Wait(ready, _) => self.connection.wait(ready, deadline)?,
+                Step::Wait(ready, due) => {
+                    self.connection.wait(ready, deadline.into_iter().chain(due).min())?
+                }
                 Step::Again => {}
             }
         }
@@ -255,5 +257,6 @@ impl Drop for Client {
     /// Sends what is left of the batch, as a buffered writer does.
     fn drop(&mut self) {
         self.connection.block_on(Connection::send).ok();
+        self.connection.finish();
     }
 }

@@ -1,6 +1,7 @@
 //! A session on a socket. Each operation goes as far as it can and then says what to wait for, so that
 //! the blocking and the async client differ only in how they wait.
 
+use std::io::ErrorKind;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -11,15 +12,19 @@ use tamis_wire::message::FEATURES;
 
 use crate::matcher::IndexMatcher;
 use crate::message::read_message;
+use crate::pace::Pace;
 use crate::redial::Redial;
+use crate::silence::{Silence, Verdict};
 use crate::transport::{Stream, or_nothing};
-use crate::{Code, Error, Message, OnSlow, Options, Schema};
+use crate::{Code, Error, Message, OnSlow, Options, Refusal, Schema};
 
 /// Output is sent by itself once this much has gathered.
 const BATCH_BYTES: usize = 128 << 10;
 const READ_BYTES: usize = 256 << 10;
 /// A client that only writes reads no further ahead than this, and so becomes a slow subscriber.
 const READ_AHEAD_BYTES: usize = 16 << 20;
+/// A conflating reader that skips ahead reads at most this much for it, which is more than a socket holds.
+const SKIP_BYTES: usize = 8 << 20;
 
 pub type Session = tamis_session::Session<IndexMatcher>;
 
@@ -40,6 +45,10 @@ pub struct Connection {
     sent: usize,
     /// Since when an answer has been awaited with nothing heard.
     quiet_since: Option<Instant>,
+    /// Of a router that sends nothing, and of one that takes nothing.
+    silence: Silence,
+    stall: Silence,
+    pace: Option<Box<Pace>>,
     /// Until when receiving polls.
     spin_until: Option<Instant>,
     /// Takes the transport's place while that is broken.
@@ -57,6 +66,9 @@ impl Connection {
             transport: Stream::connect(address, options)?,
             sent: 0,
             quiet_since: None,
+            silence: Silence::default(),
+            stall: Silence::default(),
+            pace: None,
             spin_until: None,
             redial: None,
             generation: 0,
@@ -73,6 +85,13 @@ impl Connection {
         if options.on_slow != OnSlow::Drop {
             connection.ask_first(Question::SetOnSlow(options.on_slow.clone()))?;
         }
+        if connection.may_drop() {
+            connection.session.limit_inbox(options.inbox_bytes);
+        }
+        if !options.heartbeat.is_zero() {
+            connection.send_heartbeat(false);
+        }
+        connection.pace = Pace::new(options);
         Ok(connection)
     }
 
@@ -96,6 +115,12 @@ impl Connection {
     #[inline]
     pub fn generation(&self) -> u64 {
         self.generation
+    }
+
+    /// Moves to the next message, if one has arrived.
+    #[inline]
+    pub fn poll_message(&mut self) -> Result<Option<Ready>, Error> {
+        if self.pace.is_some() { self.poll_at_pace() } else { Ok(self.session.poll_message()?) }
     }
 
     /// The message that the session has just found.
@@ -147,17 +172,28 @@ impl Connection {
         self.session.poll_failure()?;
         self.persist(|connection| {
             // A failed send shows again as a failed read, after whatever the router had sent.
-            if let Ok(Step::Wait(ready, deadline)) = connection.send() {
-                return Ok(Step::Wait(ready, deadline));
+            match connection.send() {
+                Ok(Step::Wait(ready, deadline)) => return Ok(Step::Wait(ready, deadline)),
+                Err(Error::Broken(cause)) if cause.kind() == ErrorKind::TimedOut => {
+                    return Err(Error::Broken(cause));
+                }
+                _ => {}
             }
             let spins = connection.spin_until.is_some_and(|until| Instant::now() < until);
             let bytes = connection.read_or_spin(spins);
-            if let Some(ready) = connection.session.poll_message()? {
+            if let Some(ready) = connection.poll_message()? {
                 return Ok(Step::Done(ready));
             }
             connection.session.check_open()?;
-            Ok(if bytes? > 0 || spins { Step::Again } else { Step::Wait(PollFlags::IN, None) })
+            if bytes? > 0 || spins { Ok(Step::Again) } else { connection.await_messages() }
         })
+    }
+
+    /// Ends a publisher's stream, if all of it has been sent.
+    pub fn finish(&self) {
+        if self.session.is_publisher() && self.session.poll_output().is_empty() && self.redial.is_none() {
+            self.transport.finish();
+        }
     }
 
     pub fn block_on<T>(&mut self, operation: Operation<T>) -> Result<T, Error> {
@@ -215,6 +251,7 @@ impl Connection {
         };
         self.session.handle_reconnection(fresh.session);
         (self.transport, self.sent, self.quiet_since, self.redial) = (fresh.transport, 0, None, None);
+        (self.silence, self.stall, self.pace) = (fresh.silence, fresh.stall, fresh.pace);
         self.generation += 1;
         Ok(true)
     }
@@ -228,6 +265,13 @@ impl Connection {
             return Ok(Step::Done(()));
         }
         self.session.check_open()?;
+        if !self.may_drop() && self.session.unread_bytes() > self.options.inbox_bytes {
+            let message = format!(
+                "the answer is behind over {} bytes of events (`inbox_bytes`): receive those, and it will come",
+                self.options.inbox_bytes
+            );
+            return Err(Error::Refused(Refusal::new(Code::Limit, message)));
+        }
         if self.read()? > 0 {
             return Ok(Step::Again);
         }
@@ -236,7 +280,79 @@ impl Connection {
             self.quiet_since = None;
             return Err(Error::Silent(self.options.timeout));
         }
-        Ok(Step::Wait(PollFlags::IN, since.checked_add(self.options.timeout)))
+        // An answer may wait for a subscriber's own filters, while the router is well.
+        let asking: Step<()> =
+            if self.session.is_subscriber() { self.await_messages()? } else { self.await_promise() };
+        let Step::Wait(ready, deadline) = asking else { return Ok(Step::Again) };
+        Ok(Step::Wait(ready, deadline.into_iter().chain(since.checked_add(self.options.timeout)).min()))
+    }
+
+    /// Nothing has come. Says how long to wait before a heartbeat is due, or the router is asked for one.
+    fn await_messages<T>(&mut self) -> Result<Step<T>, Error> {
+        let Step::Wait(ready, promise) = self.await_promise::<()>() else { return Ok(Step::Again) };
+        if !self.session.has_heartbeats() || !self.session.is_subscriber() {
+            return Ok(Step::Wait(ready, promise));
+        }
+        match self.silence.poll(self.session.is_publisher(), &self.address, &self.options)? {
+            Verdict::Wait(deadline) => Ok(Step::Wait(ready, deadline.into_iter().chain(promise).min())),
+            Verdict::Ask => {
+                self.send_heartbeat(true);
+                Ok(Step::Again)
+            }
+        }
+    }
+
+    /// The same for the heartbeats that the client has promised.
+    fn await_promise<T>(&mut self) -> Step<T> {
+        let interval = self.options.heartbeat;
+        let Some(pace) = self.pace.as_mut().filter(|_| !interval.is_zero()) else {
+            return Step::Wait(PollFlags::IN, None);
+        };
+        if !pace.poll(0).report {
+            return Step::Wait(PollFlags::IN, Instant::now().checked_add(interval / 2));
+        }
+        self.send_heartbeat(false);
+        Step::Again
+    }
+
+    #[inline(never)]
+    fn poll_at_pace(&mut self) -> Result<Option<Ready>, Error> {
+        let Some(mut pace) = self.pace.take() else { return Ok(None) };
+        let due = pace.poll(self.session.taken_bytes());
+        let has_news = self.session.unread_bytes() > 0 || !self.options.heartbeat.is_zero();
+        if due.report && has_news && self.redial.is_none() {
+            self.send_heartbeat(false);
+        }
+        let skipped = if due.skip { self.skip_ahead().map(|end| pace.handle_skipped(end)) } else { Ok(()) };
+        let ready = skipped.and_then(|()| Ok(self.session.poll_message()?));
+        pace.handle_polled(matches!(ready, Ok(Some(_))));
+        self.pace = Some(pace);
+        ready
+    }
+
+    /// Reads all that has arrived, and keeps the newest event for each key. A failed read shows again later.
+    #[cold]
+    fn skip_ahead(&mut self) -> Result<u64, Error> {
+        let enough = self.session.unread_bytes() + SKIP_BYTES;
+        while self.redial.is_none()
+            && self.session.unread_bytes() < enough
+            && self.read().is_ok_and(|it| it > 0)
+        {}
+        let OnSlow::Conflate(field) = &self.options.on_slow else { return Ok(0) };
+        Ok(self.session.conflate(field)?)
+    }
+
+    /// A failure shows again when the connection is next used.
+    #[cold]
+    fn send_heartbeat(&mut self, wants_reply: bool) {
+        let interval_ms = self.options.heartbeat.as_micros().div_ceil(1_000).try_into().unwrap_or(u32::MAX);
+        self.session.send_heartbeat(interval_ms, wants_reply);
+        self.write().ok();
+    }
+
+    /// Whether its policy lets events be lost.
+    fn may_drop(&self) -> bool {
+        matches!(self.options.on_slow, OnSlow::Drop | OnSlow::Conflate(_))
     }
 
     /// Writes the output to the present transport, and never reconnects.
@@ -256,6 +372,9 @@ impl Connection {
             let written =
                 if rest.is_empty() { 0 } else { self.transport.write(rest).map_err(Error::Broken)? };
             self.sent += written;
+            if written > 0 {
+                self.stall.handle_heard();
+            }
             if self.sent == self.session.poll_output().len()
                 && self.transport.flush().map_err(Error::Broken)?
             {
@@ -266,13 +385,17 @@ impl Connection {
             if written > 0 {
                 continue;
             }
-            if self.session.unread_bytes() >= READ_AHEAD_BYTES {
-                return Ok(Step::Wait(PollFlags::OUT, None));
+            let may_read = self.session.unread_bytes() < READ_AHEAD_BYTES.min(self.options.inbox_bytes);
+            if may_read && self.read()? > 0 {
+                self.session.poll_answers()?;
+                continue;
             }
-            if self.read()? == 0 {
-                return Ok(Step::Wait(PollFlags::OUT | PollFlags::IN, None));
+            // Once the router is given up, no later write waits for it again.
+            let verdict = self.stall.poll(true, &self.address, &self.options);
+            if let Verdict::Wait(deadline) = verdict.inspect_err(|_| self.transport.finish())? {
+                let ready = if may_read { PollFlags::OUT | PollFlags::IN } else { PollFlags::OUT };
+                return Ok(Step::Wait(ready, deadline));
             }
-            self.session.poll_answers()?;
         }
     }
 
@@ -286,6 +409,8 @@ impl Connection {
         self.session.handle_input(bytes)?;
         if bytes > 0 {
             self.quiet_since = None;
+            self.silence.handle_heard();
+            self.stall.handle_heard();
             self.spin_until = Some(self.options.spin)
                 .filter(|spin| !spin.is_zero())
                 .and_then(|spin| Instant::now().checked_add(spin));

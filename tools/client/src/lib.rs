@@ -26,7 +26,7 @@
 //! caller to the socket:
 //!
 //! - [`Client`] blocks or polls, and `AsyncClient` awaits. Each drives
-//! - a connection, which never blocks, and redials when it breaks. That drives
+//! - a connection, which never blocks, and redials when it breaks or falls silent. That drives
 //! - the session of `tamis-session`, which is the protocol with no I/O, and yields each [`Message`]. It asks
 //! - the matcher which subscriptions an event matched.
 //!
@@ -44,7 +44,9 @@ mod error;
 mod matcher;
 mod message;
 mod options;
+mod pace;
 mod redial;
+mod silence;
 mod transport;
 mod typed;
 

@@ -45,8 +45,17 @@ pub struct Options {
     pub spin: Duration,
     /// What the router does if this client falls behind.
     pub on_slow: OnSlow,
-    /// How long to wait for the connection, and for an answer from a router that sends nothing.
+    /// How long to wait for the connection, and for an answer from a router that sends nothing. A router that
+    /// shows no sign of life for so long, and for at least 3 s, while the client waits for messages or for room to
+    /// send, counts as a broken connection.
     pub timeout: Duration,
+    /// Promises to receive or to send at least this often, and the client then sends heartbeats as it waits. The router
+    /// ends a connection that is silent for three times as long and for its `timeout.client_ms`. The default, zero,
+    /// promises nothing, so the application may pause for as long as it likes.
+    pub heartbeat: Duration,
+    /// The most that is read ahead, to find an answer behind events that have not been received. Later events are
+    /// then dropped, with a [`Gap`](crate::Gap). With the `Block` or `Disconnect` policy the call fails instead.
+    pub inbox_bytes: usize,
     /// For how long to try to connect again when the connection breaks. With zero, the default, a break is
     /// an error at once; with [`Duration::MAX`] it never is.
     ///
@@ -64,6 +73,8 @@ impl Default for Options {
             spin: Duration::ZERO,
             on_slow: OnSlow::Drop,
             timeout: Duration::from_secs(15),
+            heartbeat: Duration::ZERO,
+            inbox_bytes: 128 << 20,
             reconnect: Duration::ZERO,
         }
     }

@@ -33,6 +33,7 @@ pub struct Printer<W> {
     out: W,
     style: Style,
     buffer: Vec<u8>,
+    batch_bytes: usize,
     /// How many fields the latest header has.
     headed: Option<usize>,
     csv: csv::WriterBuilder,
@@ -46,10 +47,16 @@ impl<W: Write> Printer<W> {
             out,
             style,
             buffer: vec![],
+            batch_bytes: BATCH_BYTES,
             headed: None,
             csv: csv::WriterBuilder::new(),
             table: Table::default(),
         }
+    }
+
+    /// Has it write once this much has gathered, so that a slow reader does not keep it waiting for long.
+    pub fn set_batch_bytes(&mut self, bytes: usize) {
+        self.batch_bytes = bytes;
     }
 
     /// Adds an event, with the lines of the filters that it matched if those are wanted.
@@ -68,7 +75,7 @@ impl<W: Write> Printer<W> {
             (Style::Csv, matched) => self.add_csv(event, matched),
             (Style::Table, matched) => self.add_table(event, matched),
         }
-        if self.buffer.len() >= BATCH_BYTES || self.table.rows.len() >= BATCH_ROWS {
+        if self.buffer.len() >= self.batch_bytes || self.table.rows.len() >= BATCH_ROWS {
             self.flush()
         } else {
             Ok(())

@@ -86,9 +86,14 @@ impl Server {
 
     /// Starts `program run`, on ports that the system picks, with further `arguments`.
     pub fn tamis(program: impl AsRef<OsStr>, arguments: &[&str]) -> anyhow::Result<Self> {
+        Self::tamis_with_api(program, "127.0.0.1:0", arguments)
+    }
+
+    /// The same with its API at this address.
+    pub fn tamis_with_api(program: impl AsRef<OsStr>, api: &str, arguments: &[&str]) -> anyhow::Result<Self> {
         let mut command = Command::new(program);
         command
-            .args(["run", "--json", "--exit-with-parent", "--listen", "127.0.0.1:0", "--api", "127.0.0.1:0"])
+            .args(["run", "--json", "--exit-with-parent", "--listen", "127.0.0.1:0", "--api", api])
             .args(arguments);
         if let Some(cores) = *CORES {
             command.args(["--cores", &cores.server.to_string()]);

@@ -167,11 +167,11 @@ impl Link {
             if let Some(refusal) = &self.ended {
                 return Err(Error::Refused(refusal.clone()).into());
             }
-            let ready = match self.connection.session_mut().poll_message() {
+            let ready = match self.connection.poll_message() {
                 Ok(Some(ready)) => Ok(ready),
                 Ok(None) if may_read => self.run(Connection::receive),
                 Ok(None) => return Ok(None),
-                Err(failure) => Err(failure.into()),
+                Err(failure) => Err(Stop::Failed(failure)),
             };
             match ready {
                 Ok(ready) => match self.connection.message(ready)? {

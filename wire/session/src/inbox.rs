@@ -5,6 +5,9 @@ use tamis_wire::frame::{self, Frame, Kind, PreambleError};
 /// A byte's place in the router's stream.
 pub type Position = u64;
 
+/// A buffer that a backlog has made larger than this is given back once that has been read.
+const KEPT_READS: usize = 16;
+
 #[derive(Default)]
 pub struct Inbox {
     buffer: Vec<u8>,
@@ -23,6 +26,10 @@ impl Inbox {
             self.buffer.copy_within(self.start..self.end, 0);
             self.base += self.start as Position;
             (self.start, self.end) = (0, self.unread_bytes());
+            if self.end < read_bytes && self.buffer.len() > KEPT_READS * read_bytes {
+                self.buffer.truncate(2 * read_bytes);
+                self.buffer.shrink_to_fit();
+            }
         }
         if self.buffer.len() < self.end + read_bytes / 2 {
             self.buffer.resize(self.end + read_bytes, 0);
@@ -55,10 +62,30 @@ impl Inbox {
         self.end - self.start
     }
 
+    pub fn memory_bytes(&self) -> usize {
+        self.buffer.capacity()
+    }
+
+    /// Puts fewer bytes in the place of the unread ones before `position`. Later positions stay as they are.
+    pub fn replace_before(&mut self, position: Position, bytes: &[u8]) {
+        let end = (position - self.base) as usize;
+        debug_assert!(bytes.len() <= end - self.start);
+        self.start = end - bytes.len();
+        self.buffer[self.start..end].copy_from_slice(bytes);
+    }
+
+    /// Puts other bytes in the place of all from `position` on.
+    pub fn replace_from(&mut self, position: Position, bytes: &[u8]) {
+        let start = (position - self.base) as usize;
+        self.end = start + bytes.len();
+        self.buffer.resize(self.buffer.len().max(self.end), 0);
+        self.buffer[start..self.end].copy_from_slice(bytes);
+    }
+
     /// What has arrived from `position` on, which is not before [`position`](Self::position) was
     /// when room was last made.
     #[inline]
-    fn bytes_from(&self, position: Position) -> &[u8] {
+    pub fn bytes_from(&self, position: Position) -> &[u8] {
         &self.buffer[(position - self.base) as usize..self.end]
     }
 

@@ -4,7 +4,7 @@
 //! [`Session`] wires the parts together. In the order that a request and then an event meet them:
 //!
 //! - `requests`: what has been asked and not answered.
-//! - `inbox`: the bytes from the router, which are read in place.
+//! - `inbox`: the bytes from the router, which are read in place. `thinning` shortens it for a slow reader.
 //! - `types`: what the router's type ids stand for.
 //! - `publications` and `subscriptions`: what is in force, kept so that it can be asked for again.
 //! - `recovery`: how far that has got, after a reconnection.
@@ -23,6 +23,7 @@ mod requests;
 mod session;
 mod subscriptions;
 mod terms;
+mod thinning;
 mod types;
 
 pub use error::Error;

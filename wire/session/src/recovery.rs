@@ -46,7 +46,11 @@ impl Recovery {
 
     /// One gap stands for every break that the subscriber has not heard of.
     pub fn push_gap(&mut self) {
-        if !self.notices.iter().any(|notice| matches!(notice, Notice::Gap(_))) {
+        if !self
+            .notices
+            .iter()
+            .any(|notice| matches!(notice, Notice::Gap(gap) if gap.reason == GapReason::Reconnect))
+        {
             self.push(Notice::Gap(Gap { type_name: None, reason: GapReason::Reconnect, count: None }));
         }
     }

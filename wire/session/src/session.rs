@@ -6,7 +6,9 @@ use std::sync::Arc;
 use tamis_wire::filter::Params;
 use tamis_wire::frame::{self, Kind, PREAMBLE, TypeId};
 use tamis_wire::message::lane::{LaneKey, LaneOffer};
-use tamis_wire::message::{Code, GapReason, Loss, Refusal, Reply, Request, RequestId, SubscriptionId};
+use tamis_wire::message::{
+    Code, GapReason, HEARTBEATS, Loss, Refusal, Reply, Request, RequestId, SubscriptionId,
+};
 use tamis_wire::{Event, Schema};
 
 use crate::inbox::{Inbox, Position};
@@ -17,8 +19,11 @@ use crate::subscriptions::Subscriptions;
 use crate::types::Types;
 use crate::{
     Delivery, Error, EventPlace, Gap, Matcher, Notice, Publication, Question, Ready, Scan, Subscription,
-    Terms, Wording,
+    Terms, Wording, thinning,
 };
+
+/// Past so many that the application has not polled, it is told of no more rejected events.
+const MAX_FAILURES: usize = 1 << 16;
 
 /// A client's side of a session.
 ///
@@ -31,6 +36,9 @@ pub struct Session<M = Scan> {
     terms: Option<Terms>,
     output: Vec<u8>,
     inbox: Inbox,
+    /// Past this many unread bytes, looking for answers drops events.
+    inbox_limit: usize,
+    received_bytes: u64,
     requests: Requests,
     types: Types,
     publications: Publications,
@@ -59,6 +67,8 @@ impl<M: Matcher> Session<M> {
             terms: None,
             output,
             inbox: Inbox::default(),
+            inbox_limit: usize::MAX,
+            received_bytes: 0,
             requests: Requests::default(),
             types: Types::default(),
             publications: Publications::default(),
@@ -101,13 +111,30 @@ impl<M: Matcher> Session<M> {
 
     /// So many bytes have been read into the input buffer.
     pub fn handle_input(&mut self, bytes: usize) -> Result<(), Error> {
+        self.received_bytes += bytes as u64;
         self.inbox.filled(bytes).map_err(|error| Error::Protocol(error.to_string()))
     }
 
     /// How much has been read on the present connection.
     #[inline]
     pub fn received_bytes(&self) -> u64 {
-        self.inbox.position() + self.inbox.unread_bytes() as u64
+        self.received_bytes
+    }
+
+    /// A number that grows as messages are polled.
+    #[inline]
+    pub fn taken_bytes(&self) -> u64 {
+        self.inbox.position()
+    }
+
+    /// The size of its buffers.
+    pub fn memory_bytes(&self) -> usize {
+        self.inbox.memory_bytes() + self.output.capacity()
+    }
+
+    /// Has [`poll_answers`](Self::poll_answers) drop the events, with a gap notice, that come when so much is unread.
+    pub fn limit_inbox(&mut self, bytes: usize) {
+        self.inbox_limit = bytes;
     }
 
     /// How much of that has yet to be polled as messages.
@@ -134,6 +161,30 @@ impl<M: Matcher> Session<M> {
         self.send(Pending::Sync { published: self.publications.published() }, |request| Request::Sync {
             request,
         });
+    }
+
+    /// Whether the router takes heartbeats.
+    pub fn has_heartbeats(&self) -> bool {
+        self.terms.is_some_and(|terms| terms.features & HEARTBEATS != 0)
+    }
+
+    /// Says that the client is alive and how far it has read, if the router [takes that](Self::has_heartbeats).
+    /// An `interval_ms` other than zero promises the next within that time.
+    pub fn send_heartbeat(&mut self, interval_ms: u32, wants_reply: bool) {
+        if self.has_heartbeats() {
+            Request::Heartbeat { taken_bytes: self.taken_bytes(), interval_ms, wants_reply }
+                .put_frame(&mut self.output);
+        }
+    }
+
+    /// Whether it has any subscription.
+    pub fn is_subscriber(&self) -> bool {
+        self.subscriptions.ids().next().is_some()
+    }
+
+    /// Whether it has published any event.
+    pub fn is_publisher(&self) -> bool {
+        self.publications.published() > 0
     }
 
     /// Subscribes, unless the filter passes the router's limit.
@@ -271,6 +322,9 @@ impl<M: Matcher> Session<M> {
     /// Refusals are kept for [`poll_failure`](Self::poll_failure).
     pub fn poll_answers(&mut self) -> Result<(), Error> {
         self.scanned = self.scanned.max(self.inbox.position());
+        if self.scanned - self.inbox.position() > self.inbox_limit as Position {
+            self.inbox.replace_from(self.scanned, &thinning::shed(self.inbox.bytes_from(self.scanned)));
+        }
         while let Some(frame) = self.inbox.frame_at(self.scanned) {
             let (at, bytes) = (self.scanned, frame.header.frame_bytes());
             self.scanned += bytes as Position;
@@ -285,6 +339,31 @@ impl<M: Matcher> Session<M> {
             }
         }
         Ok(())
+    }
+
+    /// Drops each unread event that a later one replaces, by having its value of `field`. A gap notice counts
+    /// them. Returns what [`taken_bytes`](Self::taken_bytes) will be when the others have been polled.
+    pub fn conflate(&mut self, field: &str) -> Result<u64, Error> {
+        self.poll_answers()?;
+        let start = self.inbox.position();
+        if self.resumed <= start && self.recovery.is_restored() {
+            let unread = &self.inbox.bytes_from(start)[..(self.scanned - start) as usize];
+            let (kept, replaced) = thinning::conflate(unread, field, &self.types);
+            self.inbox.replace_before(self.scanned, &kept);
+            // The events have moved up, perhaps past the answer that made them stale.
+            if self.stale > start {
+                self.stale = self.scanned;
+            }
+            for (type_id, count) in replaced {
+                let type_name = Some(self.types.schema(type_id)?.name().to_owned());
+                self.recovery.push(Notice::Gap(Gap {
+                    type_name,
+                    reason: GapReason::Conflated,
+                    count: Some(count),
+                }));
+            }
+        }
+        Ok(self.scanned)
     }
 
     /// Acts on replies up to the last answer that is due, and drops the messages before it. Returns whether
@@ -386,6 +465,8 @@ impl<M: Matcher> Session<M> {
             Reply::Changed { id, filter, params } => {
                 self.subscriptions.replace(id, Wording { filter: Some(filter), params });
             }
+            Reply::Heartbeat => {}
+            Reply::Rejected { .. } if self.failures.len() >= MAX_FAILURES => {}
             Reply::Rejected { nth, refusal } => {
                 self.failures
                     .push_back(Error::Rejected { nth: self.publications.nth_of_session(nth), refusal });

@@ -54,7 +54,7 @@ pub const MAX_NESTING: usize = 512;
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 #[derive(Clone, Debug)]
-pub struct Filter(Arc<Predicate>);
+pub struct Filter(Arc<Predicate>, usize);
 
 impl Filter {
     /// Parses `text` and checks it against a type. The empty filter matches every event.
@@ -94,8 +94,15 @@ impl Filter {
         normal::normalize(&self.0)
     }
 
+    /// About how many words it takes to write. Its memory and the time to evaluate it follow that.
+    #[doc(hidden)]
+    pub fn weight(&self) -> usize {
+        self.1
+    }
+
     fn new(predicate: Predicate) -> Self {
-        Self(Arc::new(predicate))
+        let weight = predicate.weight();
+        Self(Arc::new(predicate), weight)
     }
 }
 

@@ -4,6 +4,7 @@ use axum::extract::State;
 use axum::http::StatusCode;
 use serde::{Deserialize, Serialize};
 use tamis_controlplane::admin::ConnectionView;
+use tamis_controlplane::counters::Traffic;
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
@@ -42,6 +43,10 @@ struct Connection {
     publishes: Vec<String>,
     /// How far it lags: the bytes that wait to be sent to it.
     queued_bytes: u64,
+    /// The bytes of events that wait to be tested, because its filters cost more than its share.
+    untested_bytes: u64,
+    /// What is charged to it.
+    memory_bytes: usize,
     /// How many publishers it is holding back.
     holding: u64,
     /// Whether the router is holding it back.
@@ -72,6 +77,8 @@ impl From<ConnectionView> for Connection {
             subscriptions: view.subscriptions,
             publishes: view.publishes,
             queued_bytes: view.traffic.queued_bytes.get(),
+            untested_bytes: view.traffic.untested_bytes.get(),
+            memory_bytes: view.traffic.account.bytes(),
             holding: view.traffic.holding.get(),
             paused: view.traffic.paused.get() > 0,
             flow: counts(view.traffic.flow.readings()),
@@ -101,6 +108,8 @@ struct Listing {
     limit: Option<usize>,
     /// Only those that have bytes queued or have lost events, the worst first, on one page.
     lagging: Option<bool>,
+    /// Only those whose filters have cost `residual_work`, the most first, on one page.
+    costly: Option<bool>,
 }
 
 /// The connections, oldest first
@@ -108,32 +117,51 @@ struct Listing {
     responses((status = OK, description = "One page", body = Page<Connection>)))]
 async fn list_connections(
     State(context): State<Context>,
-    Query(Listing { from, limit, lagging }): Query<Listing>,
+    Query(Listing { from, limit, lagging, costly }): Query<Listing>,
 ) -> Result<Json<Page<Connection>>, Problem> {
     let limit = page::limit(limit)?;
-    let page = match lagging {
-        Some(true) => Page::first(limit, laggards(&context, limit).await?.into_iter()),
-        _ => context.ask(move |control| Page::first(limit, control.connections(from.unwrap_or(0)))).await?,
+    let page = match (lagging, costly) {
+        (Some(true), _) => Page::first(limit, worst(&context, lag, limit).await?.into_iter()),
+        (_, Some(true)) => Page::first(limit, worst(&context, cost, limit).await?.into_iter()),
+        _ => {
+            context
+                .ask(move |control| Page::first(limit, control.view().connections(from.unwrap_or(0))))
+                .await?
+        }
     };
     Ok(Json(page.map(Connection::from)))
 }
 
-/// The `limit` connections that lag most. The control thread looks through them a stretch at a time.
-pub async fn laggards(context: &Context, limit: usize) -> Result<Vec<ConnectionView>, Problem> {
+/// How badly a connection does. With zeros it is not listed.
+type Rank = (u64, u64);
+
+pub fn lag(traffic: &Traffic) -> Rank {
+    (traffic.queued_bytes.get() + traffic.untested_bytes.get(), traffic.drops.total())
+}
+
+pub fn cost(traffic: &Traffic) -> Rank {
+    (traffic.flow.residual_work.get(), traffic.untested_bytes.get())
+}
+
+/// The `limit` connections that rank highest. The control thread looks through them a stretch at a time.
+pub async fn worst(
+    context: &Context,
+    rank: fn(&Traffic) -> Rank,
+    limit: usize,
+) -> Result<Vec<ConnectionView>, Problem> {
     const STRETCH: usize = 1024;
     let (mut lags, mut next) = (vec![], Some(0));
     while let Some(from) = next {
         let stretch: Vec<_> =
-            context.ask(move |control| control.traffic(from).take(STRETCH).collect()).await?;
+            context.ask(move |control| control.view().traffic(from).take(STRETCH).collect()).await?;
         next = stretch.get(STRETCH - 1).map(|(last, _)| last + 1);
-        let found =
-            stretch.iter().map(|(id, traffic)| ((traffic.queued_bytes.get(), traffic.drops.total()), *id));
+        let found = stretch.iter().map(|(id, traffic)| (rank(traffic), *id));
         lags.extend(found.filter(|&(lag, _)| lag > (0, 0)));
     }
     lags.sort_unstable_by(|a, b| b.cmp(a));
     lags.truncate(limit);
     Ok(context
-        .ask(move |control| lags.iter().filter_map(|&(_, id)| control.connection(id).ok()).collect())
+        .ask(move |control| lags.iter().filter_map(|&(_, id)| control.view().connection(id).ok()).collect())
         .await?)
 }
 
@@ -144,7 +172,7 @@ async fn show_connection(
     State(context): State<Context>,
     Path(id): Path<u64>,
 ) -> Result<Json<Connection>, Problem> {
-    Ok(Json(context.ask(move |control| control.connection(id)).await??.into()))
+    Ok(Json(context.ask(move |control| control.view().connection(id)).await??.into()))
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -164,9 +192,11 @@ async fn change_connection(
     Json(change): Json<ConnectionChange>,
 ) -> Result<Json<Connection>, Problem> {
     let policy = change.on_slow.parse()?;
-    let changed =
-        context.ask(move |control| control.change_on_slow(id, policy).and_then(|()| control.connection(id)));
-    Ok(Json(changed.await??.into()))
+    let changed = context
+        .ask(move |control| control.change_on_slow(id, policy).and_then(|()| control.view().connection(id)));
+    let view = changed.await??;
+    context.in_force().await?;
+    Ok(Json(view.into()))
 }
 
 /// End a connection, once its queue has drained

@@ -14,7 +14,8 @@ use futures_util::{StreamExt, stream};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use serde_json::value::RawValue;
-use tamis_session::{Gap, Notice, Publication, Question, Ready, Session};
+use tamis_controlplane::memory::Term;
+use tamis_session::{Gap, Notice, Publication, Question, Ready};
 use tamis_wire::EventBuilder;
 use tamis_wire::filter::Params;
 use utoipa::{IntoParams, ToSchema};
@@ -22,6 +23,7 @@ use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use crate::connection::Connection;
+use crate::places::Place;
 use crate::{Caller, Context, Json, Path, Problem, Query};
 
 const MEDIA_TYPES: [&str; 3] = ["application/json", "application/x-ndjson", "application/jsonl"];
@@ -29,7 +31,11 @@ const MEDIA_TYPES: [&str; 3] = ["application/json", "application/x-ndjson", "app
 const MAX_FRAMES_BYTES: usize = 64 << 20;
 /// Proxies end a response that stays silent.
 const KEEPALIVE: Duration = Duration::from_secs(15);
-const CHUNK_BYTES: usize = 64 << 10;
+const CHUNK_BYTES: usize = 16 << 10;
+/// What a stream holds beside its session: the chunks that wait for its socket, and the socket pair's buffer.
+const STREAM_BYTES: usize = 160 << 10;
+/// A shorter body is read at once, and does not wait behind other callers' long work.
+const LONG_BODY_BYTES: usize = 4 << 10;
 
 pub fn routes() -> OpenApiRouter<Context> {
     OpenApiRouter::new().routes(routes!(publish, subscribe))
@@ -65,11 +71,9 @@ async fn publish(
     let body = body.map_err(|error| Problem::new(error.status(), error.body_text()))?;
     let mut connection = Connection::open(&context, &caller, "HTTP publisher").await?;
     let publication = advertise(&mut connection, &type_name).await?;
-    let encoding = context.aside(move || {
-        let published = encode(&body, &publication, connection.session())?;
-        Ok((connection, published))
-    });
-    let (mut connection, published) = encoding.await?;
+    let is_long = body.len() > LONG_BODY_BYTES;
+    let encoding = move || encode(&body, &publication, &mut connection).map(|count| (connection, count));
+    let (mut connection, published) = if is_long { context.aside(encoding).await? } else { encoding()? };
     connection.session().sync();
     connection.settle().await?;
     Ok(Json(Published { published }))
@@ -87,8 +91,8 @@ async fn advertise(connection: &mut Connection, type_name: &str) -> Result<Publi
 }
 
 /// Adds the body's events to the session's output, and returns their number.
-fn encode(body: &[u8], publication: &Publication, session: &mut Session) -> Result<u64, Problem> {
-    let max_event_bytes = session.terms().unwrap_or_default().max_event_bytes;
+fn encode(body: &[u8], publication: &Publication, connection: &mut Connection) -> Result<u64, Problem> {
+    let max_event_bytes = connection.session().terms().unwrap_or_default().max_event_bytes;
     let (mut builder, mut count) = (EventBuilder::new(publication.schema().clone()), 0);
     let malformed = |error| Problem::invalid(format!("the body is not JSON: {error}"));
     let too_large = |detail: String| Err(Problem::new(StatusCode::PAYLOAD_TOO_LARGE, detail));
@@ -104,8 +108,9 @@ fn encode(body: &[u8], publication: &Publication, session: &mut Session) -> Resu
             if event.as_bytes().len() > max_event_bytes {
                 return too_large(format!("event {count} passes `limit.event_bytes`, {max_event_bytes}"));
             }
-            session.publish(publication, event)?;
-            if session.poll_output().len() > MAX_FRAMES_BYTES {
+            connection.session().publish(publication, event)?;
+            connection.charge(0, Term::Brief, "the events")?;
+            if connection.session().poll_output().len() > MAX_FRAMES_BYTES {
                 return too_large(format!(
                     "the events take over {} MiB: send fewer at once",
                     MAX_FRAMES_BYTES >> 20
@@ -141,8 +146,10 @@ async fn subscribe(
     Extension(caller): Extension<Caller>,
     Path(type_name): Path<String>,
     Query(wish): Query<Wish>,
+    Extension(place): Extension<Place>,
 ) -> Result<Response, Problem> {
     let mut connection = Connection::open(&context, &caller, "HTTP subscriber").await?;
+    connection.charge(STREAM_BYTES, Term::Lasting, "a stream of events")?;
     if let Some(policy) = wish.on_slow.as_deref().map(str::parse).transpose()? {
         connection.session().ask(Question::SetOnSlow(policy));
         connection.settle().await?;
@@ -153,7 +160,12 @@ async fn subscribe(
     let opening = if connection.session().is_waiting(id) { b": waiting\n\n" } else { SUBSCRIBED };
     let feed = Feed { connection, left: wish.count.map_or(u64::MAX, NonZeroU64::get) };
     let chunks = stream::iter([opening.to_vec()]).chain(stream::unfold(feed, Feed::next_chunk));
-    let headers = [(header::CONTENT_TYPE.as_str(), "text/event-stream"), ("x-accel-buffering", "no")];
+    place.leave();
+    let headers = [
+        (header::CONTENT_TYPE.as_str(), "text/event-stream"),
+        ("x-accel-buffering", "no"),
+        ("connection", "close"),
+    ];
     Ok((headers, Body::from_stream(chunks.map(Ok::<_, Infallible>))).into_response())
 }
 
@@ -202,6 +214,9 @@ impl Feed {
                 }
             }
         }
+        // A few large events may wait to be sent, and a chunk of small ones is part of the stream's own memory.
+        let large_bytes = if chunk.len() > 2 * CHUNK_BYTES { 2 * chunk.capacity() } else { 0 };
+        self.connection.charge(STREAM_BYTES + large_bytes, Term::Brief, "this stream's events")?;
         if chunk.is_empty() {
             match tokio::time::timeout(KEEPALIVE, self.connection.read()).await {
                 Ok(read) => read?,

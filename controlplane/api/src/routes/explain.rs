@@ -89,7 +89,8 @@ async fn explain(
     if !subscribes {
         caller.require_read()?;
     }
-    let (view, tuning) = context.ask(move |control| (control.type_named(&name), control.tuning())).await?;
+    let (view, tuning) =
+        context.ask(move |control| (control.view().type_named(&name), control.tuning())).await?;
     if question.filter.len() as u64 > tuning.filter_bytes {
         return Err(Problem::invalid(format!(
             "the filter passes `limit.filter_bytes`, {}",

@@ -20,7 +20,7 @@ pub fn routes() -> OpenApiRouter<Context> {
 /// Every link, and every peer that is being dialled
 #[utoipa::path(get, path = "/v1/links", tag = "links", responses((status = OK, description = "By peer", body = [LinkView])))]
 async fn list_links(State(context): State<Context>) -> Result<Json<Vec<LinkView>>, Problem> {
-    Ok(Json(context.ask(|control| control.links()).await?))
+    Ok(Json(context.ask(|control| control.view().links()).await?))
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -41,8 +41,9 @@ async fn add_link(
 ) -> Result<(StatusCode, Json<Option<LinkView>>), Problem> {
     let adding = context.change(move |router, state| {
         let address = peer.clone();
-        let (is_new, links) = router
-            .call(move |control| control.add_peer(&address).map(|is_new| (is_new, control.links())))??;
+        let (is_new, links) = router.call(move |control| {
+            control.add_peer(&address).map(|is_new| (is_new, control.view().links()))
+        })??;
         state.add_peer(&peer);
         Ok((is_new, links.into_iter().find(|link| link.dialled && link.peer == peer)))
     });
@@ -71,5 +72,5 @@ async fn remove_link(
 /// Every router that this one reaches, with its links
 #[utoipa::path(get, path = "/v1/network", tag = "links", responses((status = OK, description = "The map", body = [RouterView])))]
 async fn network(State(context): State<Context>) -> Result<Json<Vec<RouterView>>, Problem> {
-    Ok(Json(context.ask(|control| control.map()).await?))
+    Ok(Json(context.ask(|control| control.view().map()).await?))
 }

@@ -5,12 +5,12 @@ use std::fmt::{Display, Write};
 use axum::extract::State;
 use axum::http::header;
 use axum::response::IntoResponse;
-use tamis_controlplane::admin::{ConnectionView, LinkState, LinkView, Overview};
+use tamis_controlplane::admin::{ConnectionView, LinkState, LinkView, Overview, TokenView};
 use tamis_controlplane::counters::Flow;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use super::connections::laggards;
+use super::connections::{cost, lag, worst};
 use super::status::Durations;
 use crate::{Context, Problem, RouterInfo, log};
 
@@ -25,7 +25,13 @@ pub fn routes() -> OpenApiRouter<Context> {
 #[utoipa::path(get, path = "/metrics", tag = "status", responses((status = OK, description = "The text format", body = str)))]
 async fn metrics(State(context): State<Context>) -> Result<impl IntoResponse, Problem> {
     let (overview, links, update_delay) = context
-        .ask(|control| (control.overview(), control.links(), Durations::of([control.update_delay()])))
+        .ask(|control| {
+            (
+                control.view().overview(),
+                control.view().links(),
+                Durations::of([control.view().update_delay()]),
+            )
+        })
         .await?;
     let mut page = Page::default();
     page.router(context.router().info(), &overview);
@@ -33,7 +39,9 @@ async fn metrics(State(context): State<Context>) -> Result<impl IntoResponse, Pr
     let help = "The time from a change of subscription to its acknowledgement.";
     page.histogram("update_delay_seconds", help, &update_delay);
     page.links(&links);
-    page.laggards(&laggards(&context, LAGGARDS).await?);
+    page.tokens(&overview.tokens);
+    page.laggards(&worst(&context, lag, LAGGARDS).await?);
+    page.costly(&worst(&context, cost, LAGGARDS).await?);
     Ok(([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], page.text))
 }
 
@@ -62,6 +70,12 @@ impl Page {
             ("connections", "Open connections, links included.", overview.connections as u64),
             ("connections_opened_total", "Connections ever opened.", overview.connections_opened),
             ("queue_bytes", "The memory in all queues.", router.queue_memory.bytes() as u64),
+            (
+                "memory_bytes",
+                "All that is charged to clients, queues included.",
+                overview.memory_bytes as u64,
+            ),
+            ("memory_limit_bytes", "What `limit.memory_bytes` comes to.", overview.memory_limit_bytes as u64),
             ("network_settled", "1 while the routers agree on their tree.", overview.settled.into()),
             ("log_suppressed_total", "Log records held back by the rate limit.", log::suppressed()),
         ] {
@@ -118,16 +132,45 @@ impl Page {
         }
     }
 
-    fn laggards(&mut self, laggards: &[ConnectionView]) {
-        let metrics: [Metric<ConnectionView>; 2] = [
-            ("queued_bytes", "The bytes that wait", |view| view.traffic.queued_bytes.get()),
-            ("events_dropped_total", "Events dropped", |view| view.traffic.drops.total()),
+    fn tokens(&mut self, tokens: &[TokenView]) {
+        let metrics: [Metric<TokenView>; 3] = [
+            ("connections", "Open connections", |token| token.connections),
+            ("subscriptions", "Subscriptions", |token| token.subscriptions),
+            ("memory_bytes", "The memory that is charged", |token| token.memory_bytes),
         ];
         for (name, help, value) in metrics {
-            let help =
-                format!("{help} for each of the {LAGGARDS} that lag most, by `connection` and `name`.");
-            self.metric(&format!("laggard_{name}"), &help);
-            for view in laggards {
+            self.metric(&format!("token_{name}"), &format!("{help}, by `token`."));
+            tokens.iter().for_each(|token| self.sample(&[("token", &token.name)], value(token)));
+        }
+    }
+
+    fn laggards(&mut self, laggards: &[ConnectionView]) {
+        let metrics: [Metric<ConnectionView>; 2] = [
+            ("laggard_queued_bytes", "The bytes that wait", |view| view.traffic.queued_bytes.get()),
+            ("laggard_events_dropped_total", "Events dropped", |view| view.traffic.drops.total()),
+        ];
+        self.connections(&metrics, "that lag most", laggards);
+    }
+
+    fn costly(&mut self, costly: &[ConnectionView]) {
+        let metrics: [Metric<ConnectionView>; 2] = [
+            ("costly_residual_work_total", "The work of testing filters", |it| {
+                it.traffic.flow.residual_work.get()
+            }),
+            ("costly_untested_bytes", "The bytes that wait to be tested", |it| {
+                it.traffic.untested_bytes.get()
+            }),
+        ];
+        self.connections(&metrics, "whose filters have cost most", costly);
+    }
+
+    fn connections(&mut self, metrics: &[Metric<ConnectionView>], which: &str, views: &[ConnectionView]) {
+        for (name, help, value) in metrics {
+            self.metric(
+                name,
+                &format!("{help} for each of the {LAGGARDS} {which}, by `connection` and `name`."),
+            );
+            for view in views {
                 self.sample(&[("connection", &view.connection), ("name", &view.name)], value(view));
             }
         }

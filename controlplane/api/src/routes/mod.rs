@@ -22,10 +22,8 @@ use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityRequirement, Secur
 use utoipa::openapi::{Content, Ref, ResponseBuilder};
 use utoipa_axum::router::OpenApiRouter;
 
+use crate::body::{self, MAX_BODY_BYTES};
 use crate::{Context, Problem, guard, problem};
-
-/// The most that a request may carry.
-pub const MAX_BODY_BYTES: usize = 16 << 20;
 
 /// Routes to serve and describe. Where one is put decides who may call it.
 #[derive(Default)]
@@ -58,9 +56,10 @@ impl Routes {
         let operators = operators.into_iter().fold(self.operators, OpenApiRouter::merge);
         let mut identified = self
             .identified
-            .merge(events::routes())
             .merge(explain::routes())
-            .merge(operators.route_layer(from_fn(guard::authorize)))
+            .route_layer(from_fn(body::hold_parsed))
+            .merge(events::routes().route_layer(from_fn(body::hold_raw)))
+            .merge(operators.route_layer(from_fn(body::hold_parsed)).route_layer(from_fn(guard::authorize)))
             .route_layer(from_fn_with_state(context.clone(), guard::identify));
         for operation in operations(identified.get_openapi_mut()) {
             operation.security = Some(vec![SecurityRequirement::new("token", [""; 0]), Default::default()]);

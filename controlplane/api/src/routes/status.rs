@@ -1,16 +1,21 @@
 //! Probes, and the router's totals.
 
 use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
 
 use axum::extract::State;
 use axum::http::StatusCode;
 use serde::Serialize;
+use tamis_controlplane::admin::TokenView;
 use tamis_controlplane::counters::{CoreCounters, Histogram, Reading};
 use utoipa::ToSchema;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use crate::{Context, Json, Problem, RouterInfo};
+
+/// Well past the compilation of the longest filter.
+const LONGEST_TURN: Duration = Duration::from_secs(3);
 
 pub fn probes() -> OpenApiRouter<Context> {
     OpenApiRouter::new().routes(routes!(health)).routes(routes!(readiness))
@@ -20,19 +25,34 @@ pub fn routes() -> OpenApiRouter<Context> {
     OpenApiRouter::new().routes(routes!(stats))
 }
 
-/// Whether the control plane answers
+/// Whether every core and the control thread make progress
 #[utoipa::path(get, path = "/healthz", tag = "status", responses((status = OK, description = "Alive", body = str)))]
 async fn health(State(context): State<Context>) -> Result<&'static str, Problem> {
-    Ok(context.ask(|_| "ok\n").await?)
+    check_progress(context.router().info(), Instant::now()).map(|()| "ok\n")
 }
 
 /// Whether the router takes new connections
 #[utoipa::path(get, path = "/readyz", tag = "status", responses((status = OK, description = "Ready", body = str)))]
 async fn readiness(State(context): State<Context>) -> Result<&'static str, Problem> {
-    if context.ask(|control| control.overview().stopping).await? {
+    let router = context.router().info();
+    if router.control.is_stopping() {
         return Err(Problem::new(StatusCode::SERVICE_UNAVAILABLE, "the router is stopping"));
     }
-    Ok("ready\n")
+    check_progress(router, Instant::now()).map(|()| "ready\n")
+}
+
+/// It asks no thread, so it answers at once whatever they are doing.
+fn check_progress(RouterInfo { control, cores, .. }: &RouterInfo, now: Instant) -> Result<(), Problem> {
+    let cores = cores.iter().enumerate().map(|(number, core)| (Some(number), &core.pulse));
+    for (core, pulse) in cores.chain([(None, &control.pulse)]) {
+        let silence = pulse.silence(now);
+        if silence > LONGEST_TURN {
+            let thread = core.map_or("the control thread".to_owned(), |number| format!("core {number}"));
+            let detail = format!("{thread} has made no progress for {} ms", silence.as_millis());
+            return Err(Problem::new(StatusCode::SERVICE_UNAVAILABLE, detail));
+        }
+    }
+    Ok(())
 }
 
 /// Counts by name.
@@ -75,6 +95,12 @@ struct Stats {
     settled: bool,
     /// The memory in all queues.
     queue_bytes: usize,
+    /// All that is charged to clients, queues included.
+    memory_bytes: usize,
+    /// What `limit.memory_bytes` comes to.
+    memory_limit_bytes: usize,
+    /// What each token's holders use.
+    tokens: Vec<TokenView>,
     /// `events_in`, `events_out`, `bytes_in` and the rest: the counters of `/metrics`, over all cores.
     #[serde(flatten)]
     #[schema(value_type = BTreeMap<String, u64>)]
@@ -122,9 +148,10 @@ impl Durations {
 /// The router's totals
 #[utoipa::path(get, path = "/v1/stats", tag = "status", responses((status = OK, description = "The totals", body = Stats)))]
 async fn stats(State(context): State<Context>) -> Result<Json<Stats>, Problem> {
-    let (overview, update_delay) =
-        context.ask(|control| (control.overview(), Durations::of([control.update_delay()]))).await?;
-    let RouterInfo { address, io, cores, queue_memory, lanes } = context.router().info();
+    let (overview, update_delay) = context
+        .ask(|control| (control.view().overview(), Durations::of([control.view().update_delay()])))
+        .await?;
+    let RouterInfo { address, io, cores, queue_memory, lanes, .. } = context.router().info();
     let total =
         |readings: fn(&CoreCounters) -> Vec<Reading>| counts(cores.iter().flat_map(|core| readings(core)));
     let drops = total(|core| core.drops.readings());
@@ -145,6 +172,9 @@ async fn stats(State(context): State<Context>) -> Result<Json<Stats>, Problem> {
         links: overview.links,
         settled: overview.settled,
         queue_bytes: queue_memory.bytes(),
+        memory_bytes: overview.memory_bytes,
+        memory_limit_bytes: overview.memory_limit_bytes,
+        tokens: overview.tokens,
         flow: total(|core| core.flow.readings()),
         events_dropped: drops.values().sum(),
         drops,

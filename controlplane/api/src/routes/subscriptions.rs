@@ -81,7 +81,7 @@ async fn list_subscriptions(
     let from = from.ok_or_else(|| Problem::invalid("`from` takes the `next` of the page before"))?;
     let (first_connection, first) = from.max((connection.unwrap_or(0), 0));
     let page = context.ask(move |control| {
-        let all = control.subscriptions(first_connection, SubscriptionId(first));
+        let all = control.view().subscriptions(first_connection, SubscriptionId(first));
         Page::first(limit, all.take_while(|view| connection.is_none_or(|only| view.connection == only)))
     });
     Ok(Json(page.await?.map(Subscription::from)))
@@ -101,8 +101,9 @@ async fn show_subscription(
     State(context): State<Context>,
     Path(key): Path<Key>,
 ) -> Result<Json<Subscription>, Problem> {
-    let view =
-        context.ask(move |control| control.subscription(key.connection, SubscriptionId(key.id))).await??;
+    let view = context
+        .ask(move |control| control.view().subscription(key.connection, SubscriptionId(key.id)))
+        .await??;
     Ok(Json(view.into()))
 }
 
@@ -127,16 +128,18 @@ async fn change_subscription(
 ) -> Result<Json<Subscription>, Problem> {
     let (id, params) = (SubscriptionId(id), params::from_json(change.params)?);
     let changed = context.ask(move |control| {
-        let old = control.subscription(connection, id)?;
+        let old = control.view().subscription(connection, id)?;
         control.change_subscription(
             connection,
             id,
             change.filter.unwrap_or(old.filter),
             old.params.overlaid(params),
         )?;
-        control.subscription(connection, id)
+        control.view().subscription(connection, id)
     });
-    Ok(Json(changed.await??.into()))
+    let view = changed.await??;
+    context.in_force().await?;
+    Ok(Json(view.into()))
 }
 
 /// End a subscription, and tell its client
@@ -147,5 +150,6 @@ async fn remove_subscription(
     Path(key): Path<Key>,
 ) -> Result<StatusCode, Problem> {
     context.ask(move |control| control.remove_subscription(key.connection, SubscriptionId(key.id))).await??;
+    context.in_force().await?;
     Ok(StatusCode::NO_CONTENT)
 }

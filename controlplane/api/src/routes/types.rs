@@ -100,7 +100,8 @@ async fn list_types(
     Query(listing): Query<Listing>,
 ) -> Result<Json<Page<Type>>, Problem> {
     let (limit, from) = (page::limit(listing.limit)?, listing.from.unwrap_or_default());
-    let page = context.ask(move |control| Page::first(limit, control.types(Bound::Included(&from)))).await?;
+    let page =
+        context.ask(move |control| Page::first(limit, control.view().types(Bound::Included(&from)))).await?;
     Ok(Json(page.map(Type::from)))
 }
 
@@ -108,7 +109,7 @@ async fn list_types(
 #[utoipa::path(get, path = "/v1/types/{name}", tag = "types", params(("name" = String, Path, example = "quote")),
     responses((status = OK, description = "The type", body = Type)))]
 async fn show_type(State(context): State<Context>, Path(name): Path<String>) -> Result<Json<Type>, Problem> {
-    Ok(Json(context.ask(move |control| control.type_named(&name)).await??.into()))
+    Ok(Json(context.ask(move |control| control.view().type_named(&name)).await??.into()))
 }
 
 /// Add a type, or append optional fields to one
@@ -127,8 +128,8 @@ async fn declare_type(
     let schema = Schema::new(&name, fields.into_iter().map(field).collect()).map_err(Problem::invalid)?;
     let declaring = context.change(move |router, state| {
         let (was_known, view) = router.call(move |control| {
-            let was_known = control.type_named(&name).is_ok();
-            (was_known, control.declare(Arc::new(schema)).and_then(|()| control.type_named(&name)))
+            let was_known = control.view().type_named(&name).is_ok();
+            (was_known, control.declare(Arc::new(schema)).and_then(|()| control.view().type_named(&name)))
         })?;
         let view = view?;
         state.put_type(Schema::clone(&view.schema));

@@ -83,6 +83,8 @@ pub struct Wish {
     absent_y: bool,
     /// One bit for each tag that passes.
     tags: u8,
+    /// Whether it also has a condition that is always true, and that no index can serve.
+    has_residual: bool,
 }
 
 impl Wish {
@@ -95,6 +97,7 @@ impl Wish {
             least_y: random.random_bool(0.3).then(|| random.random_range(0..60)),
             absent_y: random.random_bool(0.2),
             tags: if random.random() { Self::ALL_TAGS } else { random.random_range(1..Self::ALL_TAGS) },
+            has_residual: random.random_bool(0.2),
         }
     }
 
@@ -124,6 +127,9 @@ impl Wish {
         if self.tags != Self::ALL_TAGS {
             let tags = (0..TAGS.len()).filter(|nth| self.tags >> nth & 1 == 1).map(|nth| TAGS[nth]);
             filter += &format!(" AND tag IN ('{}')", tags.collect::<Vec<_>>().join("', '"));
+        }
+        if self.has_residual {
+            filter += &format!(" AND (x * {} + number) % 7 < x + 7", self.x.end() + 20);
         }
         filter
     }

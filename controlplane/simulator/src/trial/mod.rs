@@ -137,7 +137,7 @@ impl Trial {
     }
 
     fn links(&mut self) -> Vec<LinkView> {
-        (0..self.wiring.routers()).flat_map(|router| self.world.control(router).links()).collect()
+        (0..self.wiring.routers()).flat_map(|router| self.world.control(router).view().links()).collect()
     }
 
     fn repair(&mut self, due: Duration) {

@@ -143,6 +143,7 @@ impl Wiring {
             queue_bytes: 256 << 10,
             block_bytes: 64 << 10,
             block_stall_ms: pick([300, 5_000], random),
+            residual_share: pick([0, 256], random),
             ..Tuning::default()
         };
         let host = Host {

@@ -10,6 +10,9 @@ use super::fabric::{Fabric, Owner, SocketId};
 use super::pipe::Segment;
 use crate::SimulatedCores;
 
+/// The time that a round takes when a core has more to do.
+const ROUND: Duration = Duration::from_millis(1);
+
 pub struct Dataplane {
     router: usize,
     /// The longest that a core takes to get to its turn.
@@ -26,6 +29,8 @@ pub struct Dataplane {
 #[derive(Default)]
 struct Turn {
     at: Option<Duration>,
+    /// Whether it is for something that has come, and not only for a deadline.
+    is_called: bool,
     /// The interfaces whose sockets have made room.
     writable: Vec<InterfaceId>,
 }
@@ -65,7 +70,7 @@ impl Dataplane {
     /// Gives every core a turn, whatever it had planned.
     pub fn wake_all(&mut self, fabric: &mut Fabric) {
         for core in 0..self.turns.len() {
-            self.turns[core].at = None;
+            (self.turns[core].at, self.turns[core].is_called) = (None, false);
             self.wake(core, fabric);
         }
     }
@@ -78,6 +83,7 @@ impl Dataplane {
     pub fn handle_segment(&mut self, from: InterfaceId, segment: &Segment, fabric: &mut Fabric) {
         let core = self.cores.core_of(from);
         let (forwarder, routes) = self.cores.forwarder(core);
+        forwarder.set_time(fabric.now());
         if let Segment::Bytes(bytes) = segment {
             forwarder.handle_bytes(routes, from, bytes);
         } else {
@@ -103,8 +109,9 @@ impl Dataplane {
         let Some(turn) = self.turns.get_mut(core).filter(|turn| turn.at == Some(fabric.now())) else {
             return vec![];
         };
-        turn.at = None;
+        (turn.at, turn.is_called) = (None, false);
         let Self { cores, unopened, connections, .. } = self;
+        cores.forwarder(core).0.set_time(fabric.now());
         let barriers = cores.catch_up(core, |id, command| match command {
             Command::Open(_) => {
                 let socket = unopened.remove(&id).expect("an interface is attached before it is opened");
@@ -119,6 +126,8 @@ impl Dataplane {
             }
             _ => {}
         });
+        let (forwarder, routes) = self.cores.forwarder(core);
+        forwarder.end_round(routes);
         while let Some(id) =
             self.turns[core].writable.pop().or_else(|| self.cores.forwarder(core).0.poll_attention())
         {
@@ -126,6 +135,11 @@ impl Dataplane {
         }
         self.cores.hand_off(core);
         self.wake_behind(fabric);
+        let (forwarder, _) = self.cores.forwarder(core);
+        let deadline = if forwarder.has_work() { Some(fabric.now() + ROUND) } else { forwarder.deadline() };
+        if let Some(at) = deadline {
+            self.wake_by(at.max(fabric.now()), core, fabric);
+        }
         let notices =
             self.cores.forwarder(core).0.poll_notices().map(|(id, notice)| Report::Notice(id, notice));
         (0..barriers).map(|_| Report::BarrierPassed).chain(notices).collect()
@@ -157,8 +171,13 @@ impl Dataplane {
 
     /// At the soonest after all else that arrives at this moment, so that it leaves in one batch.
     fn wake(&mut self, core: usize, fabric: &mut Fabric) {
-        if self.turns[core].at.is_none() {
-            let at = fabric.within(self.lag);
+        if !std::mem::replace(&mut self.turns[core].is_called, true) {
+            self.wake_by(fabric.within(self.lag), core, fabric);
+        }
+    }
+
+    fn wake_by(&mut self, at: Duration, core: usize, fabric: &mut Fabric) {
+        if self.turns[core].at.is_none_or(|planned| at < planned) {
             self.turns[core].at = Some(at);
             fabric.clock().schedule(at, Task::Turn { router: self.router, core });
         }

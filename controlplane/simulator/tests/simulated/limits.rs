@@ -56,7 +56,7 @@ fn no_event_of_the_old_filter_follows_the_answer_however_the_cores_lag() {
         let id = scene.subscribe(subscriber, "x = 1");
         scene.settle();
         scene.heard(subscriber);
-        let cores: Vec<_> = scene.world.control(0).connections(0).map(|view| view.core).collect();
+        let cores: Vec<_> = scene.world.control(0).view().connections(0).map(|view| view.core).collect();
         assert_eq!(cores, [0, 1]);
 
         scene.update(subscriber, id, "x = 2");

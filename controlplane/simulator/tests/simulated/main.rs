@@ -1,5 +1,6 @@
 //! Networks in virtual time: a sample of the random trials, and scenes that count messages.
 
+mod busy;
 mod limits;
 mod messages;
 mod scene;

@@ -122,6 +122,6 @@ impl Scene {
 
     /// The sum of one count over a router's links.
     pub fn total(&mut self, router: usize, count: fn(&LinkView) -> usize) -> usize {
-        self.world.control(router).links().iter().map(count).sum()
+        self.world.control(router).view().links().iter().map(count).sum()
     }
 }

@@ -119,7 +119,7 @@ fn chain(tuning: Tuning) -> anyhow::Result<[Router; 3]> {
 }
 
 fn links(router: &Router) -> anyhow::Result<Vec<LinkView>> {
-    let mut links = router.handle().call(|control| control.links())?;
+    let mut links = router.handle().call(|control| control.view().links())?;
     links.sort_by_key(|link| link.state as u8);
     Ok(links)
 }

@@ -5,6 +5,7 @@ mod lane;
 mod socket;
 
 use std::io;
+use std::net::Shutdown;
 use std::os::fd::{AsFd, BorrowedFd};
 
 use rustix::event::PollFlags;
@@ -76,6 +77,12 @@ impl Stream {
             None => self.socket.flush(),
             Some(lane) => lane.flush(&mut self.socket),
         }
+    }
+
+    /// Says that nothing more is sent. The router then takes it for a clean end, even if closing resets the
+    /// connection because something is unread.
+    pub fn finish(&self) {
+        self.socket.tcp().shutdown(Shutdown::Write).ok();
     }
 
     /// What to poll the descriptor for, to learn of `wanted`. A lane's becomes readable for anything.

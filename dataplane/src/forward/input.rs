@@ -1,0 +1,220 @@
+//! The receiving side of an interface: what it may send, and whether more is read from it.
+
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use tamis_index::InterfaceId;
+use tamis_wire::frame::TypeId;
+use tamis_wire::message::Refusal;
+
+use super::egress::Egress;
+use super::round::{QUANTUM, Round};
+use crate::counters::Traffic;
+use crate::memory::{Charge, Term, included};
+use crate::{Quota, Role};
+
+/// An interface is not read while the control plane has this much of its requests still to do.
+const CONTROL_BACKLOG_BYTES: usize = 256 << 10;
+
+pub struct Input {
+    id: InterfaceId,
+    role: Role,
+    ended: bool,
+    /// The types that it may publish, by the id under which it sends them.
+    admitted: HashMap<TypeId, TypeId>,
+    /// Whether it is a client whose events travel in datagrams.
+    sends_datagrams: bool,
+    lost_events: u64,
+    /// Whether it is a client that has published, and whose subscribers have not been told of a break.
+    is_in_mid_stream: bool,
+    /// Control frames that have yet to be passed on.
+    control: Vec<u8>,
+    /// For those that the control plane has yet to serve.
+    control_backlog: Charge,
+    /// The `block` subscribers that hold it back.
+    holders: Vec<InterfaceId>,
+    /// Whether bytes of its wait for a later round.
+    has_stash: bool,
+    /// The last round in which it had input, and its work in that.
+    spent: (u64, usize),
+    traffic: Arc<Traffic>,
+}
+
+impl Input {
+    pub fn new(id: InterfaceId, traffic: Arc<Traffic>) -> Self {
+        Self {
+            id,
+            role: Role::Stranger,
+            ended: false,
+            admitted: HashMap::default(),
+            sends_datagrams: false,
+            lost_events: 0,
+            is_in_mid_stream: false,
+            control: vec![],
+            control_backlog: Charge::including(included::REQUEST_BYTES, traffic.account.clone()),
+            holders: vec![],
+            has_stash: false,
+            spent: (0, 0),
+            traffic,
+        }
+    }
+
+    #[inline]
+    pub fn id(&self) -> InterfaceId {
+        self.id
+    }
+
+    #[inline]
+    pub fn traffic(&self) -> &Arc<Traffic> {
+        &self.traffic
+    }
+
+    #[inline]
+    pub fn role(&self) -> Role {
+        self.role
+    }
+
+    #[inline]
+    pub fn is_link(&self) -> bool {
+        matches!(self.role, Role::Link { .. })
+    }
+
+    #[inline]
+    pub fn has_ended(&self) -> bool {
+        self.ended
+    }
+
+    /// Returns the role that it had.
+    pub fn set_role(&mut self, role: Role) -> Role {
+        std::mem::replace(&mut self.role, role)
+    }
+
+    pub fn end(&mut self) {
+        self.ended = true;
+    }
+
+    pub fn admit(&mut self, sent_as: TypeId, type_id: Option<TypeId>) {
+        match type_id {
+            Some(type_id) => self.admitted.insert(sent_as, type_id),
+            None => self.admitted.remove(&sent_as),
+        };
+    }
+
+    /// The type as which events are taken that it sends under this id.
+    #[inline]
+    pub fn admitted(&self, sent_as: TypeId) -> Option<TypeId> {
+        self.admitted.get(&sent_as).copied().filter(|_| self.role != Role::Link { forwarding: false })
+    }
+
+    pub fn admitted_types(&self) -> Vec<TypeId> {
+        let mut types: Vec<TypeId> = self.admitted.values().copied().collect();
+        types.sort_unstable();
+        types
+    }
+
+    /// The quota of its token, if that limits its events. A link's does not.
+    #[inline]
+    pub fn event_quota(&self) -> Option<Arc<Quota>> {
+        self.traffic.account.quota().filter(|quota| quota.limits_events() && !self.is_link()).cloned()
+    }
+
+    pub fn sends_datagrams(&self) -> bool {
+        self.sends_datagrams
+    }
+
+    pub fn handle_datagram_lane(&mut self) {
+        self.sends_datagrams = true;
+    }
+
+    pub fn handle_lost_events(&mut self, events: u64) {
+        self.lost_events = self.lost_events.wrapping_add(events);
+    }
+
+    /// How many events it has sent, whatever became of them.
+    pub fn events_sent(&self) -> u64 {
+        let flow = &self.traffic.flow;
+        (flow.events_in.get() + flow.events_rejected.get()).wrapping_add(self.lost_events)
+    }
+
+    #[inline]
+    pub fn handle_events(&mut self) {
+        self.is_in_mid_stream = self.role == Role::Client;
+    }
+
+    /// Some of what it has sent is lost. Returns whether its subscribers have yet to be told.
+    pub fn handle_break(&mut self) -> bool {
+        std::mem::take(&mut self.is_in_mid_stream)
+    }
+
+    pub fn handle_control_frame(&mut self, frame: &[u8]) {
+        self.control.extend_from_slice(frame);
+    }
+
+    /// The control frames so far, which count until they are [`consumed`](Self::consumed). An error ends
+    /// the connection: its requests come faster than it can be stopped, and there is no memory for them.
+    #[inline]
+    pub fn poll_control(&mut self) -> Result<Option<Vec<u8>>, Refusal> {
+        if self.control.is_empty() {
+            return Ok(None);
+        }
+        let mut frames = std::mem::take(&mut self.control);
+        frames.shrink_to_fit();
+        let bytes = self.control_backlog.bytes() + frames.len();
+        if !self.is_link() && !self.control_backlog.is_possible(bytes) {
+            return Err(self.control_backlog.refusal(bytes, "its requests"));
+        }
+        self.control_backlog.resize(bytes);
+        Ok(Some(frames))
+    }
+
+    pub fn consumed(&mut self, bytes: usize) {
+        self.control_backlog.resize(self.control_backlog.bytes().saturating_sub(bytes));
+    }
+
+    pub fn set_held(&mut self, holder: InterfaceId, held: bool) {
+        self.holders.retain(|&other| other != holder);
+        self.holders.extend(held.then_some(holder));
+    }
+
+    pub fn set_has_stash(&mut self, has_stash: bool) {
+        self.has_stash = has_stash;
+    }
+
+    /// What is left of its quantum in this round.
+    #[inline]
+    pub fn quantum_left(&self, round: &Round) -> usize {
+        QUANTUM.saturating_sub(self.work_in(round))
+    }
+
+    #[inline]
+    pub fn spend(&mut self, round: &Round, work: usize) {
+        self.spent = (round.number(), self.work_in(round) + work);
+    }
+
+    /// An ended interface is still read, and ignored: closing over unread bytes would reset the
+    /// connection, and the other side might never see why it ended.
+    pub fn wants_bytes(&self) -> bool {
+        self.ended || (self.holders.is_empty() && !self.has_stash && self.has_room_for_requests())
+    }
+
+    /// Draws the core's attention if reading should stop or resume.
+    pub fn review(&self, egress: &mut Egress) {
+        let paused = u64::from(!self.wants_bytes());
+        if paused != self.traffic.paused.get() {
+            self.traffic.paused.set(paused);
+            egress.shared.urgent = true;
+            egress.call_attention(self.id);
+        }
+    }
+
+    /// With no backlog it is always read, as nothing else would wake it.
+    fn has_room_for_requests(&self) -> bool {
+        let bytes = self.control_backlog.bytes();
+        bytes < CONTROL_BACKLOG_BYTES && self.control_backlog.allows(2 * bytes, Term::Brief)
+    }
+
+    #[inline]
+    fn work_in(&self, round: &Round) -> usize {
+        if self.spent.0 == round.number() { self.spent.1 } else { 0 }
+    }
+}
