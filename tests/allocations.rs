@@ -45,17 +45,21 @@ fn allocations(io: IoMode, cores: usize) -> u64 {
     let mut publisher = connect();
     let publication = publisher.advertise(Schema::new("tick", fields).unwrap()).unwrap();
     let mut builder = EventBuilder::new(publication.schema().clone());
-    let mut subscribers =
-        ["n >= 0", "n + 1 > n AND text LIKE '%i_k%'", "text IN ('tick', 'tock')"].map(|filter| {
-            let mut client = connect();
-            for n in 0..100 {
-                client
-                    .begin_subscribe("tick", &format!("n = {n} AND text = 'other'"), Params::new())
-                    .unwrap();
-            }
-            client.subscribe("tick", filter, Params::new()).unwrap();
-            client
-        });
+    let mut subscribers = [
+        "n >= 0",
+        "n + 1 > n AND text LIKE '%i_k%'",
+        "text IN ('tick', 'tock')",
+        "upper(text) || n LIKE 'TICK%' AND text REGEXP '^t.+k$' AND text REGEXP '[a-z]{4}' AND n * n >= 0",
+        "text NOT IN ('tock')",
+    ]
+    .map(|filter| {
+        let mut client = connect();
+        for n in 0..100 {
+            client.begin_subscribe("tick", &format!("n = {n} AND text = 'other'"), Params::new()).unwrap();
+        }
+        client.subscribe("tick", filter, Params::new()).unwrap();
+        client
+    });
     let mut forward = |batches| {
         for _ in 0..batches {
             for n in 0..BATCH {

@@ -1,6 +1,7 @@
 //! The matching benchmark: Tamis's index against the papers' algorithms, from wire bytes to
 //! interface sets. `docs/benchmarks.md` has the method and the figures.
 
+mod derived;
 mod papers;
 mod plot;
 mod targets;
@@ -46,6 +47,8 @@ enum Row {
     Stripes,
     Prefixes,
     Lists,
+    /// Derived keys, circles, polygons and block lists, at a tenth of the size
+    Derived,
     Grown,
     Scaling,
     Updates,
@@ -87,9 +90,10 @@ fn main() -> anyhow::Result<()> {
                 results.against_papers(
                     "those lists alone",
                     &Workload::new(Kind::ListsAlone, size / 1000),
-                    None,
+                    Some(1.0),
                 );
             }
+            Row::Derived => results.derived(),
             Row::Grown => [Kind::Trading, Kind::Traffic].into_iter().for_each(|kind| results.grown(kind)),
             Row::Scaling => [Kind::Trading, Kind::Traffic, Kind::Sparse]
                 .into_iter()

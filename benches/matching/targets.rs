@@ -9,6 +9,7 @@ use tamis_load::latency::nanos;
 use tamis_load::score::{Scorecard, Target, amount, figures, noted, table};
 use tamis_load::{Kind, Workload};
 
+use crate::derived;
 use crate::timing::{Feed, medians};
 
 /// What a run has measured so far.
@@ -18,6 +19,7 @@ pub struct Results {
     pub card: Scorecard,
     times: Vec<String>,
     rivals: Vec<String>,
+    derived: Vec<String>,
     trading_bytes_per_value: Option<f64>,
 }
 
@@ -28,6 +30,7 @@ impl Results {
             card: Scorecard::default(),
             times: vec![],
             rivals: vec![],
+            derived: vec![],
             trading_bytes_per_value: None,
         }
     }
@@ -48,6 +51,10 @@ impl Results {
     pub fn hard_case(&mut self, kind: Kind) {
         let bytes_per_value = self.against_papers(kind.name(), &Workload::new(kind, self.size), Some(20.0));
         self.judge_memory(kind.name(), bytes_per_value);
+    }
+
+    pub fn derived(&mut self) {
+        self.derived = derived::measure(self.size / 10, &mut self.card);
     }
 
     pub fn grown(&mut self, kind: Kind) {
@@ -166,6 +173,7 @@ impl Display for Results {
         ];
         table(&heads, &self.times).fmt(f)?;
         table(&["Workload", "Tamis", "Beretta", "Poset", "a-tree"], &self.rivals).fmt(f)?;
+        table(&derived::HEADS, &self.derived).fmt(f)?;
         self.card.fmt(f)
     }
 }

@@ -12,7 +12,7 @@ use tamis_load::{Events, Workload};
 use tamis_wire::{Event, Schema};
 
 /// Enough that the parts of a large index which they touch do not stay in the cache.
-const EVENTS: usize = 1 << 18;
+pub const EVENTS: usize = 1 << 18;
 const CHECKED_BURSTS: usize = 16;
 pub const TURN: Duration = Duration::from_millis(100);
 
@@ -25,7 +25,12 @@ pub struct Feed {
 
 impl Feed {
     pub fn new(workload: &Workload) -> Self {
-        Self { schema: workload.schema().clone(), events: workload.events(EVENTS), next: 0 }
+        Self::of(workload.schema().clone(), workload.events(EVENTS))
+    }
+
+    /// There must be [`EVENTS`] of them.
+    pub fn of(schema: Arc<Schema>, events: Events) -> Self {
+        Self { schema, events, next: 0 }
     }
 
     /// Checks the bytes of the next `N` events, and routes them as one burst.
@@ -56,11 +61,15 @@ impl Feed {
 
     /// Panics unless all give the same interfaces for the next events. Gives their mean number.
     pub fn check(&mut self, contenders: &mut [&mut dyn Contender]) -> f64 {
+        self.check_bursts(CHECKED_BURSTS, contenders)
+    }
+
+    pub fn check_bursts(&mut self, bursts: usize, contenders: &mut [&mut dyn Contender]) -> f64 {
         let (first, mut agreed) = (self.next, None);
         for (place, contender) in contenders.iter_mut().enumerate() {
             let mut sets = vec![];
             self.next = first;
-            for _ in 0..CHECKED_BURSTS {
+            for _ in 0..bursts {
                 self.route::<BURST>(*contender, &mut |_, set| {
                     sets.push(Vec::from_iter(set.iter().map(|i| i.0)))
                 });
@@ -69,7 +78,7 @@ impl Feed {
             let agreed = agreed.get_or_insert_with(|| sets.clone());
             assert!(sets == *agreed, "contenders 0 and {place} disagree on `{}`", self.schema.name());
         }
-        agreed.iter().flatten().map(Vec::len).sum::<usize>() as f64 / (CHECKED_BURSTS * BURST) as f64
+        agreed.iter().flatten().map(Vec::len).sum::<usize>() as f64 / (bursts * BURST) as f64
     }
 }
 

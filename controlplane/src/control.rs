@@ -291,7 +291,8 @@ impl Control {
     fn link_up(&mut self, id: InterfaceId, adjacency: Adjacency) {
         let session = &self.sessions[id];
         let (name, grant) = (session.identity().name.clone(), session.grant().clone());
-        let link = Link::new(id, adjacency, name, grant, session.traffic().clone());
+        let (features, traffic) = (session.identity().features, session.traffic().clone());
+        let link = Link::new(id, adjacency, name, features, grant, traffic);
         self.catalog.handle_handshake(id, party(session));
         let (network, mut context) = self.network();
         network.handle_link_up(link, &mut context);

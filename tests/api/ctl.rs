@@ -145,3 +145,17 @@ fn it_makes_and_shows_tokens_and_says_what_is_missing() {
     std::thread::spawn(move || drop(listener.accept()));
     assert_has(failure(&rig, &["stats", "--api", &rude]), "no API answers");
 }
+
+#[test]
+fn an_update_under_a_misspelt_name_is_accepted_with_a_warning() {
+    let rig = Rig::start(&[]);
+    let (mut client, connection) = rig.subscriber("band", "price > :floor", Params::new().with("floor", 1));
+    let output = rig.ctl(&["subscriptions", "set", &connection.to_string(), "1", "--param", "flor=2"]);
+    assert!(output.status.success());
+    assert_has(String::from_utf8_lossy(&output.stderr), "did you mean `:floor`?");
+
+    let id = client.subscribe("quote", "price < :ceiling", Params::new().with("ceiling", 1)).unwrap();
+    assert_eq!(client.warnings(id), []);
+    client.update_params(id, Params::new().with("cieling", 2)).unwrap();
+    assert_has(client.warnings(id)[0].to_string(), "did you mean `:ceiling`?");
+}

@@ -154,6 +154,7 @@ fn an_entitlement_narrows_every_subscription_whoever_words_it() {
     let question = json!({ "type": "quote", "event": { "symbol": "AAPL", "price": 1 } });
     let answer = entitled.send("POST", "/v1/explain", question).ok();
     assert_eq!([&answer["matches"], &answer["entitlement"]], [&json!(false), &json!("symbol = 'IBM'")]);
+    assert_eq!(answer["normal_form"][0]["plan"], json!([{ "condition": "symbol = 'IBM'", "kind": "box" }]));
 }
 
 #[test]

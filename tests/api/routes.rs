@@ -193,7 +193,7 @@ fn explain_says_why_an_event_does_not_match() {
     let results: Vec<_> =
         answer["tests"].as_array().unwrap().iter().map(|test| test["result"].as_bool()).collect();
     assert_eq!((&answer["matches"], results), (&json!(false), vec![Some(true), None, None]));
-    assert_eq!([&answer["cost"]["boxes"], &answer["cost"]["residuals"]], [2, 1]);
+    assert_eq!(["boxes", "derived_keys", "residuals"].map(|count| &answer["cost"][count]), [2, 1, 0]);
     assert_has(answer["normal_form"].to_string(), "size >= 11");
 
     let ask = |question: Value| rig.send("POST", "/v1/explain", question);
@@ -201,4 +201,44 @@ fn explain_says_why_an_event_does_not_match() {
     ask(json!({ "type": "quote", "filter": "prize > 1" })).refuses(400, "price");
     ask(json!({ "type": "quote", "event": { "symbol": "IBM" } })).refuses(400, "price");
     ask(json!({ "type": "trade" })).refuses(404, "not declared");
+}
+
+#[test]
+fn explain_gives_the_work_of_residuals_and_counts_parameters_against_the_limit() {
+    let rig = Rig::start(&["--set", "limit.filter_bytes=4096"]);
+    let ask = |filter: &str, list: Vec<u32>| {
+        rig.send(
+            "POST",
+            "/v1/explain",
+            json!({ "type": "quote", "filter": filter, "params": { "list": list } }),
+        )
+    };
+    assert_eq!(ask("size IN :list", vec![1, 2]).ok()["cost"]["work"], 0);
+    // Four for the test, and a word each for NOT, LIKE and the field.
+    assert_eq!(ask("symbol NOT LIKE 'A%'", vec![]).ok()["cost"]["work"], 7);
+    ask("size IN :list", (0..1_000).collect()).refuses(400, "`limit.filter_bytes`");
+}
+
+#[test]
+fn explain_tells_how_each_condition_would_be_tested_now() {
+    let rig = Rig::start(&[]);
+    let explain =
+        |filter: &str| rig.send("POST", "/v1/explain", json!({ "type": "quote", "filter": filter })).ok();
+    let filter = "price * size > 5 AND symbol = 'A' AND symbol NOT LIKE '%x_'";
+    let kinds = || {
+        let answer = explain(filter);
+        Vec::from_iter(
+            answer["normal_form"][0]["plan"].as_array().unwrap().iter().map(|step| step["kind"].clone()),
+        )
+    };
+    assert_eq!(kinds(), ["box", "derived_key", "residual"]);
+    assert_eq!(explain("1 IN (size + 1, 2 * size) AND size IS NOT NULL")["cost"]["unindexed"], 1);
+    assert_has(explain("symbol = 'A\u{A0}'")["warnings"].to_string(), "no-break space");
+
+    let (mut client, _) = rig.subscriber("crowd", "size % 100 = 0", Params::new());
+    (1..20)
+        .for_each(|own| _ = client.subscribe("quote", &format!("size % {own} = 0"), Params::new()).unwrap());
+    assert_eq!(kinds(), ["box", "residual", "residual"]);
+    client.subscribe("quote", "size * price < 1", Params::new()).unwrap();
+    assert_eq!(kinds(), ["box", "derived_key", "residual"]);
 }

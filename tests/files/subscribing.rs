@@ -110,3 +110,13 @@ fn it_outlasts_a_restart_of_the_router_if_asked() {
     site.publish(QUOTES, &[]).is(0, &[]);
     assert_eq!(sub.finish().is(3, &[]).stdout, [r#"{"symbol":"IBM","price":90}"#]);
 }
+
+#[test]
+fn likely_mistakes_are_named_also_when_the_type_comes_later() {
+    let site = Site::new();
+    site.save("filters", "/* no filter */\n'red' IN (tags)\nid = 2 -- OR id = 1\n");
+    let sub = site.start(&["sub", "t", "--filters", "filters", "--count", "1"]).says("waiting");
+    site.publish("{\"id\": 1, \"tags\": [\"red\"]}\n{\"id\": 2, \"tags\": []}\n", &[]).is(0, &[]);
+    let ended = sub.finish().is(0, &["line 2", "`tags` is one string", "--nest"]);
+    assert_eq!(ended.events()[0]["id"], 2);
+}

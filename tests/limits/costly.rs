@@ -25,7 +25,7 @@ const SHAPES: &[(&str, Shape)] = &[
     ("OR of substrings", |n| join(n, " OR ", |n| format!("s LIKE '%a{n}%'"))),
     ("AND of ORs", |n| join(n, " AND ", |n| format!("(a<={n} OR b>{n} OR c>{n})"))),
     ("a product of ORs", |n| format!("({}) AND ({})", ranges("a", n), ranges("b", 16))),
-    ("OR of sums", |n| join(n, " OR ", |n| format!("a+b=-{n}"))),
+    ("OR of sums", |n| join(n, " OR ", |n| format!("-{n} IN(a+b)"))),
 ];
 
 fn join(count: usize, between: &str, term: impl Fn(usize) -> String) -> String {

@@ -1,5 +1,6 @@
 //! Networks of real router processes. Rare interleavings are the simulator's job.
 
+mod derived;
 mod failover;
 mod promises;
 mod real_data;

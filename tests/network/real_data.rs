@@ -7,7 +7,7 @@ use tamis_client::{Client, Message, Params};
 use tamis_kit::network::{Ticker, chain, link_total};
 use tamis_kit::process::{PATIENCE, Router, eventually, real_data, tamis};
 
-fn subscriber<S: AsRef<str>>(router: &Router, type_name: &str, filters: &[S]) -> Client {
+pub fn subscriber<S: AsRef<str>>(router: &Router, type_name: &str, filters: &[S]) -> Client {
     let mut client = router.client();
     for filter in filters {
         client.subscribe(type_name, filter.as_ref(), Params::new()).unwrap();
@@ -24,7 +24,7 @@ fn publish(router: &Router, command: &[&str], file: &str) {
     Ticker::new(router, &[]).publish(1);
 }
 
-fn count_until_tick(subscriber: &mut Client) -> u64 {
+pub fn count_until_tick(subscriber: &mut Client) -> u64 {
     let mut count = 0;
     loop {
         match subscriber.recv_timeout(PATIENCE).unwrap().unwrap() {

@@ -16,9 +16,11 @@ use crate::frame::{Kind, TypeId, put_message};
 use crate::{Schema, codec_enum, codec_struct};
 
 /// The optional features that this version knows. Both sides use those that both have named.
-pub const FEATURES: u64 = HEARTBEATS;
+pub const FEATURES: u64 = HEARTBEATS | DERIVED_KEYS;
 /// The feature of [`Request::Heartbeat`] and [`Reply::Heartbeat`].
 pub const HEARTBEATS: u64 = 1;
+/// The feature of conditions on derived keys, in the summaries between routers.
+pub const DERIVED_KEYS: u64 = 1 << 1;
 
 /// A client's name for one of its subscriptions.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]

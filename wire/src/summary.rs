@@ -5,7 +5,11 @@
 //! has the bytes.
 
 use crate::filter::boxes::Text;
+use crate::filter::derived::Reading;
 use crate::{FieldId, codec_enum, codec_struct};
+
+/// The most derived keys that one summary has numbers for.
+pub const MAX_KEYS: usize = 256;
 
 /// A box's name within one summary. It may be used again once the box is removed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -21,6 +25,9 @@ pub enum Change {
     Edit { id: BoxId, edits: Vec<Edit> },
     /// The end of a box.
     Remove { id: BoxId },
+    /// What boxes mean by a [derived](FieldId::derived) field from now on. It needs the feature
+    /// [`DERIVED_KEYS`](crate::message::DERIVED_KEYS).
+    Key { field: FieldId, reading: Reading, expression: String },
 }
 
 /// One step on one field of a box.
@@ -87,7 +94,9 @@ impl Item {
 
 codec_struct!(BoxId { 0 });
 codec_struct!(Edit { field, step });
-codec_enum!(Change { 0 => Add { id, edits }, 1 => Edit { id, edits }, 2 => Remove { id } });
+codec_enum!(Change {
+    0 => Add { id, edits }, 1 => Edit { id, edits }, 2 => Remove { id }, 3 => Key { field, reading, expression },
+});
 codec_enum!(Step {
     0 => Absent(passes), 1 => Form(form), 2 => Low(bound), 3 => High(bound), 4 => List(items),
     5 => Unlist(items), 6 => Except(items), 7 => Unexcept(items),

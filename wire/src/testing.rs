@@ -3,6 +3,8 @@
 //! Events and filters draw on the same few values, so that filters often match and values often
 //! fall exactly on a bound.
 
+mod computed;
+
 use std::sync::Arc;
 
 pub use fastrand::Rng;
@@ -160,7 +162,11 @@ impl Generator {
 
     fn nested(&mut self, schema: &Schema, depth: u32) -> String {
         if depth == 0 || self.one_in(4) {
-            return if self.one_in(4) { self.residual_test(schema) } else { self.field_test(schema) };
+            return match self.rng.u32(..8) {
+                0 => self.residual_test(schema),
+                1 | 2 => self.computed_test(schema),
+                _ => self.field_test(schema),
+            };
         }
         let parts: Vec<_> = (0..self.rng.u32(1..=4)).map(|_| self.nested(schema, depth - 1)).collect();
         let joined = parts.join(self.pick(&[" AND ", " OR ", " and ", " Or "]));

@@ -5,3 +5,4 @@ mod views;
 
 pub use self::links::{LinkState, LinkView, RouterView};
 pub use self::views::{ConnectionView, Overview, SubscriptionView, TokenView, TypeView, Views};
+pub use tamis_index::{KeySlots, residual_work};

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use serde::Serialize;
 use tamis_dataplane::counters::{Histogram, Reading, Traffic};
 use tamis_dataplane::memory::Memory;
+use tamis_index::KeySlots;
 use tamis_wire::Schema;
 use tamis_wire::filter::Params;
 use tamis_wire::message::{OnSlow, Refusal, SubscriptionId};
@@ -166,6 +167,11 @@ impl<'a> Views<'a> {
     pub fn type_named(self, name: &str) -> Result<TypeView, Refusal> {
         let view = self.types(Bound::Included(name)).next();
         view.filter(|view| view.schema.name() == name).ok_or_else(|| no_type(name))
+    }
+
+    /// The room that a type has for derived keys, to tell what would become of a filter's.
+    pub fn key_slots(self, type_name: &str) -> Result<KeySlots, Refusal> {
+        self.catalog.key_slots(type_name)
     }
 
     /// The connections from this number on, by number.

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use tamis_wire::Schema;
 use tamis_wire::filter::boxes::{Condition, Values};
-use tamis_wire::filter::{FilterBox, NormalForm};
+use tamis_wire::filter::{DerivedKey, FilterBox, NormalForm};
 
 /// An interest's place in the catalog.
 const INTEREST_BYTES: usize = 120;
@@ -43,8 +43,9 @@ pub(super) fn interest(wording_bytes: usize, form: &NormalForm) -> usize {
         .filter(|residual| seen.insert(Arc::as_ptr(residual)))
         .map(|residual| residual.weight())
         .sum();
+    let key_words: usize = form.keys.iter().map(DerivedKey::weight).sum();
     let boxes: usize = form.terms.iter().map(|term| filter_box(&term.bounds)).sum();
-    INTEREST_BYTES + wording_bytes + boxes + words * RESIDUAL_WORD_BYTES
+    INTEREST_BYTES + wording_bytes + boxes + (words + key_words) * RESIDUAL_WORD_BYTES
 }
 
 /// An interest's boxes in one summary.

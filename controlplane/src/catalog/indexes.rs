@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, btree_map};
 use std::sync::Arc;
 
 use tamis_dataplane::{InterfaceId, Routes};
-use tamis_index::{Entry, Snapshot, Writer};
+use tamis_index::{Entry, KeySlots, Snapshot, Writer};
 use tamis_wire::Schema;
-use tamis_wire::filter::{FilterBox, NormalForm, Term};
+use tamis_wire::filter::{FilterBox, NormalForm};
 use tamis_wire::frame::TypeId;
 
 pub(super) struct Indexes {
@@ -88,6 +88,10 @@ impl Indexes {
         self.has_changed = true;
     }
 
+    pub fn key_slots(&self, type_id: TypeId) -> KeySlots {
+        self.filters.key_slots(type_id)
+    }
+
     /// Up to so many bounded steps of upkeep. Returns whether more is to do.
     pub fn maintain(&mut self, steps: usize) -> bool {
         // The last step of upkeep, too, takes effect only with a snapshot.
@@ -129,7 +133,7 @@ impl Indexes {
         match self.members.entry((interface, type_id)) {
             btree_map::Entry::Occupied(member) => member.into_mut().filters += 1,
             btree_map::Entry::Vacant(member) => {
-                let all = NormalForm { terms: vec![Term { bounds: FilterBox::default(), residual: None }] };
+                let all = NormalForm::of_box(FilterBox::default());
                 member.insert(Member { filters: 1, entry: self.audiences.insert(type_id, interface, all) });
                 self.audiences_snapshot = None;
             }

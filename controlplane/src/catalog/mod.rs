@@ -24,10 +24,11 @@ use std::sync::Arc;
 
 use tamis_dataplane::memory::{Charge, Memory};
 use tamis_dataplane::{InterfaceId, Routes};
+use tamis_index::KeySlots;
 use tamis_wire::Schema;
-use tamis_wire::filter::{FilterBox, NormalForm, Params};
+use tamis_wire::filter::{DerivedKey, FilterBox, NormalForm, Params, unused_parameters};
 use tamis_wire::frame::TypeId;
-use tamis_wire::message::{Code, Refusal, SubscriptionId};
+use tamis_wire::message::{Code, DERIVED_KEYS, Refusal, SubscriptionId};
 
 use self::indexes::Indexes;
 pub(crate) use self::interests::Party;
@@ -106,6 +107,11 @@ impl Catalog {
 
     pub fn summaries(&self) -> &Summaries {
         &self.summaries
+    }
+
+    /// The room that a declared type has for derived keys.
+    pub fn key_slots(&self, type_name: &str) -> Result<KeySlots, Refusal> {
+        Ok(self.indexes.key_slots(self.types.declared(type_name)?))
     }
 
     /// For taking the changes to send.
@@ -231,6 +237,7 @@ impl Catalog {
             Some(filter) => (filter, params),
             None => {
                 let (filter, old_params) = interest.source().wording()?;
+                warn_of_new_names(id, &filter, &old_params, &params);
                 (filter, old_params.overlaid(params))
             }
         };
@@ -251,14 +258,16 @@ impl Catalog {
         key: u64,
         type_id: TypeId,
         bounds: Arc<FilterBox>,
+        keys: &Arc<[DerivedKey]>,
     ) -> Result<(), Refusal> {
         let old = self.interests.find(link, key).map(|(place, _)| place);
         if old.is_none() && self.interests.count_of(link) >= MAX_LINK_BOXES {
             let message = format!("a link's summaries hold at most {MAX_LINK_BOXES} boxes");
             return Err(Refusal::new(Code::Limit, message));
         }
+        let keys = if bounds.has_derived() { keys.clone() } else { Arc::default() };
         let (source, schema) =
-            (Source::Box(bounds), self.types.schema_at(type_id, self.types.stage(type_id)));
+            (Source::Box(bounds, keys), self.types.schema_at(type_id, self.types.stage(type_id)));
         let form = source.compile(schema, self.interests.entitlement(link)?)?;
         let place = match old {
             Some(place) => {
@@ -280,7 +289,7 @@ impl Catalog {
         if let Some(entry) = interest.entry() {
             self.note_removal(interface);
             self.indexes.remove(place.type_id, interface, entry);
-            self.summaries.handle_interest(place, interface, Vec::new);
+            self.summaries.handle_interest(place, interface, &[], Vec::new);
         }
         if self.interests.count_in(place.type_id) == 0 {
             self.types.handle_unwanted(place.type_id);
@@ -301,13 +310,17 @@ impl Catalog {
 
     /// Starts a summary of all other interfaces' interest in a declared type.
     /// [`build_summaries`](Self::build_summaries) fills it.
-    pub fn add_upstream(&mut self, type_id: TypeId, link: InterfaceId, tuning: &Tuning) {
+    pub fn add_upstream(&mut self, type_id: TypeId, link: InterfaceId, features: u64, tuning: &Tuning) {
         let schema = self.types.schema_at(type_id, self.types.stage(type_id)).clone();
         let others = self.interests.in_type(type_id).filter(|(_, interest)| interest.interface() != link);
         let backlog = others.map(|(place, _)| place.slot).rev().collect();
         let (budget, charge) =
             (tuning.summary_budget as usize, Charge::new(self.interests.account(link).clone()));
-        self.summaries.add(type_id, Upstream::new(link, schema, budget, backlog, charge));
+        let mut upstream = Upstream::new(link, schema, budget, backlog, charge);
+        if features & DERIVED_KEYS != 0 {
+            upstream.send_keys();
+        }
+        self.summaries.add(type_id, upstream);
     }
 
     pub fn remove_upstream(&mut self, type_id: TypeId, link: InterfaceId) {
@@ -334,7 +347,7 @@ impl Catalog {
             let (source, schema) = (interest.source(), self.types.schema_at(place.type_id, interest.stage()));
             let entitlement = self.interests.entitlement(interest.interface());
             match entitlement.and_then(|entitlement| source.compile(schema, entitlement)) {
-                Ok(form) => upstream.set_boxes(place.slot, &source.boxes(&form)),
+                Ok(form) => upstream.set_boxes(place.slot, &source.boxes(&form), &form.keys),
                 Err(refusal) => tracing::error!(%refusal, "an interest is left out of a summary"),
             }
         }
@@ -428,13 +441,25 @@ impl Catalog {
     fn enforce(&mut self, place: Place, form: NormalForm) -> Standing {
         let interest = &self.interests[place];
         let (interface, old) = (interest.interface(), interest.entry());
-        self.summaries.handle_interest(place, interface, || interest.source().boxes(&form));
+        self.summaries.handle_interest(place, interface, &form.keys, || interest.source().boxes(&form));
         if old.is_some() {
             self.note_removal(interface);
         }
         let entry = self.indexes.put(place.type_id, interface, old, form);
         self.interests.set_entry(place, entry, self.types.stage(place.type_id));
         if old.is_some() { Standing::Replaced } else { Standing::Activated(place.type_id) }
+    }
+}
+
+/// An update that names a parameter for the first time has most likely misspelt it.
+fn warn_of_new_names(id: SubscriptionId, filter: &str, old: &Params, update: &Params) {
+    let Some((name, _)) = update.iter().find(|(name, _)| old.get(name).is_none()) else { return };
+    for problem in unused_parameters(filter, [name].into_iter()) {
+        tracing::warn!(
+            subscription = id.0,
+            problem = problem.to_string(),
+            "an update gives a parameter in vain"
+        );
     }
 }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use tamis_wire::Schema;
 use tamis_wire::filter::boxes::Values;
-use tamis_wire::filter::{Filter, FilterBox, NormalForm, Params, Term, check_syntax};
+use tamis_wire::filter::{DerivedKey, Filter, FilterBox, NormalForm, Params, Term, check_syntax};
 use tamis_wire::message::{Code, Refusal};
 
 use super::wording::Wording;
@@ -17,8 +17,8 @@ const MAX_SUMMARIZED_BOXES: usize = 4_096;
 pub(crate) enum Source {
     /// A client's filter.
     Filter(Wording),
-    /// A box of a link's summary.
-    Box(Arc<FilterBox>),
+    /// A box of a link's summary, and the derived keys that it may name.
+    Box(Arc<FilterBox>, Arc<[DerivedKey]>),
 }
 
 impl Source {
@@ -45,20 +45,21 @@ impl Source {
 
     /// The normal form, narrowed by a token's filter. A filter's nesting was judged when it came.
     pub(super) fn compile(&self, schema: &Schema, entitlement: Option<&str>) -> Result<NormalForm, Refusal> {
-        if let Self::Box(bounds) = self {
+        if let Self::Box(bounds, keys) = self {
             let residual = compile_entitlement(schema, entitlement)?.map(Arc::new);
-            return Ok(NormalForm { terms: vec![Term { bounds: FilterBox::clone(bounds), residual }] });
+            let terms = vec![Term { bounds: FilterBox::clone(bounds), residual }];
+            return Ok(NormalForm { terms, keys: keys.clone() });
         }
         let (text, params) = self.wording()?;
         compile_filter(schema, &text, &params, entitlement, usize::MAX)
     }
 
-    /// The boxes that cover `form`, which was compiled from this.
+    /// The boxes that cover `form`, which was compiled from this. They name its derived keys.
     pub(super) fn boxes(&self, form: &NormalForm) -> Vec<Arc<FilterBox>> {
         match self {
             Self::Filter(_) if form.terms.len() > MAX_SUMMARIZED_BOXES => coarsen(form),
             Self::Filter(_) => form.terms.iter().map(|term| Arc::new(term.bounds.clone())).collect(),
-            Self::Box(bounds) => vec![bounds.clone()],
+            Self::Box(bounds, _) => vec![bounds.clone()],
         }
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use tamis_dataplane::InterfaceId;
 use tamis_wire::Schema;
-use tamis_wire::filter::FilterBox;
+use tamis_wire::filter::{DerivedKey, FilterBox};
 use tamis_wire::frame::TypeId;
 
 use super::interests::Place;
@@ -69,12 +69,13 @@ impl Summaries {
         &mut self,
         place: Place,
         holder: InterfaceId,
+        keys: &[DerivedKey],
         boxes: impl FnOnce() -> Vec<Arc<FilterBox>>,
     ) {
         let Some(upstreams) = self.by_type.get_mut(&place.type_id) else { return };
         let boxes = boxes();
         for upstream in upstreams.iter_mut().filter(|upstream| upstream.link() != holder) {
-            upstream.set_boxes(place.slot, &boxes);
+            upstream.set_boxes(place.slot, &boxes, keys);
         }
         self.changed.insert(place.type_id);
     }

@@ -7,7 +7,7 @@ use tamis_dataplane::InterfaceId;
 use tamis_dataplane::memory::{Charge, Term};
 use tamis_summary::{Member, Summary};
 use tamis_wire::Schema;
-use tamis_wire::filter::FilterBox;
+use tamis_wire::filter::{DerivedKey, FilterBox};
 use tamis_wire::summary::Change;
 
 use super::footprint;
@@ -39,6 +39,11 @@ impl Upstream {
     ) -> Self {
         let summary = Summary::new(schema, budget);
         Self { link, summary, members: vec![], sizes: vec![], charge, coarse: None, backlog }
+    }
+
+    /// The peer knows derived keys.
+    pub(super) fn send_keys(&mut self) {
+        self.summary.send_keys();
     }
 
     pub fn link(&self) -> InterfaceId {
@@ -87,8 +92,8 @@ impl Upstream {
         self.summary.set_budget(budget);
     }
 
-    /// Makes these the boxes of the interest in a slot.
-    pub(super) fn set_boxes(&mut self, slot: u32, boxes: &[Arc<FilterBox>]) {
+    /// Makes these the boxes of the interest in a slot. They may name `keys`.
+    pub(super) fn set_boxes(&mut self, slot: u32, boxes: &[Arc<FilterBox>], keys: &[DerivedKey]) {
         let slot = slot as usize;
         if slot >= self.members.len() {
             self.members.resize_with(slot + 1, SmallVec::new);
@@ -97,7 +102,8 @@ impl Upstream {
         let is_affordable = self.recharge(slot, footprint::summarized(boxes));
         let boxes = if is_affordable { boxes } else { &[] };
         let mut old = std::mem::take(&mut self.members[slot]).into_iter();
-        for bounds in boxes.iter().cloned() {
+        for bounds in boxes {
+            let bounds = self.summary.adopt(bounds.clone(), keys);
             let member = match old.next() {
                 Some(member) => self.summary.replace(member, bounds),
                 None => self.summary.insert(bounds),

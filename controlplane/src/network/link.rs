@@ -19,6 +19,7 @@ pub(crate) struct Link {
     interface: InterfaceId,
     adjacency: Adjacency,
     peer_name: String,
+    features: u64,
     grant: Arc<Grant>,
     traffic: Arc<Traffic>,
     /// Whether it is in this router's tree.
@@ -35,6 +36,7 @@ impl Link {
         interface: InterfaceId,
         adjacency: Adjacency,
         peer_name: String,
+        features: u64,
         grant: Arc<Grant>,
         traffic: Arc<Traffic>,
     ) -> Self {
@@ -42,6 +44,7 @@ impl Link {
             interface,
             adjacency,
             peer_name,
+            features,
             grant,
             traffic,
             in_tree: false,
@@ -63,6 +66,11 @@ impl Link {
 
     pub fn peer_name(&self) -> &str {
         &self.peer_name
+    }
+
+    /// The optional features that both ends named.
+    pub fn features(&self) -> u64 {
+        self.features
     }
 
     pub fn grant(&self) -> &Arc<Grant> {

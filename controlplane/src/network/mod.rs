@@ -328,7 +328,7 @@ impl Network {
             match event {
                 Event::Admitted { remote, local } => {
                     context.outbox.after().push(from, Command::Admit(remote, Some(local)));
-                    context.catalog.add_upstream(local, from, context.tuning);
+                    context.catalog.add_upstream(local, from, self.links[from].features(), context.tuning);
                     self.offers.extend(local);
                 }
                 Event::Withdrawn { remote, local } => {

@@ -203,7 +203,7 @@ impl PeerType {
     /// Makes the catalog agree with a piece of the mirror. What the peer may not have is left out.
     fn enforce(&self, (piece, bounds): Piece, catalog: &mut Catalog) -> Result<(), Refusal> {
         if let (Some(bounds), Some(local), true) = (bounds, self.local, self.may_subscribe) {
-            match catalog.put_box(self.link, self.key(piece), local, bounds) {
+            match catalog.put_box(self.link, self.key(piece), local, bounds, self.mirror.keys()) {
                 // The token's filter does not fit the type. The piece's old box must go as well.
                 Err(refusal) if refusal.code == Code::Denied => {}
                 outcome => return outcome,

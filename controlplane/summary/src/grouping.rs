@@ -5,9 +5,9 @@
 
 use std::sync::Arc;
 
-use tamis_wire::Schema;
 use tamis_wire::filter::FilterBox;
 use tamis_wire::summary::{BoxId, Change};
+use tamis_wire::{FieldType, Schema};
 
 use crate::Member;
 use crate::membership::{Membership, Role};
@@ -39,6 +39,10 @@ impl Grouping {
 
     pub fn set_schema(&mut self, schema: &Schema) {
         self.membership.set_schema(schema);
+    }
+
+    pub fn add_key(&mut self, nth: usize, kind: FieldType) {
+        self.membership.add_key(nth, kind);
     }
 
     /// Sets the most boxes, at least one.

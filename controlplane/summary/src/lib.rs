@@ -4,6 +4,7 @@
 //! `docs/summaries.md` describes the algorithm. In the order that a box meets them:
 //!
 //! - `summary`: takes members in and out, and gives the changes to send.
+//! - `keys`: numbers the derived keys that their boxes name.
 //! - `grouping`: decides which members share a box, and which boxes are left out.
 //! - `membership`: records those decisions, and indexes the groups.
 //! - `tree` and `sketch`: find the boxes that cover another, or lie close to it.
@@ -16,6 +17,7 @@
 
 mod group;
 mod grouping;
+mod keys;
 mod membership;
 mod mirror;
 mod outline;

@@ -6,9 +6,9 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use slab::Slab;
-use tamis_wire::Schema;
 use tamis_wire::filter::FilterBox;
 use tamis_wire::summary::{BoxId, Change};
+use tamis_wire::{FieldType, Schema};
 
 use crate::Member;
 use crate::group::Group;
@@ -115,6 +115,11 @@ impl Membership {
     /// Learns the fields that `schema` adds.
     pub fn set_schema(&mut self, schema: &Schema) {
         self.ruler.extend(schema);
+    }
+
+    /// Learns the type of a derived key.
+    pub fn add_key(&mut self, nth: usize, kind: FieldType) {
+        self.ruler.add_key(nth, kind);
     }
 
     pub fn bounds(&self, member: Member) -> &Arc<FilterBox> {

@@ -8,9 +8,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound;
 use std::sync::Arc;
 
-use tamis_wire::filter::FilterBox;
 use tamis_wire::filter::boxes::{BoxError, Condition, Values};
-use tamis_wire::summary::{BoxId, Change, Edit, Form, Item, Step};
+use tamis_wire::filter::derived::{Reading, kind_of};
+use tamis_wire::filter::{DerivedKey, FilterBox};
+use tamis_wire::summary::{BoxId, Change, Edit, Form, Item, MAX_KEYS, Step};
 use tamis_wire::{FieldId, FieldType, Schema};
 
 use crate::outline::{self, key, text};
@@ -36,6 +37,8 @@ pub enum MirrorError {
     Unknown(BoxId),
     #[error("the summary's edit to field {} {cause}", field.0)]
     Edit { field: FieldId, cause: &'static str },
+    #[error("the summary's derived key {} {cause}", field.0)]
+    Key { field: FieldId, cause: &'static str },
     #[error(transparent)]
     Box(#[from] BoxError),
 }
@@ -46,6 +49,7 @@ pub struct Mirror {
     boxes: BTreeMap<BoxId, Replica>,
     pieces: BTreeMap<PieceId, Arc<FilterBox>>,
     pieces_named: u64,
+    keys: Arc<[DerivedKey]>,
 }
 
 #[derive(Default)]
@@ -83,6 +87,11 @@ impl Mirror {
         self.pieces.iter().map(|(&id, bounds)| (id, bounds.clone()))
     }
 
+    /// The derived keys that the pieces name.
+    pub fn keys(&self) -> &Arc<[DerivedKey]> {
+        &self.keys
+    }
+
     /// Checks and applies a change, and gives the pieces that it affects.
     pub fn apply(&mut self, schema: &Schema, change: Change) -> Result<Vec<Piece>, MirrorError> {
         let mut pieces = self.redraw(schema, change)?;
@@ -100,6 +109,9 @@ impl Mirror {
                 Entry::Occupied(_) => return Err(MirrorError::Duplicate(id)),
             },
             Change::Edit { id, edits } => (self.boxes.get_mut(&id).ok_or(MirrorError::Unknown(id))?, edits),
+            Change::Key { field, reading, expression } => {
+                return self.define(schema, field, reading, &expression).map(|()| vec![]);
+            }
             Change::Remove { id } => {
                 let replica = self.boxes.remove(&id).ok_or(MirrorError::Unknown(id))?;
                 return Ok(replica.pieces.into_values().map(|piece| (piece, None)).collect());
@@ -113,7 +125,7 @@ impl Mirror {
         let mut touched = replica.touched_by(&edits);
         for Edit { field, step } in edits {
             let refuse = |cause| MirrorError::Edit { field, cause };
-            let kind = schema.fields().get(field.index()).ok_or(refuse("is beyond the type's fields"))?.kind;
+            let kind = kind_of(field, schema, &self.keys).ok_or(refuse("is beyond the type's fields"))?;
             replica.fields.entry(field).or_default().apply(kind, step).map_err(refuse)?;
         }
         let (mut pieces, cut) = (vec![], replica.field_to_cut());
@@ -127,8 +139,33 @@ impl Mirror {
         for start in touched {
             replica.rebuild(start, &shared, &mut name, &mut pieces);
         }
-        pieces.iter().flat_map(|(_, bounds)| bounds).try_for_each(|bounds| bounds.validate(schema))?;
+        pieces
+            .iter()
+            .flat_map(|(_, bounds)| bounds)
+            .try_for_each(|bounds| bounds.validate_with(schema, &self.keys))?;
         Ok(pieces)
+    }
+
+    fn define(
+        &mut self,
+        schema: &Schema,
+        field: FieldId,
+        reading: Reading,
+        text: &str,
+    ) -> Result<(), MirrorError> {
+        let refuse = |cause| MirrorError::Key { field, cause };
+        let nth = field.as_derived().filter(|&nth| nth <= self.keys.len() && nth < MAX_KEYS);
+        let nth = nth.ok_or(refuse("has a number that is out of turn"))?;
+        let key =
+            DerivedKey::parse(schema, reading, text).ok_or(refuse("is no expression that a key can be"))?;
+        let mut keys = self.keys.to_vec();
+        match keys.get_mut(nth) {
+            None => keys.push(key),
+            Some(old) if old.kind() == key.kind() => *old = key,
+            Some(_) => return Err(refuse("changes its type")),
+        }
+        self.keys = keys.into();
+        Ok(())
     }
 }
 

@@ -78,6 +78,7 @@ impl Sketch {
 #[derive(Default)]
 pub struct Ruler {
     scales: Vec<Scale>,
+    derived: Vec<Scale>,
 }
 
 /// One field's axis.
@@ -97,16 +98,15 @@ struct Scale {
 impl Ruler {
     /// Learns the fields that `schema` adds.
     pub fn extend(&mut self, schema: &Schema) {
-        let scale = |kind| Scale {
-            kind,
-            origin: None,
-            seen: None,
-            floor: 0.0,
-            ceiling: 0.0,
-            grain: 1.0,
-            per_unit: 0.5,
-        };
-        self.scales.extend(schema.fields().iter().skip(self.scales.len()).map(|field| scale(field.kind)));
+        self.scales
+            .extend(schema.fields().iter().skip(self.scales.len()).map(|field| Scale::new(field.kind)));
+    }
+
+    /// Learns a derived key's number, which keeps its type. They come in order.
+    pub fn add_key(&mut self, nth: usize, kind: FieldType) {
+        if nth == self.derived.len() {
+            self.derived.push(Scale::new(kind));
+        }
     }
 
     /// Sketches conditions, each given as its field, whether absence passes, its values and the
@@ -116,7 +116,10 @@ impl Ruler {
         conditions: impl Iterator<Item = (FieldId, bool, &'a Values, usize)>,
     ) -> Sketch {
         let spans = conditions.filter_map(|(field, absent, values, items)| {
-            let (low, high) = self.scales.get_mut(field.index())?.span(values);
+            let scale = field
+                .as_derived()
+                .map_or(self.scales.get_mut(field.index()), |nth| self.derived.get_mut(nth));
+            let (low, high) = scale?.span(values);
             let (low, items) = (if absent { -OPEN } else { low }, items as u32);
             ((low, high) != (-OPEN, OPEN)).then_some(Span { field, low, high, items })
         });
@@ -165,14 +168,19 @@ impl Ruler {
 
     /// Where the middle of the sketch lies on a field's axis, from 0 to 1.
     pub fn middle(&self, sketch: &Sketch, field: FieldId) -> f64 {
-        let scale = &self.scales[field.index()];
+        let scale = self.scale(field);
         let Some(span) = sketch.span(field) else { return 0.0 };
         (scale.clamp(span.low).midpoint(scale.clamp(span.high)) - scale.floor) * scale.per_unit
     }
 
     #[inline]
+    fn scale(&self, field: FieldId) -> &Scale {
+        self.scales.get(field.index()).unwrap_or_else(|| &self.derived[field.index() - Schema::MAX_FIELDS])
+    }
+
+    #[inline]
     fn width(&self, span: &Span) -> f64 {
-        let scale = &self.scales[span.field.index()];
+        let scale = self.scale(span.field);
         (scale.clamp(span.high) - scale.clamp(span.low) + scale.grain) * scale.per_unit
     }
 
@@ -188,6 +196,10 @@ impl Ruler {
 }
 
 impl Scale {
+    fn new(kind: FieldType) -> Self {
+        Self { kind, origin: None, seen: None, floor: 0.0, ceiling: 0.0, grain: 1.0, per_unit: 0.5 }
+    }
+
     fn span(&mut self, values: &Values) -> (f64, f64) {
         let span = match values {
             Values::Nothing => (-OPEN, -OPEN),

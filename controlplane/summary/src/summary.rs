@@ -3,11 +3,12 @@
 use std::sync::Arc;
 
 use tamis_wire::Schema;
-use tamis_wire::filter::FilterBox;
 use tamis_wire::filter::boxes::{Condition, Text, Values};
+use tamis_wire::filter::{DerivedKey, FilterBox};
 use tamis_wire::summary::Change;
 
 use crate::grouping::Grouping;
+use crate::keys::Keys;
 use crate::sent::Reach;
 
 /// Steps that each insertion or removal takes itself, so that a small summary is always settled.
@@ -34,13 +35,21 @@ impl Member {
 
 /// What one link is told about one type: at most a budget of boxes, which cover all members.
 pub struct Summary {
+    schema: Arc<Schema>,
     grouping: Grouping,
+    keys: Keys,
+    sends_keys: bool,
 }
 
 impl Summary {
     /// A summary without members, of which nothing has been sent.
     pub fn new(schema: Arc<Schema>, budget: usize) -> Self {
-        let mut summary = Self { grouping: Grouping::new() };
+        let mut summary = Self {
+            schema: schema.clone(),
+            grouping: Grouping::new(),
+            keys: Keys::default(),
+            sends_keys: false,
+        };
         summary.set_schema(schema);
         summary.set_budget(budget);
         summary
@@ -49,6 +58,25 @@ impl Summary {
     /// Follows the type as it grows.
     pub fn set_schema(&mut self, schema: Arc<Schema>) {
         self.grouping.set_schema(&schema);
+        self.schema = schema;
+    }
+
+    /// The other router knows derived keys. Until this is called, conditions on them are left out.
+    pub fn send_keys(&mut self) {
+        self.sends_keys = true;
+    }
+
+    /// Makes a box that may name `keys` fit to be inserted, before changes are next taken. A condition on a
+    /// key that cannot be sent is left out.
+    pub fn adopt(&mut self, mut bounds: Arc<FilterBox>, keys: &[DerivedKey]) -> Arc<FilterBox> {
+        if bounds.has_derived() {
+            Arc::make_mut(&mut bounds).move_keys(keys, |key| {
+                let nth = if self.sends_keys { self.keys.place(key, &self.schema)? } else { return None };
+                self.grouping.add_key(nth, key.kind());
+                Some(nth)
+            });
+        }
+        bounds
     }
 
     /// Sets the most boxes, at least one. [`maintain`](Self::maintain) merges or splits to suit.
@@ -73,13 +101,16 @@ impl Summary {
 
     /// Adds a box, which must be valid for the type.
     pub fn insert(&mut self, bounds: Arc<FilterBox>) -> Member {
-        let member = self.grouping.insert(portable(bounds));
+        let bounds = portable(bounds);
+        self.keys.count(&bounds, 1);
+        let member = self.grouping.insert(bounds);
         self.catch_up();
         member
     }
 
     /// Takes a member out. Its name may be given to another.
     pub fn remove(&mut self, member: Member) {
+        self.keys.count(self.grouping.membership().bounds(member), -1);
         self.grouping.remove(member);
         self.catch_up();
     }
@@ -87,7 +118,10 @@ impl Summary {
     /// Gives a member another box, and perhaps another name.
     #[must_use]
     pub fn replace(&mut self, member: Member, bounds: Arc<FilterBox>) -> Member {
-        let member = self.grouping.replace(member, portable(bounds));
+        let bounds = portable(bounds);
+        self.keys.count(&bounds, 1);
+        self.keys.count(self.grouping.membership().bounds(member), -1);
+        let member = self.grouping.replace(member, bounds);
         self.catch_up();
         member
     }
@@ -112,7 +146,8 @@ impl Summary {
     /// Boxes that have widened come first. If they all fit, each is sent as it now is, so a box
     /// that moved takes one edit; then, if `narrow`, come those that have only narrowed. If they do
     /// not all fit, nothing is narrowed. Either way, whatever was covered and is still wanted stays
-    /// covered. The changes pass `max_bytes` by one box's bounds and exceptions at most: under 3 MiB.
+    /// covered. The changes pass `max_bytes` by one box's bounds and exceptions, and by the keys that are
+    /// defined ahead of them: under 5 MiB.
     pub fn take_changes(&mut self, narrow: bool, max_bytes: usize) -> Vec<Change> {
         let grouping = &mut self.grouping;
         let (mut changes, mut room) = (vec![], max_bytes.max(1));
@@ -132,12 +167,17 @@ impl Summary {
         while let Some(&id) = grouping.membership().narrowed().first().filter(|_| narrow && room > 0) {
             changes.push(grouping.next_change(id, Reach::Narrow, &mut room));
         }
+        if !self.has_widened() && !self.has_narrowed() {
+            self.keys.handle_settled();
+        }
+        changes.splice(..0, self.keys.take_changes());
         changes
     }
 
     /// Starts again from an empty [`Mirror`](crate::Mirror), as after a reconnection.
     pub fn forget_sent(&mut self) {
         self.grouping.forget_sent();
+        self.keys.forget_sent(&self.schema);
     }
 
     fn catch_up(&mut self) {

@@ -71,6 +71,8 @@ impl Rarity {
         let uses = |field: &FieldId| self.fields.get(field.index()).copied().unwrap_or(0);
         let rank = |test: &Test| match test {
             _ if let Some(text) = substring(test) => (0, u32::MAX - text.len().min(8) as u32),
+            // An event lists its fields, and not its derived keys.
+            _ if test.field().and_then(FieldId::as_derived).is_some() => (3, 0),
             Test::Span { field, span } => (if span.is_point() { 1 } else { 2 }, uses(field)),
             Test::Spans { field, absent: false, split, spans } => {
                 (if *split && spans.first().is_some_and(|span| span.is_point()) { 1 } else { 2 }, uses(field))
@@ -154,6 +156,7 @@ impl Piece<'_> {
             return Some((Source::Grams { field: field.0.to_le_bytes(), len: run.len() as u8 }, front(run)));
         }
         match part.point(self.hasher) {
+            _ if field.as_derived().is_some() => None,
             Some(key) => Some((Source::Values, pair(field, key))),
             None => part.needs_presence().then_some((Source::Fields, field.0.into())),
         }
@@ -161,7 +164,9 @@ impl Piece<'_> {
 
     pub fn signature(self) -> Signature {
         let mut signature = Signature::default();
-        for (field, part) in self.parts().filter(|(_, part)| part.needs_presence()) {
+        for (field, part) in
+            self.parts().filter(|(field, part)| part.needs_presence() && field.as_derived().is_none())
+        {
             signature.add(field, part.point(self.hasher));
         }
         signature

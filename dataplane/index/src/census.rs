@@ -15,6 +15,10 @@ pub struct Census {
     pub slots: usize,
     /// The pieces that are covered, and so in no tree.
     pub hidden: usize,
+    /// The derived keys that have a slot.
+    pub derived_keys: usize,
+    /// The filters that are block lists. The pieces of their exceptions count among all others.
+    pub blocklists: usize,
     /// The most inner nodes above one leaf.
     pub depth: usize,
     pub leaves: usize,

@@ -4,9 +4,9 @@ use std::{iter, mem};
 
 use tamis_wire::Event;
 
+use crate::preload::Preloader;
 use crate::rule::Rule;
-use crate::slab::Slab;
-use crate::{InterfaceId, Meter};
+use crate::{InterfaceId, Meter, Table};
 
 /// The positions of the set bits, lowest first.
 #[inline(always)]
@@ -60,6 +60,7 @@ pub struct Found {
     /// The focused interface's rules that were not asked.
     unasked: Vec<u32>,
     work: usize,
+    preloader: Preloader,
 }
 
 impl Found {
@@ -178,26 +179,26 @@ impl Found {
     }
 
     #[inline(always)]
-    pub fn verify(&mut self, rules: &Slab<Rule>, events: &[Event<'_>]) {
+    pub fn verify(&mut self, table: &Table, events: &[Event<'_>]) {
         if !self.suspects.is_empty() {
-            self.ask_rules(rules, events);
+            self.ask_rules(table, events);
         }
     }
 
-    fn ask_rules(&mut self, rules: &Slab<Rule>, events: &[Event<'_>]) {
+    fn ask_rules(&mut self, table: &Table, events: &[Event<'_>]) {
         if let Some(focus) = self.focus {
-            return self.ask_focused(focus, rules, &events[0]);
+            return self.ask_focused(focus, table, &events[0]);
         }
-        rules.prefetch(self.suspects.iter().map(|suspect| suspect.rule));
+        self.preloader.load(table, self.suspects.iter().map(|suspect| suspect.rule));
         for at in 0..self.suspects.len() {
             let Suspect { nth, interface, rule } = self.suspects[at];
             let nth = usize::from(nth);
             if self.has(nth, interface) {
                 continue;
             }
-            let Some(rule) = rules.get(rule) else { continue };
+            let Some(rule) = table.rules.get(rule) else { continue };
             // An event that is deferred counts as found, which ends the search for that interface.
-            if !self.pay_for(rule, interface, &events[nth]) || rule.matches(&events[nth]) {
+            if !self.pay_for(rule, interface, &events[nth]) || rule.matches(table, &events[nth]) {
                 self.accept(1 << nth, [interface]);
             }
         }
@@ -223,16 +224,16 @@ impl Found {
 
     /// Every other interface counts as found, which ends the search for it.
     #[cold]
-    fn ask_focused(&mut self, focus: Focus, rules: &Slab<Rule>, event: &Event<'_>) {
+    fn ask_focused(&mut self, focus: Focus, table: &Table, event: &Event<'_>) {
         for at in 0..self.suspects.len() {
             let Suspect { interface, rule, .. } = self.suspects[at];
             if interface != focus.interface || self.has(0, interface) {
                 self.accept(1, [interface]);
             } else if self.work >= focus.budget {
                 self.unasked.push(rule);
-            } else if let Some(rule) = rules.get(rule) {
+            } else if let Some(rule) = table.rules.get(rule) {
                 self.work += rule.work(event);
-                if rule.matches(event) {
+                if rule.matches(table, event) {
                     self.accept(1, [interface]);
                 }
             }

@@ -38,6 +38,8 @@ const TAIL_STRIPS: usize = 3;
 struct Head {
     /// The slots whose columns do not say all, so that their rule has the last word.
     unsure: u64,
+    /// The slots of gradual rules. Those are unsure while any such rule is dead, since it may be theirs.
+    gradual: u64,
     len: u8,
     /// The length past which the planner looks at it again.
     limit: u8,
@@ -49,6 +51,11 @@ struct Head {
 }
 
 impl Head {
+    #[inline(always)]
+    fn unsure(&self, keys: &Keys<'_, '_>) -> u64 {
+        self.unsure | self.gradual & keys.dead_mask()
+    }
+
     /// The first row of a strip.
     #[inline(always)]
     fn row(&self, strip: usize) -> usize {
@@ -108,6 +115,7 @@ impl Leaf {
             heap,
             Head {
                 unsure: 0,
+                gradual: 0,
                 len: 0,
                 limit: if pieces.len() <= Self::SMALL { Self::SMALL } else { Self::CAPACITY } as u8,
                 columns: columns.len() as u8,
@@ -210,7 +218,9 @@ impl Leaf {
         {
             strip[slot] = strip[last];
         }
-        head.unsure = (head.unsure & !(1 << slot) | (head.unsure >> last) << slot) & !(1 << last);
+        for bits in [&mut head.unsure, &mut head.gradual] {
+            *bits = (*bits & !(1 << slot) | (*bits >> last) << slot) & !(1 << last);
+        }
         // A few spare slots are kept, so that a leaf at the edge of a group is not moved to and fro.
         if last + LANES + 2 <= usize::from(groups) * LANES {
             self.regroup(heap, groups - 1);
@@ -253,7 +263,7 @@ impl Leaf {
     #[inline(always)]
     pub fn scan(&self, kernel: impl Kernel, keys: &mut Keys<'_, '_>, found: &mut Found) {
         let (head, groups) = (self.block.head(), usize::from(self.block.head().groups));
-        let (mut passed, mut unsure) = (u64::MAX >> (Self::CAPACITY - self.len()), head.unsure);
+        let (mut passed, mut unsure) = (u64::MAX >> (Self::CAPACITY - self.len()), head.unsure(keys));
         // The tail's three strips follow the last column, and fill its stride.
         let mut rest = &self.block.items()[head.row(0)..];
         for column in self.columns() {
@@ -293,10 +303,11 @@ impl Leaf {
                 return false;
             }
         }
+        let unsure_slots = self.block.head().unsure(keys);
         for (slot, (&Verdict { passed, unsure }, &interface)) in
             verdicts.iter().zip(self.tail(INTERFACES)).enumerate()
         {
-            let unsure = if self.block.head().unsure & 1 << slot == 0 { unsure } else { u32::MAX };
+            let unsure = if unsure_slots & 1 << slot == 0 { unsure } else { u32::MAX };
             if passed & !unsure != 0 {
                 found.accept(passed & !unsure, [InterfaceId(interface)]);
             }
@@ -320,6 +331,7 @@ fn append(head: &mut Head, rows: &mut [Row], piece: Piece<'_>, cell: impl Fn(usi
         settled += usize::from(cell(nth).settles);
     }
     write(&[piece.interface().0, piece.id.rule, piece.id.member]);
-    head.unsure |= u64::from(settled < piece.rule.items().len() || piece.rule.is_gradual()) << slot;
+    head.unsure |= u64::from(settled < piece.rule.items().len()) << slot;
+    head.gradual |= u64::from(piece.rule.is_gradual()) << slot;
     head.len += 1;
 }

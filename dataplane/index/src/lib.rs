@@ -25,6 +25,7 @@
 //! A filter's way in:
 //!
 //! - `writer`, `table_writer`: take changes, and pace the upkeep.
+//! - `derived`: gives each derived key a slot. `blocklist`: takes the filters that only say `NOT IN`.
 //! - `rule`, `piece`, `probe`, `anchor`: turn each box into pieces, which are spans of 64-bit keys.
 //! - `cover`: keeps out the pieces that another one on their interface covers.
 //! - `tree`, `node`, `split`: deal a piece down to its `leaf` (made of `column`s) or `bitmap`.
@@ -34,6 +35,7 @@
 //!
 //! - `snapshot`: finds its type's table.
 //! - `matcher`: walks the tree, with the keys of `burst`, and gathers interfaces in `found`.
+//! - `preload`: fetches the rules that have the last word.
 //! - `meter`: defers an interface whose rules cost more than its share. A `trial` asks them later.
 //!
 //! Beneath both lie `slab`, and the two modules with unsafe code: `heap` and `simd`.
@@ -42,10 +44,12 @@
 
 mod anchor;
 mod bitmap;
+mod blocklist;
 mod burst;
 mod census;
 mod column;
 mod cover;
+mod derived;
 mod drift;
 mod found;
 mod heap;
@@ -55,6 +59,7 @@ mod meter;
 mod node;
 mod piece;
 mod plan;
+mod preload;
 mod probe;
 mod rule;
 mod simd;
@@ -67,6 +72,7 @@ mod trial;
 mod writer;
 
 pub use census::Census;
+pub use derived::KeySlots;
 pub use found::Delivery;
 pub use matcher::Matcher;
 pub use meter::Meter;

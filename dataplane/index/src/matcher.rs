@@ -7,6 +7,7 @@ use std::{mem, ptr};
 
 use tamis_wire::Event;
 
+use crate::blocklist::{Blocklists, Group};
 use crate::burst::{KeyStore, Keys};
 use crate::found::{Delivery, Focus, Found, ones};
 use crate::node::{Branch, BranchHead, Node};
@@ -75,6 +76,7 @@ pub struct Matcher {
     anchors: Vec<u64>,
     queues: Queues<'static>,
     by_event: [Vec<InterfaceId>; BURST],
+    exceptions: Option<Box<Exceptions>>,
 }
 
 impl Matcher {
@@ -158,6 +160,43 @@ impl Matcher {
     }
 }
 
+/// Scratch space for a table's block lists.
+#[derive(Default)]
+struct Exceptions {
+    matcher: Matcher,
+    /// For each group, the events that it does not want. All are clear between bursts.
+    by_group: Vec<u32>,
+}
+
+impl Exceptions {
+    /// Sends a burst to each group, less the events that are on all of its lists or lack its field.
+    #[inline(never)]
+    fn route(
+        &mut self,
+        lists: &Blocklists,
+        events: &[Event<'_>],
+        keys: &mut Keys<'_, '_>,
+        found: &mut Found,
+    ) {
+        self.by_group.resize(self.by_group.len().max(lists.exceptions.interfaces), 0);
+        for excepted in self.matcher.route(&lists.exceptions, events) {
+            self.by_group[excepted.interface.0 as usize] = excepted.events;
+        }
+        let mut last_read = None;
+        lists.groups.for_each(|id, &Group { interface, field }| {
+            let (_, present) = *last_read.insert(
+                last_read.filter(|&(read, _)| read == field).unwrap_or_else(|| (field, keys.present(field))),
+            );
+            let wanted = present & !self.by_group.get_mut(id as usize).map_or(0, mem::take);
+            if wanted != 0 {
+                found.accept(wanted, [interface]);
+            }
+            found.add_work(1);
+        });
+        found.add_work(self.matcher.work());
+    }
+}
+
 struct Run<'a, 'e> {
     matcher: &'a mut Matcher,
     table: &'a Table,
@@ -168,19 +207,25 @@ struct Run<'a, 'e> {
 impl Job for Run<'_, '_> {
     #[inline(always)]
     fn run(self, kernel: impl Kernel) {
-        let Self { matcher: Matcher { found, keys, anchors, queues, .. }, table, events, focus } = self;
+        let Self { matcher: Matcher { found, keys, anchors, queues, exceptions, .. }, table, events, focus } =
+            self;
         assert!(events.len() <= BURST, "a burst has at most {BURST} events");
         found.begin(table.interfaces, events.len(), focus);
         let mut keys = Keys::new(table, events, keys);
+        if let Some(lists) = table.blocklists() {
+            exceptions.get_or_insert_default().route(lists, events, &mut keys, found);
+        }
         if let Node::Leaf(leaf) = &table.root {
             leaf.scan_burst(kernel, &mut keys, found);
-            found.verify(&table.rules, events);
+            found.verify(table, events);
+            found.add_work(keys.work());
         } else {
             let mut walk = Walk { table, events, keys, found, anchors, queues: mem::take(queues) };
             walk.queues.next.extend((0..events.len()).map(|nth| Visit { node: &table.root, anchor: 0, nth }));
             walk.descend();
             walk.scan_leaves(kernel);
             walk.search_owners(kernel);
+            walk.found.add_work(walk.keys.work());
             *queues = walk.queues.recycled();
         }
         found.end();
@@ -297,12 +342,12 @@ impl<'a> Walk<'a, '_> {
                 _ => {}
             }
             if self.found.has_batch() {
-                self.found.verify(&self.table.rules, self.events);
+                self.found.verify(self.table, self.events);
             }
         }
         self.found.add_work(leaves.len() * LEAF_WORK);
         leaves.clear();
-        self.found.verify(&self.table.rules, self.events);
+        self.found.verify(self.table, self.events);
     }
 
     /// An interface is a disjunction, so each owner's subtree is searched depth first, and left at

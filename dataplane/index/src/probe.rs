@@ -69,7 +69,7 @@ pub struct Probe(u32);
 
 impl Probe {
     pub const ANCHOR: Self = Self::new(FieldId(0), View::Anchor, 0);
-    const FIELD_BITS: u32 = tamis_wire::Schema::MAX_FIELDS.ilog2();
+    const FIELD_BITS: u32 = FieldId::derived(crate::derived::SLOTS).0.next_power_of_two().ilog2();
     const SKIP_SHIFT: u32 = Self::FIELD_BITS + 2;
 
     pub const fn new(field: FieldId, view: View, skip: usize) -> Self {

@@ -6,14 +6,16 @@ use std::sync::Arc;
 
 use tamis_wire::filter::boxes::{Condition, Text, Values};
 use tamis_wire::filter::{Filter, Term};
-use tamis_wire::{Event, FieldId, FieldType, Schema, key};
+use tamis_wire::{Event, FieldId, FieldType, key};
 
 use crate::InterfaceId;
 use crate::anchor::Anchor;
+use crate::derived::DerivedKeys;
 use crate::heap::Block;
 use crate::probe::{Span, word};
 use crate::simd::{prefetch, prefetch_all};
 use crate::slab::Slab;
+use crate::snapshot::Table;
 
 /// The work of fetching a rule and comparing its keys. A unit of work is one word of a residual.
 const RULE_WORK: usize = 4;
@@ -23,6 +25,12 @@ const WORK_BYTES: usize = 1024;
 /// The work that a residual is charged for each small event in its box.
 pub fn residual_work(residual: &Filter) -> usize {
     RULE_WORK + residual.weight().min(u16::MAX.into())
+}
+
+/// The work of evaluating so many words on an event.
+#[inline]
+pub fn work_of(words: usize, event: &Event<'_>) -> usize {
+    words * (1 + event.as_bytes().len() / WORK_BYTES)
 }
 
 /// One thing that a rule asks. If `split` is set, each piece of the rule stands for one member of
@@ -42,8 +50,9 @@ pub enum Test {
 impl Test {
     /// The tests of one term, with as many sets split as its size pays for. Those that `crowding`
     /// rates lowest come first, and then the longest.
-    pub fn compile(schema: &Schema, term: Term, crowding: impl Fn(&Self) -> u32) -> Vec<Self> {
-        let test = |condition: Condition| Self::of(schema.fields()[condition.field.index()].kind, condition);
+    pub fn compile(table: &Table, term: Term, crowding: impl Fn(&Self) -> u32) -> Vec<Self> {
+        let test =
+            |condition: Condition| Self::of(table.derived.kind(table.schema(), condition.field), condition);
         let residual = term.residual.map(Self::Residual);
         let mut tests: Vec<_> = term.bounds.conditions.into_iter().map(test).chain(residual).collect();
         // The pieces multiply, so they are held to twice the members' sum.
@@ -122,15 +131,22 @@ impl Test {
     }
 
     #[inline]
-    fn passes(&self, event: &Event<'_>) -> bool {
+    fn passes(&self, derived: &DerivedKeys, event: &Event<'_>) -> bool {
         // Spans of strings tell words apart, and hold either all other strings or none.
-        let key = |field| event.key(field).or_else(|| Some(word(event.text(field)?).unwrap_or(u64::MAX)));
+        let of_text = |text: &[u8]| word(text).unwrap_or(u64::MAX);
+        let key = |field| {
+            let of_type = event.key(field).or_else(|| event.text(field).map(of_text));
+            of_type.or_else(|| derived.get(field)?.read(event, of_text))
+        };
         match self {
             Self::Span { field, span } => key(*field).is_some_and(|key| span.contains(key)),
             Self::Spans { field, absent, spans, .. } => key(*field).map_or(*absent, |key| {
                 spans.get(spans.partition_point(|span| span.high < key)).is_some_and(|span| span.low <= key)
             }),
-            Self::Strings { condition, .. } => condition.matches(event),
+            Self::Strings { field, condition, .. } => match derived.get(*field) {
+                Some(key) => key.passes(condition, event),
+                None => condition.matches(event),
+            },
             Self::Residual(filter) => filter.matches(event),
         }
     }
@@ -216,14 +232,14 @@ pub type Rule = Block<RuleHead, Test>;
 
 impl Rule {
     #[inline]
-    pub fn matches(&self, event: &Event<'_>) -> bool {
-        !self.head().dead && self.items().iter().all(|test| test.passes(event))
+    pub fn matches(&self, table: &Table, event: &Event<'_>) -> bool {
+        !self.head().dead && self.items().iter().all(|test| test.passes(&table.derived, event))
     }
 
     /// The work of asking it about an event.
     #[inline]
     pub fn work(&self, event: &Event<'_>) -> usize {
-        RULE_WORK + usize::from(self.head().extra_work) * (1 + event.as_bytes().len() / WORK_BYTES)
+        RULE_WORK + work_of(self.head().extra_work.into(), event)
     }
 
     pub fn pieces(&self) -> u32 {

@@ -19,6 +19,11 @@ impl<T: Send> Slots<T> {
         self.all().get(nth)?.as_ref()
     }
 
+    #[inline]
+    fn iter(&self) -> impl Iterator<Item = (usize, &T)> {
+        self.all().iter().enumerate().filter_map(|(nth, slot)| Some((nth, slot.as_ref()?)))
+    }
+
     fn open(&mut self, heap: &mut Heap, nth: usize) -> &mut Option<T> {
         let wanted = (nth + 1).next_power_of_two();
         let block = self.0.get_or_insert_with(|| heap.alloc((), wanted, || None));
@@ -63,6 +68,18 @@ impl<T: Send + Sync> Slab<T> {
     #[inline]
     pub fn get(&self, id: u32) -> Option<&T> {
         self.slot(id)?.as_ref()
+    }
+
+    /// Visits every value with its id. It takes no time for pages that are empty.
+    #[inline]
+    pub fn for_each(&self, mut visit: impl FnMut(u32, &T)) {
+        for (book, pages) in self.0.iter() {
+            for (page, values) in pages.iter() {
+                values
+                    .iter()
+                    .for_each(|(nth, value)| visit(((book * BOOK + page) * PAGE + nth) as u32, value));
+            }
+        }
     }
 
     /// Opens a slot for writing.

@@ -2,11 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use tamis_wire::filter::Term;
+use tamis_wire::filter::boxes::Values;
+use tamis_wire::filter::{DerivedKey, Term};
 
 use crate::InterfaceId;
 use crate::anchor::Rarity;
+use crate::blocklist::{BlocklistWriter, Group};
 use crate::cover::Covers;
+use crate::derived::KeySlots;
 use crate::heap::Heap;
 use crate::node::Node;
 use crate::piece::{PieceId, Pieces};
@@ -42,6 +45,10 @@ pub struct TableWriter {
     free: Vec<u32>,
     rarity: Rarity,
     pub covers: Covers,
+    pub keys: KeySlots,
+    pub blocklists: Option<Box<BlocklistWriter>>,
+    /// How many of the rules under way are dead.
+    dead: usize,
     /// Gradual rules on their way in or out, with the number of their pieces that the tree holds.
     /// On the way in, one piece stands for the whole rule. On the way out, the rule is dead.
     under_way: BTreeMap<u32, u32>,
@@ -63,22 +70,49 @@ impl Table {
 
 impl TableWriter {
     pub fn bytes(&self) -> usize {
-        size_of::<Self>() + self.free.capacity() * size_of::<u32>() + self.covers.bytes()
+        let blocklists = self.blocklists.as_ref().map_or(0, |lists| lists.bytes());
+        size_of::<Self>() + self.free.capacity() * size_of::<u32>() + self.covers.bytes() + blocklists
+    }
+
+    /// Puts a block list into force, and gives its id.
+    pub fn add_blocklist(&mut self, heap: &mut Heap, table: &mut Table, group: Group, listed: Values) -> u32 {
+        table.interfaces = table.interfaces.max(group.interface.0 as usize + 1);
+        let lists = table.open_blocklists(heap);
+        self.blocklists.get_or_insert_default().insert(heap, lists, group, listed)
+    }
+
+    pub fn remove_blocklist(&mut self, heap: &mut Heap, table: &mut Table, list: u32) {
+        let lists = table.open_blocklists(heap);
+        self.blocklists.as_mut().expect("the list was added").remove(heap, lists, list);
+    }
+
+    /// The table of its block lists' exceptions, with that table's writer.
+    pub fn exceptions<'a>(&'a self, table: &'a Table) -> Option<(&'a Table, &'a Self)> {
+        Some((&table.blocklists()?.exceptions, &self.blocklists.as_ref()?.exceptions))
     }
 
     /// Makes a rule of one term of a filter, before the term `next`, and gives its id. It is not in
-    /// the tree yet.
+    /// the tree yet. `keys` are the filter's derived keys.
     pub fn add(
         &mut self,
         heap: &mut Heap,
         table: &mut Table,
         interface: InterfaceId,
-        term: Term,
+        mut term: Term,
+        keys: &[DerivedKey],
         next: Option<u32>,
     ) -> u32 {
         let id = self.free.pop().unwrap_or(self.ids);
         self.ids = self.ids.max(id + 1);
-        let tests = Test::compile(table.schema(), term, |set| self.rarity.crowding(set));
+        if term.bounds.has_derived() {
+            term.move_keys(keys, |key| {
+                self.keys.place(key).inspect(|&slot| table.derived.fill(heap, slot, key))
+            });
+            for slot in term.bounds.conditions.iter().filter_map(|condition| condition.field.as_derived()) {
+                self.keys.count(slot, 1);
+            }
+        }
+        let tests = Test::compile(table, term, |set| self.rarity.crowding(set));
         let head = RuleHead {
             interface,
             next: next.unwrap_or(id),
@@ -139,6 +173,7 @@ impl TableWriter {
             editor.remove(root, whole);
             self.under_way.entry(id).or_insert(whole.rule.pieces());
             let tests = whole.rule.items().to_vec();
+            (self.dead, table.has_dead) = (self.dead + 1, true);
             table.put_rule(heap, id, RuleHead { dead: true, ..head }, tests);
         } else {
             (0..whole.rule.pieces())
@@ -148,7 +183,9 @@ impl TableWriter {
     }
 
     pub fn is_pending(&self, table: &Table) -> bool {
-        table.root.is_pending() || !self.under_way.is_empty()
+        table.root.is_pending()
+            || !self.under_way.is_empty()
+            || self.exceptions(table).is_some_and(|(table, writer)| writer.is_pending(table))
     }
 
     /// One bounded step of upkeep.
@@ -157,7 +194,13 @@ impl TableWriter {
         if root.is_pending() {
             return editor.tend(root, Place::ROOT);
         }
-        let Some((id, held)) = self.under_way.pop_first() else { return };
+        let Some((id, held)) = self.under_way.pop_first() else {
+            if let Some(lists) = &mut self.blocklists {
+                let exceptions = &mut table.open_blocklists(heap).exceptions;
+                lists.exceptions.tend(heap, exceptions);
+            }
+            return;
+        };
         let whole = editor.pieces.get(PieceId { rule: id, member: PieceId::WHOLE });
         if whole.rule.head().dead {
             let left = held.saturating_sub(STRIDE);
@@ -180,12 +223,23 @@ impl TableWriter {
     fn count(&mut self, heap: &mut Heap, table: &mut Table, id: u32, change: i32) {
         if let Some(rule) = table.rules.get(id) {
             self.rarity.count(rule, change);
+            if let Some(Test::Residual(_)) = rule.items().last() {
+                table.residuals = table.residuals.strict_add_signed(change as isize);
+            }
             table.runs.count(heap, &table.hasher, rule, change);
         }
     }
 
     fn release(&mut self, heap: &mut Heap, table: &mut Table, id: u32) {
         if let Some(rule) = table.rules.take(heap, id) {
+            self.dead -= usize::from(rule.head().dead);
+            table.has_dead = self.dead > 0;
+            for slot in rule.items().iter().filter_map(|test| test.field()?.as_derived()) {
+                let is_vacant = self.keys.count(slot, -1);
+                if is_vacant {
+                    table.derived.vacate(heap, slot);
+                }
+            }
             heap.retire(rule);
             self.covers.forget(id);
             self.free.push(id);

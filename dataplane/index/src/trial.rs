@@ -41,7 +41,7 @@ impl Trial {
                 let rule = self.rules.pop().and_then(|id| table.rules.get(id));
                 let Some(rule) = rule.filter(|rule| rule.head().interface == interface) else { continue };
                 work += rule.work(event);
-                if rule.matches(event) {
+                if rule.matches(table, event) {
                     return Progress { is_wanted: Some(true), work };
                 }
             }

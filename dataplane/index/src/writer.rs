@@ -9,10 +9,10 @@ use tamis_wire::filter::NormalForm;
 use tamis_wire::frame::TypeId;
 
 use crate::InterfaceId;
-use crate::anchor::Runs;
+use crate::blocklist::{self, Group};
 use crate::census::Census;
+use crate::derived::KeySlots;
 use crate::heap::Heap;
-use crate::node::Node;
 use crate::plan::Place;
 use crate::probe::Hasher;
 use crate::slab::Slab;
@@ -36,6 +36,8 @@ pub struct Entry {
 
 impl Entry {
     const NO_RULE: u32 = u32::MAX;
+    /// From here on, `rule` numbers a block list.
+    const BLOCKLISTS: u32 = 1 << 31;
 }
 
 /// Changes the index, and makes snapshots of it. No call does work in proportion to the index's size,
@@ -78,20 +80,9 @@ impl Writer {
     /// Adds a type, or notes that it has grown.
     pub fn declare(&mut self, id: TypeId, schema: Arc<Schema>) {
         self.table_writers.resize_with(self.table_writers.len().max(id.0 as usize + 1), Default::default);
-        let schema = self.heap.alloc(schema, 0, || ());
         match self.tables.open(&mut self.heap, id.0) {
-            Some(table) => self.heap.retire(mem::replace(&mut table.schema, schema)),
-            vacant => {
-                let hasher = self.hasher.clone();
-                *vacant = Some(Table {
-                    root: Node::Empty,
-                    rules: Slab::default(),
-                    runs: Runs::default(),
-                    hasher,
-                    interfaces: 0,
-                    schema,
-                });
-            }
+            Some(table) => table.set_schema(&mut self.heap, schema),
+            vacant => *vacant = Some(Table::new(&mut self.heap, schema, self.hasher.clone())),
         }
     }
 
@@ -100,10 +91,16 @@ impl Writer {
     /// # Panics
     /// If the type was not declared, or lacks a field that `form` names.
     pub fn insert(&mut self, table: TypeId, interface: InterfaceId, form: NormalForm) -> Entry {
+        if let Some((field, listed)) = blocklist::recognize(&form) {
+            let list = self.change(table, |table_writer, heap, table| {
+                table_writer.add_blocklist(heap, table, Group { interface, field }, listed)
+            });
+            self.count_change();
+            return Entry { table, rule: Entry::BLOCKLISTS + list };
+        }
         let first = self.change(table, |table_writer, heap, table| {
-            form.terms
-                .into_iter()
-                .fold(None, |next, term| Some(table_writer.add(heap, table, interface, term, next)))
+            let add = |next, term| Some(table_writer.add(heap, table, interface, term, &form.keys, next));
+            form.terms.into_iter().fold(None, add)
         });
         first.into_iter().for_each(|rule| self.defer(table, Change::Enter(rule)));
         Entry { table, rule: first.unwrap_or(Entry::NO_RULE) }
@@ -112,7 +109,18 @@ impl Writer {
     /// Takes a filter out, from the next snapshot on. An entry must be removed only once, as a later
     /// filter may be given the same one.
     pub fn remove(&mut self, entry: Entry) {
-        self.defer(entry.table, Change::Leave(entry.rule));
+        if !(Entry::BLOCKLISTS..Entry::NO_RULE).contains(&entry.rule) {
+            return self.defer(entry.table, Change::Leave(entry.rule));
+        }
+        self.change(entry.table, |table_writer, heap, table| {
+            table_writer.remove_blocklist(heap, table, entry.rule - Entry::BLOCKLISTS);
+        });
+        self.count_change();
+    }
+
+    /// A copy of the slots that a declared type has for derived keys.
+    pub fn key_slots(&self, table: TypeId) -> KeySlots {
+        self.table_writers[table.0 as usize].0.keys.clone()
     }
 
     /// One bounded step of rebuilding, and of freeing what dropped snapshots held. True while more is
@@ -167,15 +175,19 @@ impl Writer {
         for (table, table_writer) in self.each_table() {
             census.pieces += table.root.len();
             census.hidden += table_writer.covers.hidden();
+            census.derived_keys += table_writer.keys.taken();
+            census.blocklists += table_writer.blocklists.as_ref().map_or(0, |lists| lists.len());
             census.count(&table.root, 0);
         }
         census
     }
 
+    /// Each type's table, and that of its block lists' exceptions.
     fn each_table(&self) -> impl Iterator<Item = (&Table, &TableWriter)> {
-        (0..)
+        let of_types = (0..)
             .zip(&self.table_writers)
-            .filter_map(|(id, (table_writer, _))| Some((self.tables.get(id)?, table_writer)))
+            .filter_map(|(id, (writer, _))| Some((self.tables.get(id)?, writer)));
+        of_types.flat_map(|(table, writer)| [(table, writer)].into_iter().chain(writer.exceptions(table)))
     }
 
     fn change<R>(
@@ -199,6 +211,10 @@ impl Writer {
             self.batch.0 = table;
         }
         self.batch.1.push(change);
+        self.count_change();
+    }
+
+    fn count_change(&mut self) {
         self.neglect += 1;
         if self.neglect >= MOST_NEGLECT {
             self.maintain();
@@ -217,12 +233,6 @@ impl Writer {
 
 impl Drop for Writer {
     fn drop(&mut self) {
-        let heap = &mut self.heap;
-        mem::take(&mut self.tables).retire(heap, |heap, Table { root, rules, runs, schema, .. }| {
-            root.retire(heap);
-            rules.retire(heap, Heap::retire);
-            runs.0.retire(heap, |_, _| {});
-            heap.retire(schema);
-        });
+        mem::take(&mut self.tables).retire(&mut self.heap, |heap, table| table.retire(heap));
     }
 }

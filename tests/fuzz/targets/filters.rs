@@ -32,7 +32,7 @@ fn check(input: &[u8]) {
     }
     for (filter, id) in filters.iter().zip(0..) {
         let form = filter.normalize();
-        form.terms.iter().for_each(|term| term.bounds.validate(&SCHEMA).unwrap());
+        form.terms.iter().for_each(|term| term.bounds.validate_with(&SCHEMA, &form.keys).unwrap());
         std::hint::black_box((filter.describe(&SCHEMA), form.describe(&SCHEMA)));
         events.iter().for_each(|event| assert_eq!(form.matches(event), filter.matches(event), "{event:?}"));
         index.insert(TypeId(0), InterfaceId(id), form);
@@ -52,6 +52,7 @@ fn check(input: &[u8]) {
 fn compile(text: &str, params: &Params) -> Option<Filter> {
     let compiled = Filter::compile(&SCHEMA, text, params).map_err(|error| error.to_string());
     assert!(compiled.is_err() || filter::check_syntax(text, DEFAULT_NESTING).is_ok());
+    std::hint::black_box(filter::warnings(Some(&SCHEMA), text, params));
     let sooner =
         NormalForm::compile(&SCHEMA, text, params, DEFAULT_NESTING).map_err(|error| error.to_string());
     let boxes = |form: NormalForm| {

@@ -8,7 +8,9 @@ use tamis_fuzz::joined;
 use tamis_fuzz::sample::{self, EVENTS, SCHEMA};
 use tamis_fuzz::script::{self, DIALLED, advertise, connect, hello, play, requests, subscribe};
 use tamis_kit::machine::{Machine, Port};
+use tamis_wire::filter::derived::Reading;
 use tamis_wire::frame::{TypeId, put_event};
+use tamis_wire::message::DERIVED_KEYS;
 use tamis_wire::message::link::{Greeting, LinkId, LinkMessage, RouterId};
 use tamis_wire::message::{OnSlow, Request, RequestId, SubscriptionId};
 use tamis_wire::summary::{BoxId, Change, Edit, Step};
@@ -81,15 +83,17 @@ fn conversation(seed: u8, links: &[u8], filters: &[String]) -> Vec<u8> {
 /// A peer whose type conflicts with the router's, and which then describes it again.
 fn disagreement() -> Vec<u8> {
     let (id, link) = (TypeId(0), LinkId { generation: 1, nonce: 1 });
-    let greeting = Greeting { features: 0, router: RouterId(1), name: "p".into(), link };
+    let greeting = Greeting { features: DERIVED_KEYS, router: RouterId(1), name: "p".into(), link };
     let stage = |fields: &[Field]| Schema::new("sample", fields.to_vec()).unwrap().into();
     let other = [&SCHEMA.fields()[..2], &[Field::optional("z", FieldType::String)]].concat();
     let edits = vec![Edit { field: FieldId(2), step: Step::Absent(false) }];
+    let key =
+        Change::Key { field: FieldId::derived(0), reading: Reading::Value, expression: "lower(z)".into() };
     let mut stream = vec![];
     for message in [
         LinkMessage::Hello { greeting, token: None },
         LinkMessage::Type { id, schema: stage(&other) },
-        LinkMessage::Interest { id, changes: vec![Change::Add { id: BoxId(0), edits }] },
+        LinkMessage::Interest { id, changes: vec![key, Change::Add { id: BoxId(0), edits }] },
         LinkMessage::Type { id, schema: stage(&other[..2]) },
         LinkMessage::Forget { id },
         LinkMessage::Mark,

@@ -13,7 +13,7 @@ use ureq::http::Method;
 
 use super::Params;
 use super::http::{Api, escaped};
-use super::resources::items;
+use super::resources::{items, warn};
 use super::show::{Show, line, text};
 use crate::Outcome;
 
@@ -68,6 +68,7 @@ impl Action {
                 let event = event.map(RawValue::from_string).transpose().context("--event is not JSON")?;
                 let question = Question { type_name, filter, params: params.into_json(), event };
                 let answer = api.send(Method::POST, "/v1/explain", &question)?;
+                warn(&answer);
                 if show.json { show.object(&answer) } else { explain(&answer) }?;
             }
             Self::Publish { type_name, file } => {
@@ -110,6 +111,9 @@ fn explain(answer: &Value) -> anyhow::Result<()> {
         let bounds = if conditions.is_empty() { "every event".to_owned() } else { conditions.join(" AND ") };
         let residual = term["residual"].as_str().map(|_| format!(", then test {}", text(&term["residual"])));
         line(format!("box {nth:<4} {bounds}{}", residual.unwrap_or_default()))?;
+        for step in items(&term["plan"]) {
+            line(format!("  {:12} {}", text(&step["kind"]).replace('_', " "), text(&step["condition"])))?;
+        }
     }
     line(format!("cost     {}", text(&answer["cost"])))?;
     for test in items(&answer["tests"]) {

@@ -8,7 +8,7 @@ use serde_json::{Map, Value, json};
 use ureq::http::Method;
 
 use super::http::{Api, escaped};
-use super::show::Show;
+use super::show::{Show, text};
 use super::{Params, assignment};
 
 #[derive(Subcommand)]
@@ -127,10 +127,23 @@ impl Subscriptions {
             Self::Show { connection, id } => show.object(&api.get(&route(connection, id))?),
             Self::Set { connection, id, filter, params } => {
                 let change = json!({ "filter": filter, "params": params.into_json() });
-                show.object(&api.send(Method::PATCH, &route(connection, id), &change)?)
+                let mut changed = api.send(Method::PATCH, &route(connection, id), &change)?;
+                warn(&changed);
+                if let Some(members) = changed.as_object_mut().filter(|_| !show.json) {
+                    members.remove("warnings");
+                }
+                show.object(&changed)
             }
             Self::Remove { connection, id } => remove(api, show, &route(connection, id)),
         }
+    }
+}
+
+/// Prints an answer's warnings on standard error.
+pub fn warn(answer: &Value) {
+    for warning in items(&answer["warnings"]) {
+        let lines = warning.as_str().unwrap_or_default().lines().map(|line| text(&line.into()));
+        say!("warning: {}", Vec::from_iter(lines).join("\n"));
     }
 }
 

@@ -1,6 +1,7 @@
 //! `--param NAME=VALUE`.
 
 use tamis_client::{Param, Params};
+use tamis_wire::filter::parameters;
 
 /// A value as it was typed. The filter decides whether it is a number, a date or text.
 #[derive(Clone)]
@@ -17,8 +18,12 @@ pub fn assignment(text: &str) -> Result<Assignment, &'static str> {
 /// The parameters that `filter` names. One that follows `IN` is a list: its values are split at commas, and
 /// it may be given more than once. Of any other, the last value counts.
 pub fn for_filter(filter: &str, assignments: &[Assignment]) -> Params {
+    if assignments.is_empty() {
+        return Params::new();
+    }
+    let is_list = parameters(filter);
     assignments.iter().fold(Params::new(), |params, Assignment { name, value }| {
-        match uses(filter, name).map(follows_in).max() {
+        match is_list.get(&name[..]) {
             None => params,
             Some(false) => params.with(name, param(value)),
             Some(true) => {
@@ -27,23 +32,6 @@ pub fn for_filter(filter: &str, assignments: &[Assignment]) -> Params {
             }
         }
     })
-}
-
-/// What comes before each `:name` in a filter.
-pub fn uses<'a>(filter: &'a str, name: &'a str) -> impl Iterator<Item = &'a str> {
-    let is_whole = |rest: &str| !rest.starts_with(|c: char| c.is_alphanumeric() || c == '_');
-    let colons = filter.match_indices(':').map(|(at, _)| filter.split_at(at));
-    colons
-        .filter(move |(_, rest)| rest[1..].strip_prefix(name).is_some_and(is_whole))
-        .map(|(before, _)| before)
-}
-
-fn follows_in(before: &str) -> bool {
-    let before = before.trim_end().trim_end_matches('(').trim_end();
-    before
-        .rsplit(|c: char| !c.is_alphanumeric() && c != '_')
-        .next()
-        .is_some_and(|word| word.eq_ignore_ascii_case("in"))
 }
 
 fn items(list: &str) -> Vec<Param> {
@@ -98,6 +86,8 @@ mod tests {
             ["IBM", "AAPL", "O'Neil", "B"]
         );
         assert_eq!(values("a IN (:x)", &["x=('a,b', 'it''s, so')"]).unwrap(), ["a,b", "it's, so"]);
+        assert_eq!(values("a IN /* a list */ :x", &["x=1,2"]).unwrap(), ["1", "2"]);
+        assert_eq!(values("a = ':x' -- :x", &["x=1"]), None);
         assert_eq!(values("a = :xy", &["x=1"]), None);
     }
 }

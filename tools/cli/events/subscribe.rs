@@ -1,6 +1,6 @@
 //! `tamis sub`.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::io::{self, Write};
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
@@ -9,12 +9,17 @@ use anyhow::{anyhow, bail};
 use tamis_client::{Client, Error, Event, GapReason, Message, OnSlow, SubscriptionId};
 use tamis_files::{Printer, Style};
 use tamis_paid::{Buyer, Denial, Received, Unopened};
+use tamis_wire::filter::parameters;
+use tamis_wire::nearest;
 
 use super::counted;
 use super::params::{self, Assignment};
 use crate::Outcome;
 use crate::connect::Connect;
 use crate::paid::flags::Buy;
+
+/// A file of filters may have the same mistake on every line.
+const MAX_WARNINGS: usize = 20;
 
 /// Print the events that match a filter
 ///
@@ -71,6 +76,8 @@ impl Subscribe {
             printed: 0,
             has_lost: false,
             has_outgrown_header: false,
+            unreviewed: vec![],
+            warnings: 0,
         };
         self.suit_policy(&mut stream.printer);
         stream.subscribe(&mut client, &filters)?;
@@ -78,6 +85,7 @@ impl Subscribe {
             Some(mut buyer) => stream.buy(&mut client, &mut buyer),
             None => stream.receive(&mut client),
         };
+        stream.review(&client);
         let flushed = stream.printer.flush();
         received?;
         flushed?;
@@ -103,10 +111,14 @@ impl Subscribe {
             Some(path) => tamis_files::read_filters(path)?,
             None => vec![(1, self.filter.clone().unwrap_or_default())],
         };
-        let is_used =
-            |name: &str| filters.iter().any(|(_, filter)| params::uses(filter, name).next().is_some());
-        for unused in self.param.iter().filter(|param| !is_used(&param.name)) {
-            say!("warning: no filter has the parameter :{}", unused.name);
+        if !self.param.is_empty() {
+            let used =
+                BTreeSet::from_iter(filters.iter().flat_map(|(_, filter)| parameters(filter).into_keys()));
+            for unused in self.param.iter().filter(|param| !used.contains(&param.name[..])) {
+                let meant = nearest(&unused.name, used.iter().copied())
+                    .map(|meant| format!("; did you mean :{meant}?"));
+                say!("warning: no filter has the parameter :{}{}", unused.name, meant.unwrap_or_default());
+            }
         }
         Ok(filters)
     }
@@ -130,6 +142,9 @@ struct Stream<'a, W> {
     printed: u64,
     has_lost: bool,
     has_outgrown_header: bool,
+    /// Those that have come into force, and have yet to be looked over for mistakes.
+    unreviewed: Vec<SubscriptionId>,
+    warnings: usize,
 }
 
 impl<W: Write> Stream<'_, W> {
@@ -146,12 +161,30 @@ impl<W: Write> Stream<'_, W> {
             error => error.into(),
         })?;
         self.waiting = self.lines.keys().copied().filter(|&id| client.is_waiting(id)).collect();
+        self.unreviewed = self.lines.keys().copied().filter(|id| !self.waiting.contains(id)).collect();
+        self.review(client);
         if !self.waiting.is_empty() {
             say!("waiting for type `{type_name}` to be declared");
         } else {
             self.announce();
         }
         Ok(())
+    }
+
+    fn review(&mut self, client: &Client) {
+        self.unreviewed.sort_unstable();
+        for id in self.unreviewed.drain(..) {
+            for warning in client.warnings(id) {
+                self.warnings += 1;
+                match self.warnings {
+                    ..=MAX_WARNINGS => {
+                        say!("warning: {}", self.command.refused(self.lines.get(&id).copied(), warning))
+                    }
+                    count if count == MAX_WARNINGS + 1 => say!("warning: further warnings are not shown"),
+                    _ => return,
+                }
+            }
+        }
     }
 
     fn announce(&self) {
@@ -172,6 +205,7 @@ impl<W: Write> Stream<'_, W> {
                 self.take(message)?;
                 continue;
             }
+            self.review(client);
             self.printer.flush()?;
             if self.printed > printed_by_then {
                 (deadline, printed_by_then) =
@@ -196,6 +230,7 @@ impl<W: Write> Stream<'_, W> {
                 if !wait.is_zero() && !buyer.is_busy() {
                     break;
                 }
+                self.review(client);
                 self.printer.flush()?;
                 wait = idle;
                 continue;
@@ -233,6 +268,7 @@ impl<W: Write> Stream<'_, W> {
             }
             Message::Active(id) => {
                 let was_waiting = self.waiting.remove(&id);
+                self.unreviewed.extend(was_waiting.then_some(id));
                 if was_waiting && self.waiting.is_empty() {
                     self.announce();
                 }

@@ -174,6 +174,12 @@ impl Client {
         self.connection.session().is_waiting(id)
     }
 
+    /// What the router accepted in a subscription, but is likely a mistake: a parameter under a name that the
+    /// filter lacks, for one. It is worked out here, on each call.
+    pub fn warnings(&self, id: SubscriptionId) -> Vec<crate::Warning> {
+        self.connection.session().warnings(id)
+    }
+
     /// Waits for the next message.
     #[inline]
     pub fn recv(&mut self) -> Result<Message<'_>, Error> {

@@ -60,7 +60,7 @@ pub use options::{Options, Transport};
 pub use tamis_derive::EventType;
 #[doc(inline)]
 pub use tamis_session::{Gap, Publication};
-pub use tamis_wire::filter::{Param, Params};
+pub use tamis_wire::filter::{Param, Params, Warning};
 pub use tamis_wire::message::{Code, GapReason, OnSlow, Refusal, SubscriptionId};
 pub use tamis_wire::{
     BuildError, Decimal, Event, EventBuilder, Field, FieldId, FieldType, Schema, SchemaError, Value,

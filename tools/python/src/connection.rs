@@ -96,8 +96,7 @@ impl Connection {
                     fields = link.connection.described(name, Ok(()))?.as_deref().map(fields_of);
                 }
                 Ask::Advertise(schema) if accepted => {
-                    publisher =
-                        Some(Publisher::new(link.connection.session().publication(schema.clone())?));
+                    publisher = Some(Publisher::new(link.connection.session().publication(schema.clone())?));
                 }
                 Ask::Sync => {
                     link.take_rejection()?;
@@ -122,7 +121,11 @@ impl Connection {
         publisher.encode(row, |event| {
             self.step(row.py(), |link| {
                 link.make_room()?;
-                Ok(link.connection.session_mut().publish(&publisher.publication, event).map(|()| None::<bool>)?)
+                Ok(link
+                    .connection
+                    .session_mut()
+                    .publish(&publisher.publication, event)
+                    .map(|()| None::<bool>)?)
             })
         })?
     }
@@ -192,6 +195,11 @@ impl Connection {
     #[getter]
     fn waiting(&self, py: Python<'_>) -> bool {
         self.lock(py).as_ref().is_some_and(Link::is_waiting)
+    }
+
+    /// The likely mistakes in the subscription's filter and parameters.
+    fn warnings(&self, py: Python<'_>) -> Vec<String> {
+        self.lock(py).as_ref().map(Link::warnings).unwrap_or_default()
     }
 
     /// Wakes whoever waits, and fails every later call.

@@ -64,6 +64,11 @@ impl Link {
         self.subscription.is_some_and(|id| self.connection.session().is_waiting(id))
     }
 
+    pub fn warnings(&self) -> Vec<String> {
+        let found = self.subscription.into_iter().flat_map(|id| self.connection.session().warnings(id));
+        found.map(|warning| warning.to_string()).collect()
+    }
+
     /// Ends a turn. What was read or written in it may be what another caller sleeps for.
     #[inline]
     pub fn wake_others(&mut self) {

@@ -69,6 +69,7 @@ class Stream(Generic[T]):
         self.lost = 0
         self._make: Callable[[dict[str, Any]], Any] | None = into and _fields.maker(into)
         self._on_gap = on_gap or _log_gap
+        self._warnings: list[str] = []
 
     def buffered(self) -> T | None:
         """The next event, if that takes no system call."""
@@ -92,6 +93,14 @@ class Stream(Generic[T]):
 
     def update(self, filter: str | None, params: Params | None) -> Steps[None]:
         yield from until_done(self.connection.ask, Request.update(filter, params))
+        self.warn()
+
+    def warn(self) -> None:
+        """Logs the likely mistakes in the filter and its parameters, unless they were there before."""
+        known, self._warnings = self._warnings, self.connection.warnings()
+        for warning in self._warnings:
+            if warning not in known:
+                log.warning("%s", warning)
 
     def _accept(self, found: Any) -> T | None:
         if type(found) is dict:
@@ -201,6 +210,7 @@ class Session:
             raise
         if connection.waiting:
             log.warning("the subscription waits for type `%s`, which is not declared yet", type_name)
+        stream.warn()
         return stream
 
     def close(self, cause: BaseException | None = None) -> Steps[None]:

@@ -82,6 +82,13 @@ def test_a_subscription_waits_for_its_type_and_says_so(client, caplog):
         next(unfit)
 
 
+def test_a_misspelt_parameter_is_logged_once(ticks, caplog):
+    with ticks.subscribe("tick", "n >= :floor", {"floor": 0}) as events:
+        events.update(params={"flor": 1})
+        events.update(params={"flor": 2})
+    assert caplog.text.count("did you mean `:floor`?") == 1
+
+
 def test_one_thread_updates_and_closes_while_another_iterates(ticks):
     events = ticks.subscribe("tick", "n >= :low", {"low": 0})
     with ThreadPoolExecutor() as pool, events:

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet, VecDeque};
 use std::sync::Arc;
 
-use tamis_wire::filter::Params;
+use tamis_wire::filter::{self, Params, Warning};
 use tamis_wire::frame::{self, Kind, PREAMBLE, TypeId};
 use tamis_wire::message::lane::{LaneKey, LaneOffer};
 use tamis_wire::message::{
@@ -238,6 +238,13 @@ impl<M: Matcher> Session<M> {
     /// Whether a subscription waits for its type.
     pub fn is_waiting(&self, id: SubscriptionId) -> bool {
         self.subscription(id).is_some_and(|subscription| subscription.waiting)
+    }
+
+    /// The likely mistakes in a subscription's filter and parameters, as they now are.
+    pub fn warnings(&self, id: SubscriptionId) -> Vec<Warning> {
+        let Some(Subscription { type_name, current, .. }) = self.subscription(id) else { return vec![] };
+        let schema = self.schema(type_name).map(Arc::as_ref);
+        filter::warnings(schema, current.filter.as_deref().unwrap_or_default(), &current.params)
     }
 
     /// A type that the router has described.

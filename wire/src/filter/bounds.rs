@@ -1,17 +1,23 @@
-//! What one test, such as a comparison or a `LIKE`, says about single fields.
+//! What one test, such as a comparison or a `LIKE`, says about single fields and derived keys.
 
-use std::cmp::Ordering;
-use std::ops::Range;
+mod keys;
+mod shapes;
+mod sums;
 
-use super::boxes::{Condition, Text, Values};
-use super::like::{ANY_CHAR, ANY_RUN, Pattern};
-use super::number::Number;
+pub(super) use self::keys::{compared, listed};
+use self::keys::{like, matching, spanned, unlike};
+use super::boxes::{Condition, FilterBox, Values};
+use super::derived::{DerivedKey, MAX_WEIGHT, Reading};
+use super::grade::Grade;
 use super::predicate::{FieldRef, List, Operand, Predicate, Relation};
-use super::values::{after_prefix, successor};
-use crate::{FieldType, key};
+use super::sum::Sum;
+use crate::{FieldId, FieldType};
+
+/// The most derived keys of one filter.
+const MAX_KEYS: usize = 16;
 
 /// How well some conditions stand for a test.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Fit {
     Exact,
     /// They let more through.
@@ -20,183 +26,203 @@ pub(super) enum Fit {
     Never,
 }
 
-/// Appends the conditions that hold whenever `test` comes out as `wanted`.
-pub(super) fn constrain(test: &Predicate, wanted: bool, out: &mut Vec<Condition>) -> Fit {
-    let signed = |relation: Relation| if wanted { relation } else { relation.negated() };
-    let (field, values, fit) = match test {
-        Predicate::Constant(truth) => return if *truth == Some(wanted) { Fit::Exact } else { Fit::Never },
-        Predicate::Compare(Operand::Null, ..) | Predicate::Compare(.., Operand::Null) => return Fit::Never,
-        Predicate::Compare(Operand::Field(field), relation, other) if other.is_fixed() => {
-            (field, compared(field.kind, signed(*relation), other), Fit::Exact)
-        }
-        Predicate::Compare(other, relation, Operand::Field(field)) if other.is_fixed() => {
-            (field, compared(field.kind, signed(relation.mirrored()), other), Fit::Exact)
-        }
-        Predicate::Compare(left, _, right) => {
-            require_fields(left, out);
-            return require_fields(right, out);
-        }
-        Predicate::In(_, list) if list.sorted.is_empty() && list.others.is_empty() => {
-            return if wanted { Fit::Never } else { Fit::Exact };
-        }
-        Predicate::In(Operand::Field(field), list)
-            if list.others.iter().all(|item| matches!(item, Operand::Null)) =>
-        {
-            (field, listed(field.kind, list, wanted), Fit::Exact)
-        }
-        Predicate::Like(Operand::Field(field), pattern) => {
-            let (values, fit) = if wanted { like(pattern) } else { unlike(pattern) };
-            (field, values, fit)
-        }
-        Predicate::In(subject, _) | Predicate::Like(subject, _) => return require_fields(subject, out),
-        Predicate::IsNull(Operand::Field(field)) if !wanted => (field, Values::Any, Fit::Exact),
-        Predicate::IsNull(Operand::Field(FieldRef { nullable: false, .. })) => return Fit::Never,
-        Predicate::IsNull(Operand::Field(field)) => {
-            out.push(Condition { field: field.id, absent: true, values: Values::Nothing });
-            return Fit::Exact;
-        }
-        Predicate::IsNull(subject) if !wanted => return require_fields(subject, out),
-        _ => return Fit::Loose,
-    };
-    match values {
-        Values::Nothing => return Fit::Never,
-        Values::Any if !field.nullable => {}
-        values => out.push(Condition { field: field.id, absent: false, values }),
+impl Fit {
+    /// For two tests that must both pass.
+    fn and(self, other: Self) -> Self {
+        self.max(other)
     }
-    fit
 }
 
-/// An operand is known only if all its fields are present.
-fn require_fields(operand: &Operand, out: &mut Vec<Condition>) -> Fit {
-    match operand {
-        Operand::Field(field) if field.nullable => {
-            out.push(Condition { field: field.id, absent: false, values: Values::Any });
-        }
-        Operand::Arithmetic(first, steps) => {
-            require_fields(first, out);
-            for (_, operand) in steps {
-                require_fields(operand, out);
+/// What holds whenever all tests of a conjunction pass.
+pub(super) struct Bounds<'a> {
+    pub conditions: Vec<Condition>,
+    /// An event also lies in some box of each of these.
+    pub choices: Vec<Vec<FilterBox>>,
+    /// The derived keys of the whole filter.
+    keys: &'a mut Vec<DerivedKey>,
+}
+
+impl<'a> Bounds<'a> {
+    pub fn new(keys: &'a mut Vec<DerivedKey>) -> Self {
+        Self { conditions: vec![], choices: vec![], keys }
+    }
+
+    /// Adds what holds whenever `test` comes out as `wanted`. Kept apart, so that its large frame is not part
+    /// of the recursion over a filter.
+    #[inline(never)]
+    pub fn constrain(&mut self, test: &Predicate, wanted: bool) -> Fit {
+        let signed = |relation: Relation| if wanted { relation } else { relation.negated() };
+        let (subject, fit) = match test {
+            Predicate::Constant(truth) => {
+                return if *truth == Some(wanted) { Fit::Exact } else { Fit::Never };
             }
+            Predicate::Compare(Operand::Null, ..) | Predicate::Compare(.., Operand::Null) => {
+                return Fit::Never;
+            }
+            Predicate::Compare(left, relation, right) if left.is_fixed() => {
+                (right, self.compare(right, signed(relation.mirrored()), left))
+            }
+            Predicate::Compare(left, relation, right) => match self.compare(left, signed(*relation), right) {
+                Some(fit) => return fit,
+                None => {
+                    self.require_fields(right);
+                    (left, None)
+                }
+            },
+            Predicate::In(_, list) if list.sorted.is_empty() && list.others.is_empty() => {
+                return if wanted { Fit::Never } else { Fit::Exact };
+            }
+            Predicate::In(subject, list) => (subject, self.among(subject, list, wanted)),
+            Predicate::Like(subject, pattern) => {
+                (subject, self.text(subject, if wanted { like(pattern) } else { unlike(pattern) }))
+            }
+            Predicate::Regexp(subject, regexp) if wanted => {
+                (subject, self.text(subject, (matching(regexp), Fit::Loose)))
+            }
+            Predicate::InNetwork(address, network) if wanted => (address, self.in_network(address, *network)),
+            Predicate::Regexp(subject, _) | Predicate::InNetwork(subject, _) => (subject, None),
+            Predicate::Within(position, area) if wanted => {
+                (&position[0], self.extents(position.each_ref(), area.extents()))
+            }
+            Predicate::IsNull(Operand::Field(field)) if !wanted => {
+                return self.require(*field, Values::Any, Fit::Exact);
+            }
+            Predicate::IsNull(Operand::Field(FieldRef { nullable: false, .. })) => return Fit::Never,
+            Predicate::IsNull(Operand::Field(field)) => {
+                self.conditions.push(Condition { field: field.id, absent: true, values: Values::Nothing });
+                return Fit::Exact;
+            }
+            Predicate::IsNull(subject) if !wanted => (subject, None),
+            _ => return Fit::Loose,
+        };
+        fit.unwrap_or_else(|| {
+            self.require_fields(subject);
+            Fit::Loose
+        })
+    }
+
+    /// `left` is no constant. Here and below, none says that only the residual can tell.
+    fn compare(&mut self, left: &Operand, relation: Relation, right: &Operand) -> Option<Fit> {
+        if matches!(left, Operand::Field(_)) && right.is_fixed() {
+            return self.compare_value(Reading::Value, left, relation, right);
         }
-        _ => {}
-    }
-    Fit::Loose
-}
-
-pub(super) fn compared(kind: FieldType, relation: Relation, constant: &Operand) -> Values {
-    match constant {
-        Operand::Number(number) => compared_keys(kind, relation, *number),
-        Operand::Text(text) => compared_texts(relation, text),
-        _ => Values::Nothing,
-    }
-}
-
-fn compared_keys(kind: FieldType, relation: Relation, number: Number) -> Values {
-    let (equal, end) = (equal_keys(kind, number), key_count(kind));
-    let keys = match relation {
-        Relation::Equal => equal,
-        Relation::Less => 0..equal.start,
-        Relation::AtMost => 0..equal.end,
-        Relation::Greater => equal.end..end,
-        Relation::AtLeast => equal.start..end,
-        Relation::NotEqual => {
-            return Values::range_except(0, (end - 1) as u64, equal.map(|key| key as u64).collect());
+        if let (Relation::Less | Relation::AtMost, Operand::Number(limit)) = (relation, right)
+            && let Some(fit) = self.near(left, relation, *limit)
+        {
+            return Some(fit);
         }
-    };
-    if keys.is_empty() { Values::Nothing } else { Values::range(keys.start as u64, (keys.end - 1) as u64) }
-}
-
-fn compared_texts(relation: Relation, text: &Text) -> Values {
-    match relation {
-        Relation::Equal => Values::Texts([text.clone()].into()),
-        Relation::NotEqual => Values::TextsExcept([text.clone()].into()),
-        Relation::Less => Values::text_range(Text::default(), Some(text.clone())),
-        Relation::AtMost => Values::text_range(Text::default(), Some(successor(text))),
-        Relation::Greater => Values::text_range(successor(text), None),
-        Relation::AtLeast => Values::text_range(text.clone(), None),
+        if left.weight() > MAX_WEIGHT || (!right.is_fixed() && right.weight() > MAX_WEIGHT) {
+            return None;
+        }
+        // A constant that stayed in the key would make it this filter's alone.
+        if !right.is_fixed() || Sum::of(left).is_some_and(|sum| !sum.constants.is_empty()) {
+            return self.compare_sums(left, relation, right);
+        }
+        self.compare_value(Reading::Value, left, relation, right)
     }
-}
 
-pub(super) fn listed(kind: FieldType, list: &List, wanted: bool) -> Values {
-    // With a NULL in the list, IN is true or unknown.
-    if !wanted && !list.others.is_empty() {
-        return Values::Nothing;
+    fn compare_value(
+        &mut self,
+        reading: Reading,
+        subject: &Operand,
+        relation: Relation,
+        constant: &Operand,
+    ) -> Option<Fit> {
+        if let Operand::Field(field) = *subject {
+            return Some(self.require(field, compared(field.kind, relation, constant), Fit::Exact));
+        }
+        let key = DerivedKey::new(reading, subject)?;
+        if tells_apart(&key, constant) {
+            let key = self.adopt(key)?;
+            return Some(self.require(key, compared(key.kind, relation, constant), Fit::Exact));
+        }
+        let Operand::Number(number) = constant else { return None };
+        let span = relation.passing(number.to_float(), number.to_float())?;
+        let key = self.adopt(key)?;
+        Some(self.span_of(key, span))
     }
-    let (mut texts, mut keys) = (vec![], vec![]);
-    for item in &list.sorted {
-        match item {
-            Operand::Text(text) => texts.push(text.clone()),
-            Operand::Number(number) => keys.extend(equal_keys(kind, *number).map(|key| key as u64)),
+
+    fn among(&mut self, subject: &Operand, list: &List, wanted: bool) -> Option<Fit> {
+        if !list.others.iter().all(|item| matches!(item, Operand::Null)) {
+            return None;
+        }
+        if let Operand::Field(field) = *subject {
+            return Some(self.require(field, listed(field.kind, list, wanted), Fit::Exact));
+        }
+        let key = DerivedKey::new(Reading::Value, subject)?;
+        if !list.sorted.iter().all(|item| tells_apart(&key, item)) {
+            return None;
+        }
+        let key = self.adopt(key)?;
+        Some(self.require(key, listed(key.kind, list, wanted), Fit::Exact))
+    }
+
+    fn text(&mut self, subject: &Operand, (values, fit): (Values, Fit)) -> Option<Fit> {
+        if fit == Fit::Loose && values == Values::Any {
+            return None;
+        }
+        let subject = self.subject(subject)?;
+        Some(self.require(subject, values, fit))
+    }
+
+    /// A number lies between two floats.
+    fn span(&mut self, subject: &Operand, span: [f64; 2]) -> Option<Fit> {
+        let subject = self.subject(subject)?;
+        Some(self.span_of(subject, span))
+    }
+
+    fn span_of(&mut self, field: FieldRef, span: [f64; 2]) -> Fit {
+        self.require(field, spanned(field.kind, span), Fit::Loose)
+    }
+
+    /// An operand as a field, or else as a derived key.
+    fn subject(&mut self, operand: &Operand) -> Option<FieldRef> {
+        match *operand {
+            Operand::Field(field) => Some(field),
+            _ => self.adopt(DerivedKey::new(Reading::Value, operand)?),
+        }
+    }
+
+    /// Gives a key its place among the filter's, if there is room.
+    fn adopt(&mut self, key: DerivedKey) -> Option<FieldRef> {
+        let (kind, nth) =
+            (key.kind(), self.keys.iter().position(|known| *known == key).unwrap_or(self.keys.len()));
+        if nth == self.keys.len() && nth < MAX_KEYS {
+            self.keys.push(key);
+        }
+        (nth < MAX_KEYS).then_some(FieldRef { id: FieldId::derived(nth), kind, nullable: true })
+    }
+
+    fn require(&mut self, field: FieldRef, values: Values, fit: Fit) -> Fit {
+        match values {
+            Values::Nothing => return Fit::Never,
+            Values::Any if !field.nullable => {}
+            values => self.conditions.push(Condition { field: field.id, absent: false, values }),
+        }
+        fit
+    }
+
+    /// Arithmetic is known only if all its fields are present.
+    fn require_fields(&mut self, operand: &Operand) {
+        match operand {
+            Operand::Field(field) => _ = self.require(*field, Values::Any, Fit::Loose),
+            Operand::Arithmetic(first, steps) => {
+                self.require_fields(first);
+                for (_, operand) in steps {
+                    self.require_fields(operand);
+                }
+            }
             _ => {}
         }
     }
-    match (kind.is_variable(), wanted) {
-        (true, true) => Values::texts(texts),
-        (true, false) => Values::texts_except(texts),
-        (false, true) => Values::keys(keys),
-        (false, false) => Values::range_except(0, (key_count(kind) - 1) as u64, keys),
-    }
 }
 
-fn key_count(kind: FieldType) -> i128 {
-    if kind == FieldType::Bool { 2 } else { 1 << 64 }
-}
-
-/// The keys whose values equal `number`. If there is none, the range starts where it would be.
-fn equal_keys(kind: FieldType, number: Number) -> Range<i128> {
-    let zero_key = i128::from(key::of_signed(0));
-    let (units, zero_key) = match kind {
-        FieldType::F64 => (key::of_float(number.to_float()).map(|key| (key.into(), true)), 0),
-        FieldType::Bool | FieldType::U32 | FieldType::U64 => (number.units(0), 0),
-        FieldType::Decimal(scale) => (number.units(scale), zero_key),
-        _ => (number.units(0), zero_key),
-    };
-    let Some((floor, is_whole)) = units else {
-        return first_key(kind, number, Ordering::is_ge)..first_key(kind, number, Ordering::is_gt);
-    };
-    let above = floor.saturating_add(zero_key + 1);
-    (above - i128::from(is_whole)).clamp(0, key_count(kind))..above.clamp(0, key_count(kind))
-}
-
-/// Bisects for the first key whose value stands so to a number that is too odd to scale.
-fn first_key(kind: FieldType, number: Number, is_reached: fn(Ordering) -> bool) -> i128 {
-    let (mut low, mut high) = (0, key_count(kind));
-    while low < high {
-        let middle = low.midpoint(high);
-        let order =
-            key::to_value(kind, middle as u64).and_then(Number::of).and_then(|value| value.compare(number));
-        if order.is_some_and(is_reached) { high = middle } else { low = middle + 1 }
-    }
-    low
-}
-
-fn is_wild(byte: &u8) -> bool {
-    matches!(*byte, ANY_RUN | ANY_CHAR)
-}
-
-/// A pattern that no box can say is covered by its longest literal run: its prefix, in a tie.
-fn like(pattern: &Pattern) -> (Values, Fit) {
-    let is_literal = |bytes: &[u8]| !bytes.iter().any(is_wild);
-    let starting = |prefix: &[u8]| Values::text_range(prefix.into(), after_prefix(prefix));
-    match pattern.as_bytes() {
-        whole if is_literal(whole) => (Values::Texts([whole.into()].into()), Fit::Exact),
-        [prefix @ .., ANY_RUN] if is_literal(prefix) => (starting(prefix), Fit::Exact),
-        [ANY_RUN, suffix @ ..] if is_literal(suffix) => (Values::Suffix(suffix.into()), Fit::Exact),
-        [ANY_RUN, inner @ .., ANY_RUN] if is_literal(inner) => (Values::Substring(inner.into()), Fit::Exact),
-        whole => {
-            let mut runs = whole.split(is_wild);
-            let prefix = runs.next().unwrap_or_default();
-            match runs.max_by_key(|run| run.len()) {
-                Some(run) if run.len() > prefix.len() => (Values::Substring(run.into()), Fit::Loose),
-                _ => (starting(prefix), Fit::Loose),
-            }
-        }
-    }
-}
-
-fn unlike(pattern: &Pattern) -> (Values, Fit) {
-    match like(pattern) {
-        (Values::Texts(texts), _) => (Values::TextsExcept(texts), Fit::Exact),
-        _ => (Values::Any, Fit::Loose),
+/// Whether values on either side of a constant, and the constant itself, never share a key.
+fn tells_apart(key: &DerivedKey, constant: &Operand) -> bool {
+    let Operand::Number(number) = constant else { return true };
+    match key.kind() {
+        FieldType::F64 => !key.is_rounded() && number.grade() == Grade::Float,
+        FieldType::Bool | FieldType::U64 => true,
+        kind => number.to_float().abs() * 10_f64.powi(Grade::of(kind).scale().unwrap_or(0).into()) < 9.2e18,
     }
 }

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::derived::{DerivedKey, kind_of};
 pub use super::values::{after_prefix, successor};
 use crate::codec::{Codec, DecodeError, Reader, put_list};
 use crate::{Event, FieldId, FieldType, Schema, codec_enum, codec_struct};
@@ -39,7 +40,7 @@ pub enum Values {
 /// What a box asks of one field.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Condition {
-    /// The field.
+    /// The field, or a [derived key](FieldId::derived).
     pub field: FieldId,
     /// Whether an absent value, or NaN, passes.
     pub absent: bool,
@@ -99,15 +100,15 @@ impl Condition {
     }
 
     /// Checks all that the other methods, and the index, take for granted.
-    pub fn validate(&self, schema: &Schema) -> Result<(), BoxError> {
+    fn validate(&self, schema: &Schema, keys: &[DerivedKey]) -> Result<(), BoxError> {
         fn ascend<T: Ord>(members: &[T], at_least: usize) -> bool {
             members.len() >= at_least && members.is_sorted_by(|a, b| a < b)
         }
         let refuse = |cause| Err(BoxError { field: self.field, cause });
-        let Some(field) = schema.fields().get(self.field.index()) else {
+        let Some(kind) = kind_of(self.field, schema, keys) else {
             return refuse("is beyond the type's fields");
         };
-        let (has_keys, has_texts) = (!field.kind.is_variable(), field.kind == FieldType::String);
+        let (has_keys, has_texts) = (!kind.is_variable(), kind == FieldType::String);
         let (suits_field, is_in_order) = match &self.values {
             Values::Nothing | Values::Any => (true, true),
             Values::Range { low, high } => (has_keys, low <= high),
@@ -139,7 +140,15 @@ impl FilterBox {
         at.ok().map(|at| &self.conditions[at])
     }
 
-    /// Whether the event passes every condition.
+    /// As [`matches`](Self::matches), for a box that may name these derived keys.
+    pub fn matches_with(&self, keys: &[DerivedKey], event: &Event<'_>) -> bool {
+        self.conditions.iter().all(|condition| match condition.field.as_derived() {
+            Some(nth) => keys[nth].passes(condition, event),
+            None => condition.matches(event),
+        })
+    }
+
+    /// Whether the event passes every condition, of which none may be on a derived key.
     #[inline]
     pub fn matches(&self, event: &Event<'_>) -> bool {
         self.conditions.iter().all(|condition| condition.matches(event))
@@ -166,10 +175,15 @@ impl FilterBox {
 
     /// Checks a box that was decoded, as decoding alone does not.
     pub fn validate(&self, schema: &Schema) -> Result<(), BoxError> {
+        self.validate_with(schema, &[])
+    }
+
+    /// The same for a box that may name these derived keys.
+    pub fn validate_with(&self, schema: &Schema, keys: &[DerivedKey]) -> Result<(), BoxError> {
         if let Some(pair) = self.conditions.windows(2).find(|pair| pair[0].field >= pair[1].field) {
             return Err(BoxError { field: pair[1].field, cause: "is out of order" });
         }
-        self.conditions.iter().try_for_each(|condition| condition.validate(schema))
+        self.conditions.iter().try_for_each(|condition| condition.validate(schema, keys))
     }
 }
 

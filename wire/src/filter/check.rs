@@ -1,85 +1,34 @@
 //! The type check: finds fields, fills in parameters, and reads each literal as the kind that it meets.
 
-use std::fmt::Display;
+mod calls;
+mod kind;
+mod refusals;
+
 use std::ops::Range;
 use std::sync::LazyLock;
 
+use self::kind::Kind;
 use super::error::excerpt;
-use super::lexer::{spell, unquote};
+use super::functions::Function;
+use super::functions::regexp;
+use super::lexer::unquote;
 use super::like::Pattern;
 use super::number::{Number, Operator};
 use super::parser::{Node, Syntax};
 use super::predicate::{FieldRef, List, Operand, Predicate, Relation};
 use super::{FilterError, Param, Params};
-use crate::{Event, FieldType, Schema, nearest, text};
+use crate::{Event, FieldType, Schema, text};
 
 /// Each use of a parameter copies it, so a short filter could otherwise be a huge one.
 const MAX_PARAM_BYTES: usize = 16 << 20;
 
+/// `BETWEEN` and `CASE` repeat their subject, so nested ones could otherwise grow without bound. This is how
+/// many bytes of values may be read for each byte of the text.
+const REPEATS: usize = 16;
+
+static NO_FIELDS: LazyLock<Schema> = LazyLock::new(|| Schema::new("none", vec![]).expect("a valid name"));
+
 type Checked<T> = Result<T, FilterError>;
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Kind {
-    Bool,
-    /// An integer or a decimal.
-    Exact,
-    Float,
-    Timestamp,
-    String,
-    Bytes,
-    /// A literal string, which may spell a timestamp.
-    Quoted,
-    /// A parameter's text, which may spell anything.
-    Untyped,
-    Null,
-}
-
-impl Kind {
-    fn of(field: FieldType) -> Self {
-        match field {
-            FieldType::Bool => Self::Bool,
-            FieldType::F64 => Self::Float,
-            FieldType::Timestamp => Self::Timestamp,
-            FieldType::String => Self::String,
-            FieldType::Bytes => Self::Bytes,
-            _ => Self::Exact,
-        }
-    }
-
-    /// The kind as which two values are compared, if they can be.
-    fn shared_with(self, other: Self) -> Option<Self> {
-        match (self, other) {
-            (Self::Bytes, _) | (_, Self::Bytes) => None,
-            (Self::Null | Self::Untyped, kind) | (kind, Self::Null | Self::Untyped) => Some(kind),
-            (Self::Exact, Self::Float) | (Self::Float, Self::Exact) => Some(Self::Float),
-            (Self::Quoted, kind @ (Self::String | Self::Timestamp))
-            | (kind @ (Self::String | Self::Timestamp), Self::Quoted) => Some(kind),
-            _ => (self == other).then_some(self),
-        }
-    }
-
-    fn name(self) -> &'static str {
-        match self {
-            Self::Bool => "a bool",
-            Self::Exact | Self::Float => "a number",
-            Self::Timestamp => "a timestamp",
-            Self::String | Self::Quoted | Self::Untyped => "a string",
-            Self::Bytes => "bytes",
-            Self::Null => "NULL",
-        }
-    }
-
-    /// How to write a value of this kind.
-    fn advice(self) -> &'static str {
-        match self {
-            Self::Bool => "a bool compares with TRUE or FALSE",
-            Self::Exact | Self::Float => "a number compares with a number, written without quotes",
-            Self::Timestamp => "write a timestamp as '2024-05-17' or '2024-05-17T09:30:00Z'",
-            Self::Bytes => "bytes are opaque: only IS NULL and IS NOT NULL apply",
-            _ => "a string compares with a string, written in 'single quotes'",
-        }
-    }
-}
 
 struct Typed {
     operand: Operand,
@@ -88,7 +37,12 @@ struct Typed {
 }
 
 pub(super) fn check(root: &Node, text: &str, schema: &Schema, params: &Params) -> Checked<Predicate> {
-    Checker { text, schema, params, param_bytes: 0 }.predicate(root)
+    Checker::new(text, schema, params).predicate(root)
+}
+
+/// The same for a value, such as another router's derived key.
+pub(super) fn expression(root: &Node, text: &str, schema: &Schema) -> Checked<Operand> {
+    Checker::new(text, schema, &Params::new()).operand(root).map(|value| value.operand)
 }
 
 struct Checker<'a> {
@@ -96,9 +50,17 @@ struct Checker<'a> {
     schema: &'a Schema,
     params: &'a Params,
     param_bytes: usize,
+    /// How many more bytes of the text may be read as values.
+    readable_bytes: usize,
+    regexps: regexp::Allowance,
 }
 
 impl<'a> Checker<'a> {
+    fn new(text: &'a str, schema: &'a Schema, params: &'a Params) -> Self {
+        let readable_bytes = REPEATS * (text.len() + 1024);
+        Self { text, schema, params, param_bytes: 0, readable_bytes, regexps: Default::default() }
+    }
+
     fn predicate(&mut self, node: &Node) -> Checked<Predicate> {
         match &node.syntax {
             Syntax::Parenthesized(inner) => self.predicate(inner),
@@ -128,11 +90,18 @@ impl<'a> Checker<'a> {
             ]),
             Syntax::In(subject, items) => self.membership(subject, items)?,
             Syntax::Like(parts) => self.like(&parts[0], &parts[1], parts.get(2))?,
+            Syntax::LikeInAnyCase(parts) => match self.like(&parts[0], &parts[1], parts.get(2))? {
+                Predicate::Like(subject, pattern) => {
+                    Predicate::Like(calls::called(Function::Lower, vec![subject]), pattern.to_lowercase())
+                }
+                unknown => unknown,
+            },
+            Syntax::Regexp(parts) => self.regexp(&parts[0], &parts[1])?,
             Syntax::IsNull(subject) => Predicate::IsNull(self.operand(subject)?.operand),
             _ => {
                 let flag = self.operand(node)?;
                 let flag = self.require(flag, Kind::Bool, "a condition", "compare it with something")?;
-                Predicate::Compare(flag.operand, Relation::Equal, Operand::Number(Number::Signed(1)))
+                comparison(flag.operand, Relation::Equal, Operand::Number(Number::Signed(1)))
             }
         };
         Ok(folded(test))
@@ -141,7 +110,7 @@ impl<'a> Checker<'a> {
     fn compare(&mut self, left: &Node, relation: Relation, right: &Node) -> Checked<Predicate> {
         let (mut left, mut right) = (self.operand(left)?, self.operand(right)?);
         self.unify(&mut left, &mut right)?;
-        Ok(Predicate::Compare(left.operand, relation, right.operand))
+        Ok(comparison(left.operand, relation, right.operand))
     }
 
     fn membership(&mut self, subject: &Node, items: &[Node]) -> Checked<Predicate> {
@@ -170,10 +139,14 @@ impl<'a> Checker<'a> {
     fn like(&mut self, subject: &Node, pattern: &Node, escape: Option<&Node>) -> Checked<Predicate> {
         let subject = self.operand(subject)?;
         let subject = self.require(subject, Kind::String, "a string", "LIKE matches only strings")?;
-        let Some(text) = self.fixed_string(pattern)? else { return Ok(Predicate::Constant(None)) };
+        let Some(text) = self.fixed_string(pattern, "write LIKE 'abc%'")? else {
+            return Ok(Predicate::Constant(None));
+        };
         let mut escape_char = None;
         if let Some(escape) = escape {
-            let Some(text) = self.fixed_string(escape)? else { return Ok(Predicate::Constant(None)) };
+            let Some(text) = self.fixed_string(escape, "write ESCAPE '\\'")? else {
+                return Ok(Predicate::Constant(None));
+            };
             let refusal = |_| self.refuse(&escape.span, "ESCAPE takes one character", "write ESCAPE '\\'");
             escape_char = Some(text.parse().map_err(refusal)?);
         }
@@ -182,12 +155,24 @@ impl<'a> Checker<'a> {
         Ok(Predicate::Like(subject.operand, parsed))
     }
 
+    fn regexp(&mut self, subject: &Node, pattern: &Node) -> Checked<Predicate> {
+        let subject = self.operand(subject)?;
+        let subject = self.require(subject, Kind::String, "a string", "REGEXP matches only strings")?;
+        let Some(text) = self.fixed_string(pattern, "write REGEXP '^ab+c$'")? else {
+            return Ok(Predicate::Constant(None));
+        };
+        let compiled = self.regexps.compile(&text);
+        let compiled =
+            compiled.map_err(|(cause, suggestion)| self.refuse(&pattern.span, cause, suggestion))?;
+        Ok(Predicate::Regexp(subject.operand, compiled.into()))
+    }
+
     /// A literal's or a parameter's string; none for `NULL`.
-    fn fixed_string(&mut self, node: &Node) -> Checked<Option<String>> {
+    fn fixed_string(&mut self, node: &Node, example: &str) -> Checked<Option<String>> {
         match self.operand(node)?.operand {
             Operand::Text(text) => Ok(Some(String::from_utf8_lossy(&text).into_owned())),
             Operand::Null => Ok(None),
-            _ => Err(self.refuse(&node.span, "expected a quoted string or a parameter", "write LIKE 'abc%'")),
+            _ => Err(self.refuse(&node.span, "expected a quoted string or a parameter", example)),
         }
     }
 
@@ -203,13 +188,20 @@ impl<'a> Checker<'a> {
                 result.span = node.span.clone();
                 Ok(result)
             }
+            Syntax::Call(..) | Syntax::Cast(..) | Syntax::Case(_) | Syntax::Join(_) | Syntax::Invert(_) => {
+                self.computed(node)
+            }
             _ => self.value(node),
         }
     }
 
     #[inline(never)]
     fn step(&self, left: Typed, operator: Operator, right: Typed) -> Checked<Typed> {
-        let numeric = |side| self.require(side, Kind::Exact, "a number", "arithmetic takes only numbers");
+        let numeric = |side| match operator.is_bitwise() {
+            true => self
+                .integer(side, "`&`, `|`, `<<` and `>>` take only integers; join conditions with AND or OR"),
+            false => self.require(side, Kind::Exact, "a number", "arithmetic takes only numbers"),
+        };
         let (left, right) = (numeric(left)?, numeric(right)?);
         let is_float = |side: &Typed| {
             side.kind == Kind::Float || matches!(side.operand, Operand::Number(Number::Long { .. }))
@@ -232,6 +224,10 @@ impl<'a> Checker<'a> {
     #[inline(never)]
     fn value(&mut self, node: &Node) -> Checked<Typed> {
         let written = &self.text[node.span.clone()];
+        self.readable_bytes = self.readable_bytes.checked_sub(written.len().max(1)).ok_or_else(|| {
+            let suggestion = "BETWEEN and `CASE x WHEN` repeat their subject: use them on shorter ones";
+            self.refuse(&node.span, "the filter is too long when it is written out", suggestion)
+        })?;
         let typed = |operand, kind| Typed { operand, kind, span: node.span.clone() };
         Ok(match &node.syntax {
             Syntax::Name => self.field(written, node)?,
@@ -305,6 +301,11 @@ impl<'a> Checker<'a> {
     /// Turns a literal into one of `kind`, which it shares with what it meets.
     fn read_as(&self, value: &mut Typed, kind: Kind) -> Checked<()> {
         match (&value.operand, kind) {
+            (Operand::Call(..) | Operand::Case(_), _)
+                if matches!(value.kind, Kind::Quoted | Kind::Untyped) =>
+            {
+                self.read_choices_as(value, kind)?
+            }
             (Operand::Number(number), Kind::Float) => {
                 value.operand = Operand::Number(Number::Float(number.to_float()))
             }
@@ -314,7 +315,7 @@ impl<'a> Checker<'a> {
                     Kind::Bool => text::parse_bool(&text).map(|flag| Number::Signed(flag.into())),
                     Kind::Timestamp => text::parse_nanos(&text).map(Number::Wide),
                     Kind::Float => text.trim().parse().ok().and_then(|float: f64| Number::of(float.into())),
-                    _ => Number::parse(text.trim()),
+                    _ => Number::parse_literal(text.trim()),
                 };
                 let cause = || format!("'{}' is not {}", excerpt(&text), kind.name());
                 value.operand =
@@ -325,59 +326,6 @@ impl<'a> Checker<'a> {
         }
         value.kind = kind;
         Ok(())
-    }
-
-    #[cold]
-    fn unlike(&self, left: &Typed, right: &Typed) -> FilterError {
-        let (settled, odd) =
-            if left.operand.is_fixed() || right.kind == Kind::Bytes { (right, left) } else { (left, right) };
-        let cause = format!(
-            "cannot compare `{}`, {}, with `{}`, {},",
-            self.quote(left),
-            left.kind.name(),
-            self.quote(right),
-            right.kind.name()
-        );
-        self.refuse(&odd.span, cause, settled.kind.advice())
-    }
-
-    #[cold]
-    fn unknown_field(&self, name: &str, node: &Node) -> FilterError {
-        const LISTED: usize = 12;
-        let names = || self.schema.fields().iter().map(|field| field.name.as_str());
-        let shown = excerpt(name);
-        let fields = match nearest(name, names()) {
-            Some(meant) => format!("did you mean `{}`?", spell(meant)),
-            None if names().len() == 0 => "the type has no fields.".to_owned(),
-            None => {
-                let listed: Vec<_> = names().take(LISTED).map(|name| excerpt(&spell(name))).collect();
-                format!(
-                    "its fields are {}{}",
-                    listed.join(", "),
-                    if names().len() > LISTED { ", …" } else { "." }
-                )
-            }
-        };
-        let cause = format!("type `{}` has no field `{shown}`", self.schema.name());
-        self.refuse(&node.span, cause, format!("{fields} For a string, write '{shown}'"))
-    }
-
-    #[cold]
-    fn unknown_param(&self, name: &str, node: &Node) -> FilterError {
-        let suggestion = match nearest(name, self.params.iter().map(|(name, _)| name)) {
-            Some(meant) => format!("did you mean `:{}`?", excerpt(meant)),
-            None => "give it a value along with the filter".to_owned(),
-        };
-        self.refuse(&node.span, format!("parameter `:{}` has no value", excerpt(name)), suggestion)
-    }
-
-    fn quote(&self, value: &Typed) -> String {
-        excerpt(&self.text[value.span.clone()])
-    }
-
-    #[cold]
-    fn refuse(&self, span: &Range<usize>, cause: impl Display, suggestion: impl Display) -> FilterError {
-        FilterError::new(self.text, span.clone(), cause, suggestion)
     }
 }
 
@@ -416,14 +364,33 @@ fn constant_and_kind(param: &Param) -> (Operand, Kind) {
     }
 }
 
+/// A condition that is compared with a bool is that condition, or its opposite.
+fn comparison(left: Operand, relation: Relation, right: Operand) -> Predicate {
+    match (left, relation, right) {
+        (Operand::Truth(condition), Relation::Equal | Relation::NotEqual, Operand::Number(flag)) => {
+            let is_wanted = (flag == Number::Signed(1)) == (relation == Relation::Equal);
+            if is_wanted { *condition } else { Predicate::Not(condition) }
+        }
+        (left, relation, right) => Predicate::Compare(left, relation, right),
+    }
+}
+
+/// An event for what reads no field.
+fn no_event() -> Event<'static> {
+    Event::trusted(&NO_FIELDS, &[])
+}
+
 /// Settles a test that reads no field, as the first half of `:side IS NULL OR side = :side`.
 fn folded(test: Predicate) -> Predicate {
-    static NO_FIELDS: LazyLock<Schema> = LazyLock::new(|| Schema::new("none", vec![]).expect("a valid name"));
     let is_fixed = match &test {
         Predicate::Compare(left, _, right) => left.is_fixed() && right.is_fixed(),
         Predicate::In(subject, list) => subject.is_fixed() && list.others.iter().all(Operand::is_fixed),
-        Predicate::Like(subject, _) | Predicate::IsNull(subject) => subject.is_fixed(),
+        Predicate::Like(subject, _)
+        | Predicate::Regexp(subject, _)
+        | Predicate::InNetwork(subject, _)
+        | Predicate::IsNull(subject) => subject.is_fixed(),
+        Predicate::Within(position, _) => position.iter().all(Operand::is_fixed),
         _ => false,
     };
-    if is_fixed { Predicate::Constant(test.truth(&Event::trusted(&NO_FIELDS, &[]))) } else { test }
+    if is_fixed { Predicate::Constant(test.truth(&no_event())) } else { test }
 }

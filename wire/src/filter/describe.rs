@@ -1,18 +1,22 @@
 //! Internal. Filters and boxes written back as text, to explain them to people.
 
+mod operands;
+
+use self::operands::disguised;
+pub(super) use self::operands::expression;
 use super::boxes::{Condition, FilterBox, Text, Values, after_prefix};
+use super::derived::{DerivedKey, Reading};
 use super::lexer::spell;
 use super::like::{ANY_CHAR, ANY_RUN};
-use super::number::{Number, Operator, Ratio};
 use super::predicate::{Operand, Predicate, Relation};
 use super::{Filter, NormalForm};
-use crate::text::{self, Plain};
+use crate::text::Plain;
 use crate::{Event, FieldId, FieldType, Schema, Value, key};
 
 /// One term of a normal form, in the filter language.
 #[derive(Clone, Debug, PartialEq, Eq, serde::Serialize)]
 pub struct TermText {
-    /// The box: one condition per field.
+    /// The box: one condition per field, and then one per derived key.
     pub conditions: Vec<String>,
     /// What is tested after the box.
     pub residual: Option<String>,
@@ -41,13 +45,26 @@ impl Filter {
     pub fn describe(&self, schema: &Schema) -> String {
         predicate(&self.0, schema)
     }
+
+    /// The same for each of the parts that `AND` joins at its top.
+    #[doc(hidden)]
+    pub fn describe_parts(&self, schema: &Schema) -> Vec<String> {
+        let (mut pending, mut parts) = (vec![&*self.0], vec![]);
+        while let Some(part) = pending.pop() {
+            match part {
+                Predicate::All(inner) => pending.extend(inner.iter().rev()),
+                _ => parts.push(predicate(part, schema)),
+            }
+        }
+        parts
+    }
 }
 
 impl NormalForm {
     /// Each term as text.
     pub fn describe(&self, schema: &Schema) -> Vec<TermText> {
         let describe = |term: &super::Term| TermText {
-            conditions: term.bounds.describe(schema),
+            conditions: term.bounds.describe_with(schema, &self.keys),
             residual: term.residual.as_ref().map(|residual| residual.describe(schema)),
         };
         self.terms.iter().map(describe).collect()
@@ -57,7 +74,19 @@ impl NormalForm {
 impl FilterBox {
     /// Each condition as text.
     pub fn describe(&self, schema: &Schema) -> Vec<String> {
-        self.conditions.iter().map(|each| condition(each, schema)).collect()
+        self.describe_with(schema, &[])
+    }
+
+    /// The same for a box that may name these derived keys.
+    pub fn describe_with(&self, schema: &Schema, keys: &[DerivedKey]) -> Vec<String> {
+        let describe = |each: &Condition| match each.field.as_derived().and_then(|nth| keys.get(nth)) {
+            Some(key) => keyed(each, key, schema),
+            None => {
+                let kind = schema.fields().get(each.field.index()).map_or(FieldType::U64, |field| field.kind);
+                condition(each, &name(each.field, schema), kind)
+            }
+        };
+        self.conditions.iter().map(describe).collect()
     }
 }
 
@@ -87,6 +116,7 @@ fn predicate(part: &Predicate, schema: &Schema) -> String {
     };
     match part {
         Predicate::Not(inner) => format!("NOT ({})", predicate(inner, schema)),
+        Predicate::InRegion(_, inner) => predicate(inner, schema),
         Predicate::All(parts) => joined(parts, " AND "),
         Predicate::Any(parts) => joined(parts, " OR "),
         _ => test(part, schema),
@@ -95,80 +125,40 @@ fn predicate(part: &Predicate, schema: &Schema) -> String {
 
 #[inline(never)]
 fn test(test: &Predicate, schema: &Schema) -> String {
-    // Bools and timestamps are held as numbers, so the field that one meets says how to write it.
-    let beside = |value: &Operand, other: &Operand| match (value, other) {
-        (Operand::Number(number), Operand::Field(field)) => match (field.kind, number.units(0)) {
-            (FieldType::Bool, Some((flag, _))) => literal(Value::Bool(flag != 0)),
-            (FieldType::Timestamp, Some((nanos, _))) => format!("'{}'", text::time(nanos)),
-            _ => operand(value, schema),
-        },
-        _ => operand(value, schema),
-    };
+    let operand = |value: &Operand| expression(value, schema);
     match test {
         Predicate::Compare(left, relation, right) => {
-            format!("{} {} {}", beside(left, right), relation_sign(*relation), beside(right, left))
+            let kind = left.disguised_type().or(right.disguised_type());
+            let [left, right] = [left, right].map(|side| disguised(side, kind, schema));
+            format!("{left} {} {right}", relation_sign(*relation))
         }
         Predicate::In(subject, items) => {
-            let all = || items.sorted.iter().chain(&items.others);
-            let written = beside(subject, all().find(|item| !item.is_fixed()).unwrap_or(subject));
-            let peer = all().find(|item| subject.is_fixed() && !item.is_fixed()).unwrap_or(subject);
-            format!("{written} IN {}", list(all().map(|item| beside(item, peer))))
+            let kind = [subject].into_iter().chain(&items.others).find_map(Operand::disguised_type);
+            let items = items.sorted.iter().chain(&items.others).map(|item| disguised(item, kind, schema));
+            format!("{} IN {}", disguised(subject, kind, schema), list(items))
         }
-        Predicate::Like(subject, pattern) => {
-            format!("{} {}", operand(subject, schema), like(pattern.as_bytes()))
+        Predicate::Like(subject, pattern) => format!("{} {}", operand(subject), like(pattern.as_bytes())),
+        Predicate::Regexp(subject, regexp) => {
+            format!("{} REGEXP {}", operand(subject), quoted(regexp.pattern().as_bytes()))
         }
-        Predicate::IsNull(subject) => format!("{} IS NULL", operand(subject, schema)),
+        Predicate::Within(position, area) => {
+            format!("within({}, {}, '{area}')", operand(&position[0]), operand(&position[1]))
+        }
+        Predicate::InNetwork(address, network) => format!("in_cidr({}, '{network}')", operand(address)),
+        Predicate::IsNull(subject) => format!("{} IS NULL", operand(subject)),
+        Predicate::Keyed(key, each) => keyed(each, key, schema),
         Predicate::Constant(Some(truth)) => literal(Value::Bool(*truth)),
         _ => "NULL".to_owned(),
     }
 }
 
-fn operand(value: &Operand, schema: &Schema) -> String {
-    match value {
-        Operand::Null => "NULL".to_owned(),
-        Operand::Number(value) => number(*value),
-        Operand::Text(text) => quoted(text),
-        Operand::Field(field) => name(field.id, schema),
-        Operand::Arithmetic(first, steps) => {
-            // Steps apply from the left, so a sum is closed before each product that follows it.
-            let (mut text, mut opened, mut is_sum) = (operand(first, schema), 0, false);
-            for (operator, right) in steps {
-                if is_sum && !operator.is_additive() {
-                    text.push(')');
-                    opened += 1;
-                }
-                is_sum = operator.is_additive();
-                let (sign, written) = (operator_sign(*operator), operand(right, schema));
-                text += &match right {
-                    Operand::Arithmetic(..) => format!(" {sign} ({written})"),
-                    _ => format!(" {sign} {written}"),
-                };
-            }
-            "(".repeat(opened) + &text
-        }
-    }
+fn keyed(each: &Condition, key: &DerivedKey, schema: &Schema) -> String {
+    // A bound on a sum of floats also passes what has no sum, such as the difference of two infinities.
+    let absent = each.absent || matches!(key.reading(), Reading::BelowSum | Reading::AboveSum);
+    condition(&Condition { absent, ..each.clone() }, &key.describe(schema), key.kind())
 }
 
-fn number(number: Number) -> String {
-    match number {
-        Number::Signed(value) => value.to_string(),
-        Number::Wide(value) => value.to_string(),
-        Number::Float(value) | Number::Long { nearest: value, .. } => literal(Value::Float(value)),
-        Number::Ratio(Ratio { numerator, denominator }) => {
-            let scale = denominator.ilog10();
-            if 10_i128.pow(scale) != denominator {
-                return format!("({numerator}.0 / {denominator})");
-            }
-            let (sign, width) = (if numerator < 0 { "-" } else { "" }, scale as usize);
-            let (whole, fraction) = (numerator / denominator, numerator % denominator);
-            format!("{sign}{}.{:0width$}", whole.unsigned_abs(), fraction.unsigned_abs())
-        }
-    }
-}
-
-fn condition(condition: &Condition, schema: &Schema) -> String {
-    let name = name(condition.field, schema);
-    let kind = schema.fields().get(condition.field.index()).map_or(FieldType::U64, |field| field.kind);
+fn condition(condition: &Condition, name: &str, kind: FieldType) -> String {
     let key = |key: &u64| match key::to_value(kind, *key) {
         // The key just below zero reads as -0.0, which as a literal would mean zero.
         Some(Value::Float(float)) if float == 0.0 && float.is_sign_negative() => {
@@ -196,7 +186,7 @@ fn condition(condition: &Condition, schema: &Schema) -> String {
         Values::TextsExcept(texts) => {
             Some(format!("{name} NOT IN {}", list(texts.iter().map(|text| quoted(text)))))
         }
-        Values::TextRange { low, high } => text_range(&name, low, high.as_ref()),
+        Values::TextRange { low, high } => text_range(name, low, high.as_ref()),
         Values::Suffix(text) => Some(format!("{name} {}", like(&[&[ANY_RUN], &text[..]].concat()))),
         Values::Substring(text) => {
             Some(format!("{name} {}", like(&[&[ANY_RUN], &text[..], &[ANY_RUN]].concat())))
@@ -268,15 +258,5 @@ fn relation_sign(relation: Relation) -> &'static str {
         Relation::AtMost => "<=",
         Relation::Greater => ">",
         Relation::AtLeast => ">=",
-    }
-}
-
-fn operator_sign(operator: Operator) -> char {
-    match operator {
-        Operator::Add => '+',
-        Operator::Subtract => '-',
-        Operator::Multiply => '*',
-        Operator::Divide => '/',
-        Operator::Remainder => '%',
     }
 }

@@ -1,6 +1,7 @@
 //! Cuts a filter's text into tokens.
 
 use std::borrow::Cow;
+use std::iter;
 use std::ops::Range;
 
 use super::FilterError;
@@ -17,6 +18,10 @@ pub(super) enum Token {
     Param,
     Relation(Relation),
     Operator(Operator),
+    /// `||`
+    Join,
+    /// `~`
+    Invert,
     Open,
     Close,
     Comma,
@@ -32,6 +37,13 @@ pub(super) enum Token {
     True,
     False,
     End,
+}
+
+impl Token {
+    /// Whether a value can end with it.
+    pub fn ends_value(self) -> bool {
+        matches!(self, Self::Name | Self::QuotedName | Self::Number | Self::Param | Self::Close)
+    }
 }
 
 pub(super) const KEYWORDS: [(&str, Token); 11] = [
@@ -50,7 +62,7 @@ pub(super) const KEYWORDS: [(&str, Token); 11] = [
 
 /// The first token at or after byte `from`.
 pub(super) fn next(text: &str, from: usize) -> Result<(Token, Range<usize>), FilterError> {
-    let rest = text[from..].trim_start();
+    let rest = skip_blanks(&text[from..]);
     let start = text.len() - rest.len();
     let refuse = |len: usize, cause: &str, suggestion: &str| {
         let cause = format!("{cause} `{}`", excerpt(&rest[..len]));
@@ -62,7 +74,10 @@ pub(super) fn next(text: &str, from: usize) -> Result<(Token, Range<usize>), Fil
         [b'=', b'>', ..] => return refuse(2, "unknown operator", "write `>=`"),
         [b'=', b'<', ..] => return refuse(2, "unknown operator", "write `<=`"),
         [b'&', b'&', ..] => return refuse(2, "unknown operator", "write `AND`"),
-        [b'|', b'|', ..] => return refuse(2, "unknown operator", "write `OR`"),
+        [b'/', b'*', ..] => return refuse(rest.len(), "unclosed comment", "end it with `*/`"),
+        [b'|', b'|', ..] => (Token::Join, 2),
+        [b'<', b'<', ..] => (Token::Operator(Operator::ShiftLeft), 2),
+        [b'>', b'>', ..] => (Token::Operator(Operator::ShiftRight), 2),
         [b'<', b'>', ..] | [b'!', b'=', ..] => (Token::Relation(Relation::NotEqual), 2),
         [b'<', b'=', ..] => (Token::Relation(Relation::AtMost), 2),
         [b'>', b'=', ..] => (Token::Relation(Relation::AtLeast), 2),
@@ -75,6 +90,9 @@ pub(super) fn next(text: &str, from: usize) -> Result<(Token, Range<usize>), Fil
         [b'*', ..] => (Token::Operator(Operator::Multiply), 1),
         [b'/', ..] => (Token::Operator(Operator::Divide), 1),
         [b'%', ..] => (Token::Operator(Operator::Remainder), 1),
+        [b'&', ..] => (Token::Operator(Operator::BitAnd), 1),
+        [b'|', ..] => (Token::Operator(Operator::BitOr), 1),
+        [b'~', ..] => (Token::Invert, 1),
         [b'(', ..] => (Token::Open, 1),
         [b')', ..] => (Token::Close, 1),
         [b',', ..] => (Token::Comma, 1),
@@ -102,6 +120,28 @@ pub(super) fn next(text: &str, from: usize) -> Result<(Token, Range<usize>), Fil
     Ok((token, start..start + len))
 }
 
+/// The tokens of a text, up to its end or to the first that is malformed.
+pub(super) fn tokens(text: &str) -> impl Iterator<Item = (Token, Range<usize>)> {
+    let first = next(text, 0).ok();
+    iter::successors(first, |(_, span)| next(text, span.end).ok())
+        .take_while(|(token, _)| *token != Token::End)
+}
+
+/// What follows any white space and comments. A `/*` that is never closed stays.
+#[inline]
+fn skip_blanks(mut text: &str) -> &str {
+    loop {
+        text = match text.as_bytes() {
+            [b' ', ..] => &text[1..],
+            [b'-', b'-', ..] => text.split_once('\n').map_or("", |(_, after)| after),
+            [b'/', b'*', ..] if let Some((_, after)) = text[2..].split_once("*/") => after,
+            [b'!'..=b'~', ..] => return text,
+            _ if text.starts_with(char::is_whitespace) => text.trim_start(),
+            _ => return text,
+        };
+    }
+}
+
 /// What a string or a quoted name holds.
 pub(super) fn unquote(token: &str) -> Cow<'_, str> {
     let (quote, inner) = (&token[..1], &token[1..token.len() - 1]);
@@ -110,7 +150,7 @@ pub(super) fn unquote(token: &str) -> Cow<'_, str> {
 
 /// A field's name as a filter has to write it.
 pub(super) fn spell(name: &str) -> Cow<'_, str> {
-    if next(name, 0) == Ok((Token::Name, 0..name.len())) {
+    if next(name, 0) == Ok((Token::Name, 0..name.len())) && !name.eq_ignore_ascii_case("case") {
         name.into()
     } else {
         format!("\"{}\"", name.replace('"', "\"\"")).into()
@@ -129,6 +169,7 @@ fn word_len(text: &str) -> usize {
 fn number_len(text: &str) -> usize {
     let len = word_len(text);
     match text.as_bytes()[len - 1..] {
+        _ if matches!(text.as_bytes(), [b'0', b'x' | b'X', ..]) => len,
         [b'e' | b'E', b'+' | b'-', ..] => len + 1 + word_len(&text[len + 1..]),
         _ => len,
     }

@@ -13,7 +13,7 @@ pub(super) const ANY_CHAR: u8 = 0xFE;
 const MAX_FLOATING_BYTES: usize = 256;
 
 /// UTF-8 with [`ANY_RUN`] and [`ANY_CHAR`] among it, and never two runs in a row.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub(super) struct Pattern(Box<[u8]>);
 
 impl Pattern {
@@ -45,6 +45,11 @@ impl Pattern {
         Ok(pattern)
     }
 
+    /// The pattern for a subject whose ASCII letters are in lower case.
+    pub fn to_lowercase(&self) -> Self {
+        Self(self.0.to_ascii_lowercase().into())
+    }
+
     pub fn as_bytes(&self) -> &[u8] {
         &self.0
     }
@@ -69,7 +74,7 @@ impl Pattern {
     }
 }
 
-fn starts_char(byte: &u8) -> bool {
+pub(super) fn starts_char(byte: &u8) -> bool {
     byte & 0xC0 != 0x80
 }
 

@@ -2,14 +2,19 @@
 //!
 //! A filter's text is cut into tokens (`lexer`), parsed (`parser`) and checked against a type
 //! (`check`). The result is a `predicate`, which a client evaluates as it stands and a router
-//! turns into boxes (`normal`, `bounds`). An everyday filter gets there by a `shortcut`.
+//! turns into boxes (`normal`, `bounds`) on fields and `derived` keys. An everyday filter gets there by a
+//! `shortcut`. What is valid but likely a mistake gets `warnings`.
 
 mod bounds;
 #[doc(hidden)]
 pub mod boxes;
 mod check;
+#[doc(hidden)]
+pub mod derived;
 mod describe;
 pub(crate) mod error;
+mod functions;
+mod grade;
 mod lexer;
 mod like;
 mod normal;
@@ -17,13 +22,18 @@ pub(crate) mod number;
 mod params;
 mod parser;
 mod predicate;
+mod region;
 mod shortcut;
+mod sum;
 mod values;
+mod warnings;
 
 use std::sync::Arc;
 
 #[doc(hidden)]
 pub use boxes::FilterBox;
+#[doc(hidden)]
+pub use derived::DerivedKey;
 #[doc(hidden)]
 pub use describe::{TermText, Verdict};
 pub use error::FilterError;
@@ -31,6 +41,9 @@ pub use error::FilterError;
 pub use normal::{NormalForm, Term};
 pub use params::{Param, Params};
 use predicate::Predicate;
+pub use warnings::{Warning, warnings};
+#[doc(hidden)]
+pub use warnings::{parameters, unused_parameters};
 
 use crate::{Event, Schema};
 
@@ -75,7 +88,7 @@ impl Filter {
     }
 
     /// Whether the filter is true of an event of its type, or of a later stage of it.
-    /// This allocates nothing.
+    /// This takes no lock, and allocates nothing once the thread has met its longest computed string.
     #[inline]
     pub fn matches(&self, event: &Event<'_>) -> bool {
         self.0.truth(event) == Some(true)
@@ -86,6 +99,26 @@ impl Filter {
     #[must_use]
     pub fn and(&self, other: &Self) -> Self {
         Self::new(Predicate::All(vec![(*self.0).clone(), (*other.0).clone()]))
+    }
+
+    /// The memory that evaluating it reads first, for an index to load ahead: its start and its size.
+    #[doc(hidden)]
+    #[inline]
+    pub fn first_block(&self) -> (*const u8, usize) {
+        (Arc::as_ptr(&self.0).cast(), size_of::<Predicate>())
+    }
+
+    /// The same for the block that the first leads to, if there is one that matters.
+    #[doc(hidden)]
+    #[inline]
+    pub fn second_block(&self) -> Option<(*const u8, usize)> {
+        match &*self.0 {
+            Predicate::InRegion(region, _) => {
+                region.corners().map(|it| (it.as_ptr().cast(), size_of_val(it)))
+            }
+            Predicate::All(parts) => Some((parts.as_ptr().cast(), size_of_val(&parts[..]))),
+            _ => None,
+        }
     }
 
     /// The filter as boxes.
@@ -110,4 +143,10 @@ impl Filter {
 #[doc(hidden)]
 pub fn check_syntax(text: &str, max_nesting: usize) -> Result<(), FilterError> {
     parser::parse(text, max_nesting).map(drop)
+}
+
+/// Whether a text has nothing but white space and comments, and so matches every event.
+#[doc(hidden)]
+pub fn is_blank(text: &str) -> bool {
+    lexer::next(text, 0).is_ok_and(|(token, _)| token == lexer::Token::End)
 }

@@ -5,9 +5,11 @@
 
 use std::sync::Arc;
 
-use super::bounds::{Fit, constrain};
+use super::bounds::{Bounds, Fit};
 use super::boxes::{Condition, FilterBox};
+use super::derived::DerivedKey;
 use super::predicate::Predicate;
+use super::region::Region;
 use super::{Filter, FilterError, Params, shortcut};
 use crate::{Event, Schema};
 
@@ -22,12 +24,14 @@ const BASE_ALLOWANCE: usize = 1024;
 pub struct NormalForm {
     /// Terms may overlap.
     pub terms: Vec<Term>,
+    /// What their boxes mean by each [`FieldId::derived`](crate::FieldId::derived).
+    pub keys: Arc<[DerivedKey]>,
 }
 
 /// Matches an event that passes both its box and its residual.
 #[derive(Clone, Debug)]
 pub struct Term {
-    /// What single fields must hold.
+    /// What single fields and derived keys must hold.
     pub bounds: FilterBox,
     /// What the box could not say.
     pub residual: Option<Arc<Filter>>,
@@ -42,21 +46,27 @@ impl NormalForm {
         max_nesting: usize,
     ) -> Result<Self, FilterError> {
         match shortcut::one_box(schema, text, params) {
-            Some(bounds) => Ok(Self { terms: vec![Term { bounds, residual: None }] }),
+            Some(bounds) => Ok(Self::of_box(bounds)),
             None => Ok(Filter::compile_within(schema, text, params, max_nesting)?.normalize()),
         }
     }
 
+    /// One box, on the type's own fields.
+    pub fn of_box(bounds: FilterBox) -> Self {
+        Self { terms: vec![Term { bounds, residual: None }], keys: Arc::default() }
+    }
+
     /// Whether any term matches.
     pub fn matches(&self, event: &Event<'_>) -> bool {
-        self.terms.iter().any(|term| term.matches(event))
+        self.terms.iter().any(|term| term.matches(&self.keys, event))
     }
 }
 
 impl Term {
     /// Whether the box and the residual both pass.
-    pub fn matches(&self, event: &Event<'_>) -> bool {
-        self.bounds.matches(event) && self.residual.as_ref().is_none_or(|residual| residual.matches(event))
+    pub fn matches(&self, keys: &[DerivedKey], event: &Event<'_>) -> bool {
+        self.bounds.matches_with(keys, event)
+            && self.residual.as_ref().is_none_or(|residual| residual.matches(event))
     }
 }
 
@@ -83,20 +93,26 @@ pub(super) fn normalize(predicate: &Predicate) -> NormalForm {
     let mut allowance = Allowance(
         BASE_ALLOWANCE + ALLOWANCE_PER_WORD * (words - further) + ALLOWANCE_PER_FURTHER_WORD * further,
     );
-    let mut terms = vec![];
-    for Alternative { boxes, residue } in disjunction(Claim { predicate, wanted: true }, &mut allowance) {
+    let (mut terms, mut keys) = (vec![], vec![]);
+    for Alternative { boxes, residue } in
+        disjunction(Claim { predicate, wanted: true }, &mut allowance, &mut keys)
+    {
         let residual = (!residue.is_empty()).then(|| {
-            Arc::new(Filter::new(Predicate::All(residue.into_iter().map(Claim::to_predicate).collect())))
+            Arc::new(Filter::new(Predicate::all(residue.into_iter().map(Claim::to_predicate).collect())))
         });
         terms.reserve(boxes.len());
         terms.extend(boxes.into_iter().map(|bounds| Term { bounds, residual: residual.clone() }));
     }
-    NormalForm { terms }
+    NormalForm { terms, keys: if keys.is_empty() { Arc::default() } else { keys.into() } }
 }
 
-fn disjunction<'a>(claim: Claim<'a>, allowance: &mut Allowance) -> Vec<Alternative<'a>> {
+fn disjunction<'a>(
+    claim: Claim<'a>,
+    allowance: &mut Allowance,
+    keys: &mut Vec<DerivedKey>,
+) -> Vec<Alternative<'a>> {
     let mut alternatives = vec![];
-    claim.split(false, &mut |part| alternatives.push(conjunction(part, allowance)));
+    claim.split(false, &mut |part| alternatives.push(conjunction(part, allowance, keys)));
     if alternatives.len() > 1 {
         gather_sets(&mut alternatives);
     }
@@ -121,41 +137,38 @@ fn gather_sets(alternatives: &mut Vec<Alternative<'_>>) {
     alternatives.push(Alternative { boxes, residue: vec![] });
 }
 
-fn conjunction<'a>(claim: Claim<'a>, allowance: &mut Allowance) -> Alternative<'a> {
-    let (mut conditions, mut choices, mut residue, mut possible) = (vec![], vec![], vec![], true);
+fn conjunction<'a>(
+    claim: Claim<'a>,
+    allowance: &mut Allowance,
+    keys: &mut Vec<DerivedKey>,
+) -> Alternative<'a> {
+    let (mut bounds, mut choices, mut residue, mut possible) = (Bounds::new(keys), vec![], vec![], true);
     claim.split(true, &mut |part| match part.predicate {
         Predicate::All(_) | Predicate::Any(_) => choices.push(part),
-        test => match constrain(test, part.wanted, &mut conditions) {
+        test => match bounds.constrain(test, part.wanted) {
             Fit::Exact => {}
             Fit::Loose => residue.push(part),
             Fit::Never => possible = false,
         },
     });
-    let mut exact = true;
+    let (mut exact, Bounds { conditions, choices: covers, .. }) = (true, bounds);
     let Some(first) = meet(conditions, &mut exact).filter(|_| possible) else {
         return Alternative::default();
     };
-    let mut boxes = vec![first];
-    let mut boxes_weight = None;
+    let mut product = Product { boxes: vec![first], weight: None };
+    for options in covers {
+        product.multiply(options, allowance, &mut exact);
+    }
     for choice in choices {
-        let alternatives = disjunction(choice, allowance);
-        let mut is_said = alternatives.iter().all(|alternative| alternative.residue.is_empty());
-        let mut options: Vec<_> =
-            alternatives.into_iter().flat_map(|alternative| alternative.boxes).collect();
-        let held = *boxes_weight.get_or_insert_with(|| weight(&boxes));
-        let cost = |options: &[FilterBox]| held * options.len() + weight(options) * boxes.len();
-        let mut is_paid = allowance.pay(cost(&options));
-        if !is_paid {
-            (options, is_said) = (hull(&options), false);
-            is_paid = allowance.pay(cost(&options));
-        }
-        if is_paid {
-            (boxes, boxes_weight) = (product(&boxes, &options, &mut exact), None);
-        }
-        if !is_said {
+        let alternatives = disjunction(choice, allowance, keys);
+        let is_said = alternatives.iter().all(|alternative| alternative.residue.is_empty());
+        let options = alternatives.into_iter().flat_map(|alternative| alternative.boxes).collect();
+        let is_multiplied_out = product.multiply(options, allowance, &mut exact);
+        if !(is_said && is_multiplied_out) {
             residue.push(choice);
         }
     }
+    let mut boxes = product.boxes;
     if !exact {
         residue = vec![claim];
     }
@@ -168,10 +181,30 @@ fn conjunction<'a>(claim: Claim<'a>, allowance: &mut Allowance) -> Alternative<'
     Alternative { boxes, residue }
 }
 
-fn product(left: &[FilterBox], right: &[FilterBox], exact: &mut bool) -> Vec<FilterBox> {
-    let pairs =
-        left.iter().flat_map(|a| right.iter().map(move |b| [&a.conditions[..], &b.conditions].concat()));
-    pairs.filter_map(|conditions| meet(conditions, exact)).collect()
+/// The boxes of a conjunction, as far as it has been multiplied out.
+struct Product {
+    boxes: Vec<FilterBox>,
+    weight: Option<usize>,
+}
+
+impl Product {
+    /// Multiplies by a disjunction if that can be paid for, and says so. Otherwise it tries its hull.
+    fn multiply(&mut self, mut options: Vec<FilterBox>, allowance: &mut Allowance, exact: &mut bool) -> bool {
+        let held = *self.weight.get_or_insert_with(|| weight(&self.boxes));
+        let cost = |options: &[FilterBox]| held * options.len() + weight(options) * self.boxes.len();
+        let is_paid = allowance.pay(cost(&options));
+        if !is_paid {
+            options = hull(&options);
+            if !allowance.pay(cost(&options)) {
+                return false;
+            }
+        }
+        let pair = |a: &FilterBox, b: &FilterBox| [&a.conditions[..], &b.conditions].concat();
+        let pairs = self.boxes.iter().flat_map(|a| options.iter().map(move |b| pair(a, b)));
+        *self =
+            Self { boxes: pairs.filter_map(|conditions| meet(conditions, exact)).collect(), weight: None };
+        is_paid
+    }
 }
 
 /// The box of some conditions, unless they contradict each other. It clears `exact` if it only covers them.
@@ -236,8 +269,17 @@ impl<'a> Claim<'a> {
         }
     }
 
+    /// As one of the parts of a residual, which must all be true.
     fn to_predicate(self) -> Predicate {
-        if self.wanted { self.predicate.clone() } else { Predicate::Not(Box::new(self.predicate.clone())) }
+        let test = if self.wanted {
+            self.predicate.clone()
+        } else {
+            Predicate::Not(Box::new(self.predicate.clone()))
+        };
+        match Region::of(self.predicate, self.wanted) {
+            Some(region) => Predicate::InRegion(region, Box::new(test)),
+            None => test,
+        }
     }
 }
 

@@ -14,16 +14,34 @@ pub(super) enum Operator {
     Multiply,
     Divide,
     Remainder,
+    BitAnd,
+    BitOr,
+    ShiftLeft,
+    ShiftRight,
 }
 
 impl Operator {
     pub fn is_additive(self) -> bool {
         matches!(self, Self::Add | Self::Subtract)
     }
+
+    pub fn is_bitwise(self) -> bool {
+        self.level() == 0
+    }
+
+    /// A higher level binds more tightly.
+    pub fn level(self) -> u8 {
+        match self {
+            Self::BitAnd | Self::BitOr | Self::ShiftLeft | Self::ShiftRight => 0,
+            Self::Add | Self::Subtract => 1,
+            Self::Multiply | Self::Divide | Self::Remainder => 2,
+        }
+    }
 }
 
 /// Bools and timestamps are numbers too, once the type check has kept them apart.
-#[derive(Clone, Copy, Debug)]
+/// Two are `==` if they are written alike; [`compare`](Self::compare) tells whether they are the same number.
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Number {
     /// An integer that overflows where `i64` does.
     Signed(i64),
@@ -42,7 +60,7 @@ pub(crate) enum Number {
 }
 
 /// A fraction with a positive denominator, not always in lowest terms.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Ratio {
     pub numerator: i128,
     pub denominator: i128,
@@ -53,6 +71,21 @@ impl Number {
     #[inline]
     pub fn parse(text: &str) -> Option<Self> {
         Self::parse_short(text.as_bytes()).or_else(|| Self::parse_any(text))
+    }
+
+    /// The same, or `0x` and up to 64 bits in hexadecimal.
+    #[inline]
+    pub(super) fn parse_literal(text: &str) -> Option<Self> {
+        Self::parse(text).or_else(|| {
+            let digits = text.strip_prefix("0x").or_else(|| text.strip_prefix("0X"))?;
+            let bits = u64::from_str_radix(digits, 16).ok().filter(|_| !digits.starts_with('+'))?;
+            Some(Self::of_integer(bits.into()))
+        })
+    }
+
+    /// An integer as its literal reads.
+    pub(super) fn of_integer(value: i128) -> Self {
+        i64::try_from(value).map_or(Self::Wide(value), Self::Signed)
     }
 
     /// Only `digits [. digits]`, where 64 bits hold them.
@@ -142,6 +175,7 @@ impl Number {
     }
 
     /// The nearest `f64`.
+    #[inline]
     pub fn to_float(self) -> f64 {
         match self {
             Self::Signed(value) => value as f64,
@@ -189,7 +223,15 @@ impl Number {
     }
 
     /// `self operator other`; none on overflow and on division by zero.
+    #[inline]
     pub(super) fn apply(self, operator: Operator, other: Self) -> Option<Self> {
+        match (self, other) {
+            (Self::Float(a), _) => apply_to_floats(a, operator, other.to_float()),
+            _ => self.apply_to_any(operator, other),
+        }
+    }
+
+    fn apply_to_any(self, operator: Operator, other: Self) -> Option<Self> {
         if let (Some(a), Some(b)) = (self.integer(), other.integer()) {
             let result = match operator {
                 Operator::Add => a.checked_add(b),
@@ -197,6 +239,7 @@ impl Number {
                 Operator::Multiply => a.checked_mul(b),
                 Operator::Divide => a.checked_div(b),
                 Operator::Remainder => a.checked_rem(b),
+                _ => return self.apply_bitwise(operator, other),
             }?;
             return match (self, other) {
                 (Self::Signed(_), Self::Signed(_)) => result.try_into().ok().map(Self::Signed),
@@ -209,21 +252,11 @@ impl Number {
                 .or_else(|| a.reduced().apply(operator, b.reduced()))
                 .map(Self::Ratio);
         }
-        let (a, b) = (self.to_float(), other.to_float());
-        let result = match operator {
-            Operator::Add => a + b,
-            Operator::Subtract => a - b,
-            Operator::Multiply => a * b,
-            Operator::Divide | Operator::Remainder if b == 0.0 => return None,
-            Operator::Divide => a / b,
-            Operator::Remainder => a % b,
-        };
-        let overflowed = result.is_infinite() && a.is_finite() && b.is_finite();
-        (!overflowed && !result.is_nan()).then_some(Self::Float(result))
+        apply_to_floats(self.to_float(), operator, other.to_float())
     }
 
     #[inline]
-    fn integer(self) -> Option<i128> {
+    pub(super) fn integer(self) -> Option<i128> {
         match self {
             Self::Signed(value) => Some(value.into()),
             Self::Wide(value) => Some(value),
@@ -232,7 +265,7 @@ impl Number {
     }
 
     #[inline]
-    fn exact(self) -> Option<Ratio> {
+    pub(super) fn exact(self) -> Option<Ratio> {
         match self {
             Self::Ratio(ratio) => Some(ratio),
             _ => self.integer().map(|numerator| Ratio { numerator, denominator: 1 }),
@@ -273,6 +306,9 @@ impl Ratio {
 
     fn apply(self, operator: Operator, other: Self) -> Option<Self> {
         let over_one_denominator = |combine: fn(i128, i128) -> Option<i128>| {
+            if self.denominator == other.denominator {
+                return Some(Self { numerator: combine(self.numerator, other.numerator)?, ..self });
+            }
             let shared = gcd(self.denominator, other.denominator);
             let (mine, theirs) = (other.denominator / shared, self.denominator / shared);
             let numerator = combine(self.numerator.checked_mul(mine)?, other.numerator.checked_mul(theirs)?)?;
@@ -293,6 +329,7 @@ impl Ratio {
             Operator::Divide => {
                 times(other.denominator * other.numerator.signum(), other.numerator.checked_abs()?)
             }
+            _ => None,
         }
     }
 
@@ -314,6 +351,21 @@ impl Ratio {
         }
         (quotient | u128::from(rest != 0)) as f64 * unit * self.numerator.signum() as f64
     }
+}
+
+#[inline]
+fn apply_to_floats(a: f64, operator: Operator, b: f64) -> Option<Number> {
+    let result = match operator {
+        Operator::Add => a + b,
+        Operator::Subtract => a - b,
+        Operator::Multiply => a * b,
+        Operator::Divide | Operator::Remainder if b == 0.0 => return None,
+        Operator::Divide => a / b,
+        Operator::Remainder => a % b,
+        _ => return None,
+    };
+    let overflowed = result.is_infinite() && a.is_finite() && b.is_finite();
+    (!overflowed && !result.is_nan()).then_some(Number::Float(result))
 }
 
 fn gcd(mut a: i128, mut b: i128) -> i128 {

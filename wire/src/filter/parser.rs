@@ -1,16 +1,19 @@
 //! Turns tokens into a syntax tree, with one function for each level of precedence.
 //!
-//! Only parentheses make the parser recurse. Runs of `AND`, `+` or `NOT` are read in loops into flat
+//! Only parentheses, `CASE` and `~` make the parser recurse. Runs of `AND`, `+` or `NOT` are read in loops into flat
 //! nodes, so the limit on nesting also bounds the depth of every later walk over the tree.
+
+mod calls;
 
 use std::ops::Range;
 
 use super::error::excerpt;
+use super::functions::Signature;
 use super::lexer::{self, KEYWORDS, Token};
 use super::number::{Number, Operator};
 use super::predicate::Relation;
 use super::{FilterError, MAX_NESTING};
-use crate::nearest;
+use crate::{FieldType, nearest};
 
 pub(super) struct Node {
     pub syntax: Syntax,
@@ -28,16 +31,32 @@ pub(super) enum Syntax {
     Bool(bool),
     Null,
     Arithmetic(Box<Node>, Vec<(Operator, Node)>),
+    /// Strings joined by `||`.
+    Join(Vec<Node>),
+    Invert(Box<Node>),
+    Call(&'static Signature, Vec<Node>),
+    Cast(Box<Node>, FieldType),
+    Case(Box<Case>),
     Compare(Relation, Box<[Node; 2]>),
     Between(Box<[Node; 3]>),
     In(Box<Node>, Vec<Node>),
     /// The subject, the pattern and perhaps the escape character.
     Like(Vec<Node>),
+    /// The same for `ILIKE`.
+    LikeInAnyCase(Vec<Node>),
+    Regexp(Box<[Node; 2]>),
     IsNull(Box<Node>),
     Not(Box<Node>),
     All(Vec<Node>),
     Any(Vec<Node>),
     Parenthesized(Box<Node>),
+}
+
+pub(super) struct Case {
+    /// With a subject, each `WHEN` has a value for it to equal. Without, it has a condition.
+    pub subject: Option<Node>,
+    pub arms: Vec<[Node; 2]>,
+    pub otherwise: Option<Node>,
 }
 
 type Parsed<T = Node> = Result<T, FilterError>;
@@ -48,14 +67,12 @@ pub(super) fn parse(text: &str, max_nesting: usize) -> Parsed {
         return Ok(Node { syntax: Syntax::Bool(true), span });
     }
     let max_nesting = max_nesting.min(MAX_NESTING);
-    let mut parser = Parser { text, token, span, taken_to: 0, nesting: 0, max_nesting };
+    let mut parser = Parser { text, token, span, taken_to: 0, nesting: 0, max_nesting, calls: 0 };
     let node = parser.disjunction()?;
     match parser.token {
         Token::End => Ok(node),
         Token::Close => Err(parser.refuse("`)` closes nothing", "remove it, or add its `(`")),
-        _ if text[node.span].eq_ignore_ascii_case("where") => {
-            Err(parser.refuse("a filter does not start with WHERE", "give only the condition"))
-        }
+        _ if text[node.span].eq_ignore_ascii_case("where") => Err(parser.starts_with_where()),
         _ => Err(parser.expected("an operator or the end", "join conditions with AND or OR")),
     }
 }
@@ -68,6 +85,8 @@ struct Parser<'a> {
     taken_to: usize,
     nesting: usize,
     max_nesting: usize,
+    /// How many of the open levels are calls.
+    calls: usize,
 }
 
 impl Parser<'_> {
@@ -109,8 +128,17 @@ impl Parser<'_> {
         let syntax = match self.token {
             Token::Between => self.between(subject)?,
             Token::In => Syntax::In(Box::new(subject), self.list()?),
-            Token::Like => self.like(subject)?,
-            _ if negated => return Err(self.expected("BETWEEN, IN or LIKE", "write `<>` or `IS NOT NULL`")),
+            Token::Like => Syntax::Like(self.like(subject)?),
+            Token::Name if self.is_at("ILIKE") => Syntax::LikeInAnyCase(self.like(subject)?),
+            Token::Name if self.is_at("REGEXP") => {
+                self.take()?;
+                Syntax::Regexp(Box::new([subject, self.joined_strings()?]))
+            }
+            _ if negated => {
+                return Err(
+                    self.expected("BETWEEN, IN, LIKE, ILIKE or REGEXP", "write `<>` or `IS NOT NULL`")
+                );
+            }
             Token::Relation(relation) => {
                 self.take()?;
                 Syntax::Compare(relation, Box::new([subject, self.sum()?]))
@@ -124,7 +152,7 @@ impl Parser<'_> {
             _ => return Ok(subject),
         };
         if matches!(self.token, Token::Relation(_)) {
-            return Err(self.refuse("comparisons do not chain", "join them with AND, or use BETWEEN"));
+            return Err(self.chained(start));
         }
         Ok(self.negated_if(negated, start, self.node(start, syntax)))
     }
@@ -142,6 +170,10 @@ impl Parser<'_> {
         if self.token == Token::Param {
             return Ok(vec![self.value()?]);
         }
+        if self.token == Token::Name {
+            let suggestion = format!("{FORM}; to search a string, write `field LIKE '%text%'`");
+            return Err(self.expected("a list", &suggestion));
+        }
         self.require(Token::Open, "a list", FORM)?;
         let mut items = vec![];
         while !self.take_if(Token::Close)? {
@@ -153,35 +185,39 @@ impl Parser<'_> {
         Ok(items)
     }
 
-    fn like(&mut self, subject: Node) -> Parsed<Syntax> {
+    fn like(&mut self, subject: Node) -> Parsed<Vec<Node>> {
         self.take()?;
-        let mut parts = vec![subject, self.value()?];
+        let mut parts = vec![subject, self.joined_strings()?];
         if self.take_if(Token::Escape)? {
             parts.push(self.value()?);
         }
-        Ok(Syntax::Like(parts))
+        Ok(parts)
     }
 
     fn sum(&mut self) -> Parsed {
-        self.arithmetic(true, Self::product)
+        self.arithmetic(0)
     }
 
-    fn product(&mut self) -> Parsed {
-        self.arithmetic(false, Self::signed)
-    }
-
-    fn arithmetic(&mut self, additive: bool, part: fn(&mut Self) -> Parsed) -> Parsed {
-        let (first, mut steps) = (part(self)?, vec![]);
-        while let Token::Operator(operator) = self.token
-            && operator.is_additive() == additive
+    /// Operands, and the operators between them from this [level](Operator::level) up.
+    fn arithmetic(&mut self, least_level: u8) -> Parsed {
+        let mut node = self.joined_strings()?;
+        while let Token::Operator(first) = self.token
+            && first.level() >= least_level
         {
-            self.take()?;
-            steps.push((operator, part(self)?));
+            let mut steps = vec![];
+            while let Token::Operator(operator) = self.token
+                && operator.level() == first.level()
+            {
+                self.take()?;
+                steps.push((operator, self.arithmetic(first.level() + 1)?));
+            }
+            node = self.node(node.span.start, Syntax::Arithmetic(Box::new(node), steps));
         }
-        if steps.is_empty() {
-            return Ok(first);
-        }
-        Ok(self.node(first.span.start, Syntax::Arithmetic(Box::new(first), steps)))
+        Ok(node)
+    }
+
+    fn joined_strings(&mut self) -> Parsed {
+        self.joined(Token::Join, Self::signed, Syntax::Join)
     }
 
     fn signed(&mut self) -> Parsed {
@@ -190,7 +226,11 @@ impl Parser<'_> {
             self.take()?;
             negative ^= sign == Operator::Subtract;
         }
-        let node = if self.token == Token::Open { self.parenthesized()? } else { self.value()? };
+        let node = match self.token {
+            Token::Open => self.parenthesized()?,
+            Token::Name | Token::Invert if self.is_at_call() => self.call()?,
+            _ => self.value()?,
+        };
         Ok(if node.span.start == start { node } else { self.with_sign(negative, start, node) })
     }
 
@@ -204,6 +244,16 @@ impl Parser<'_> {
     }
 
     fn parenthesized(&mut self) -> Parsed {
+        self.descend()?;
+        let start = self.take()?.start;
+        let inner = Box::new(self.disjunction()?);
+        self.nesting -= 1;
+        self.require(Token::Close, "`)`", "close every `(`, and join conditions with AND or OR")?;
+        Ok(self.node(start, Syntax::Parenthesized(inner)))
+    }
+
+    /// Opens one more level of nesting.
+    fn descend(&mut self) -> Parsed<()> {
         if self.nesting == self.max_nesting {
             let cause = format!("parentheses nest more than {} deep", self.max_nesting);
             return Err(self.refuse(
@@ -211,12 +261,8 @@ impl Parser<'_> {
                 "a run of AND or of OR needs no parentheses; `limit.filter_nesting` sets the depth",
             ));
         }
-        let start = self.take()?.start;
         self.nesting += 1;
-        let inner = Box::new(self.disjunction()?);
-        self.nesting -= 1;
-        self.require(Token::Close, "`)`", "close every `(`, and join conditions with AND or OR")?;
-        Ok(self.node(start, Syntax::Parenthesized(inner)))
+        Ok(())
     }
 
     fn value(&mut self) -> Parsed {
@@ -229,8 +275,8 @@ impl Parser<'_> {
             Token::True => Syntax::Bool(true),
             Token::False => Syntax::Bool(false),
             Token::Null => Syntax::Null,
-            Token::Number => Syntax::Number(Number::parse(word).ok_or_else(|| {
-                self.expected("a number", "write it as 12, 1.5 or 2e6; a date goes in 'single quotes'")
+            Token::Number => Syntax::Number(Number::parse_literal(word).ok_or_else(|| {
+                self.expected("a number", "write it as 12, 1.5, 2e6 or 0x1F; a date goes in 'single quotes'")
             })?),
             _ => return Err(self.expected_value()),
         };
@@ -268,6 +314,18 @@ impl Parser<'_> {
     }
 
     #[cold]
+    fn chained(&self, start: usize) -> FilterError {
+        let mistaken = lexer::tokens(&self.text[start..self.taken_to]).find_map(|(token, _)| match token {
+            Token::Join | Token::Operator(Operator::BitOr) => {
+                Some("for either of two conditions, write `OR`")
+            }
+            Token::Operator(Operator::BitAnd) => Some("for both of two conditions, write `AND`"),
+            _ => None,
+        });
+        self.refuse("comparisons do not chain", mistaken.unwrap_or("join them with AND, or use BETWEEN"))
+    }
+
+    #[cold]
     fn expected_value(&self) -> FilterError {
         let is_keyword = KEYWORDS.iter().any(|&(_, keyword)| keyword == self.token);
         let suggestion = if is_keyword {
@@ -283,10 +341,16 @@ impl Parser<'_> {
         let word = &self.text[self.span.clone()];
         let found = if word.is_empty() { "the end".to_owned() } else { format!("`{}`", excerpt(word)) };
         let cause = format!("expected {what}, found {found}");
-        match nearest(word, KEYWORDS.map(|(keyword, _)| keyword)).filter(|_| self.token == Token::Name) {
+        let keywords = KEYWORDS.map(|(keyword, _)| keyword).into_iter().chain(["ILIKE", "REGEXP"]);
+        match nearest(word, keywords).filter(|_| self.token == Token::Name) {
             Some(keyword) => self.refuse(&cause, &format!("did you mean {keyword}? If not, {suggestion}")),
             None => self.refuse(&cause, suggestion),
         }
+    }
+
+    #[cold]
+    fn starts_with_where(&self) -> FilterError {
+        self.refuse("a filter does not start with WHERE", "give only the condition")
     }
 
     #[cold]

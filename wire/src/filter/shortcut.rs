@@ -76,7 +76,7 @@ impl<'a> Reader<'a> {
     /// A literal or a parameter that compares with a field of this kind as it stands.
     fn constant(&mut self, kind: FieldType) -> Option<Operand> {
         let operand = match self.take()? {
-            (Token::Number, digits) => Operand::Number(Number::parse(digits)?),
+            (Token::Number, digits) => Operand::Number(Number::parse_literal(digits)?),
             (Token::Operator(Operator::Subtract), _) => {
                 Operand::Number(Number::parse(self.expect(Token::Number)?)?.negated())
             }

@@ -62,6 +62,10 @@ fn the_deepest_nesting_fits_the_stack() {
     };
     exercise(&deepest("i = 0 OR u > 0 AND NOT (", "i = 1"));
     exercise(&format!("{} > 0", deepest("i + u * -(", "i")));
+    exercise(&format!("{} > 0", deepest("i | i + u * -(", "i")));
+    let calls =
+        |core: &str| format!("{}{core}{}", "abs(CASE WHEN i < ".repeat(16), " THEN 1 END)".repeat(16));
+    exercise(&format!("{} > 0", calls(&format!("{}i{}", "i | i + u * -(".repeat(480), ")".repeat(480)))));
     let nonsense = deepest("i OR i AND NOT i NOT BETWEEN 1 AND i + i * -(", "i");
     assert!(Filter::compile_within(&sample(), &nonsense, &Params::new(), usize::MAX).is_err());
 }
@@ -108,4 +112,26 @@ fn like_does_not_backtrack() {
     assert!(
         Filter::compile(&sample(), &costly, &Params::new()).unwrap_err().to_string().contains("256 bytes")
     );
+}
+
+#[test]
+fn functions_cannot_multiply_a_filter() {
+    let refusal = |text: &str| Filter::compile(&sample(), text, &Params::new()).unwrap_err().to_string();
+    let doubling = format!("{}i{} = 1", "CASE WHEN ".repeat(30), " BETWEEN 1 AND 2 THEN 1 END".repeat(30));
+    assert!(refusal(&doubling).contains("too long when it is written out"));
+    assert!(refusal(&format!("{}i = 1", "~".repeat(PARTS))).contains("more than 32 deep"));
+    assert!(
+        refusal(&joined(" OR ", 1000, |n| format!("symbol REGEXP '.{{50}}{n}'"))).contains("more than 1 MiB")
+    );
+    exercise(&format!("i{} > 0", " & u".repeat(PARTS)));
+    exercise(&format!("symbol{} > ''", " || symbol".repeat(PARTS)));
+    assert_eq!(exercise(&joined(" OR ", 1000, |n| format!("i * {n} = 5"))).keys.len(), 16);
+}
+
+#[test]
+fn a_regexp_does_not_backtrack_and_a_joined_string_overflows() {
+    let mut builder = EventBuilder::new(sample());
+    let event = builder.put("symbol", &"a".repeat(20_000)[..]).unwrap().finish().unwrap();
+    assert!(!compile(&sample(), "symbol REGEXP '^(a+)+b'").matches(&event));
+    assert!(compile(&sample(), &format!("symbol{} IS NULL", " || symbol".repeat(60))).matches(&event));
 }

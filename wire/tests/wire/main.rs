@@ -3,9 +3,11 @@
 mod boxes;
 mod codec;
 mod events;
+mod functions;
 mod language;
 mod limits;
 mod normal_form;
+mod places;
 mod refusals;
 mod sqlite;
 mod text;

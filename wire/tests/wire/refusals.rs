@@ -54,6 +54,33 @@ fn common_mistakes_are_marked_and_corrected() {
         ("symbol LIKE 'a' ESCAPE '!!'", "'!!'", "one character"),
         ("size > :flor", ":flor", "did you mean `:floor`?"),
         ("size > :many", ":many", "a list goes after IN"),
+        ("size > 1 /* floor", "/* floor", "unclosed comment"),
+        ("size > 1 || size < 0", "<", "write `OR`"),
+        ("open || open", "open", "write `OR`"),
+        ("size > 1 & size < 3", "<", "write `AND`"),
+        ("price & 1 = 1", "price", "only integers"),
+        ("size = 0x10000000000000000", "0x10000000000000000", "expected a number"),
+        ("'a' IN symbol", "symbol", "LIKE"),
+        ("lowr(symbol) = 'a'", "lowr", "did you mean `lower`?"),
+        ("lower(size) = 'a'", "size", "lower(string)"),
+        ("substr(symbol) = 'a'", "substr", "substr(string, start, length)"),
+        ("round(price, -1) = 10", "-1", "from 0 to 18"),
+        ("coalesce(price, symbol) = 1", "symbol", "cannot compare"),
+        ("CAST(size AS number) = 1", "number", "expected a type"),
+        ("CAST(at AS TEXT) = ''", "at", "cannot cast"),
+        ("CASE WHEN open THEN 1 = 1", "", "expected END"),
+        ("symbol REGEXP '(a'", "'(a'", "unclosed group"),
+        ("symbol REGEXP '(?=a)'", "'(?=a)'", "look-around"),
+        ("symbol REGEXP '(a{100}){100}'", "'(a{100}){100}'", "more than 64 KiB"),
+        ("symbol REGEXP '(?i)[ -\\x{10FFFF}]'", "'(?i)[ -\\x{10FFFF}]'", "wide range"),
+        ("distance(f, f, -122.4, 37.8) < 1", "-122.4", "comes before its longitude"),
+        ("within(f, f, 'POLYGON((0 0, 1 1))')", "'POLYGON((0 0, 1 1))'", "three corners"),
+        (
+            "within(f, f, 'POLYGON((37 -122, 38 -122, 38 -121))')",
+            "'POLYGON((37 -122, 38 -122, 38 -121))'",
+            "a longitude and then",
+        ),
+        ("in_cidr(symbol, '10.0.0.0/33')", "'10.0.0.0/33'", "not a network"),
         ("symbol = ‘IBM’", "‘", "single quotes"),
     ] {
         let error = refusal(text);
@@ -66,6 +93,7 @@ fn common_mistakes_are_marked_and_corrected() {
 fn syntax_is_checked_without_a_type() {
     assert_eq!(check_syntax("anything > :later", 8), Ok(()));
     assert_eq!(check_syntax("anything >", 8).unwrap_err().span(), 10..10);
+    assert_eq!(check_syntax("nothing(a) > 1", 8).unwrap_err().span(), 0..7);
 }
 
 #[test]
@@ -77,8 +105,9 @@ fn damaged_filters_never_panic() {
         let mut chars: Vec<_> = make.filter(&schema).chars().collect();
         for _ in 0..make.rng.u32(1..4) {
             let at = make.rng.usize(..chars.len());
-            chars[at] =
-                make.pick(&['\'', '"', '(', ')', ':', '-', '.', 'e', '9', ' ', '\n', '\0', 'é', '…', '%']);
+            chars[at] = make.pick(&[
+                '\'', '"', '(', ')', ':', '-', '.', 'e', '9', ' ', '\n', '\0', 'é', '…', '%', '~', '|', '*',
+            ]);
         }
         let text = String::from_iter(chars);
         match Filter::compile(&schema, &text, &Params::new()) {

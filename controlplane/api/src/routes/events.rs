@@ -16,8 +16,8 @@ use serde_json::json;
 use serde_json::value::RawValue;
 use tamis_controlplane::memory::Term;
 use tamis_session::{Gap, Notice, Publication, Question, Ready};
-use tamis_wire::EventBuilder;
-use tamis_wire::filter::Params;
+use tamis_wire::filter::{Params, Warning, warnings};
+use tamis_wire::{EventBuilder, Schema};
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
@@ -137,7 +137,7 @@ struct Wish {
 /// Subscribe
 ///
 /// The response starts once the subscription is in force, with the comment `: subscribed`; or with `: waiting`
-/// if the type is not declared yet. Each event is an unnamed message. A message named `gap` stands where events
+/// if the type is not declared yet. A comment `: warning` follows for each likely mistake in the filter. Each event is an unnamed message. A message named `gap` stands where events
 /// were lost, with `reason` and `count`; one named `end` is the last, and says why.
 #[utoipa::path(get, path = "/v1/events/{type}", tag = "events", params(("type" = String, Path), Wish),
     responses((status = OK, description = "Server-sent events", content(("text/event-stream")))))]
@@ -158,8 +158,10 @@ async fn subscribe(
     let id = connection.session().subscribe_unchecked(&type_name, &filter, Params::new());
     connection.settle().await?;
     let opening = if connection.session().is_waiting(id) { b": waiting\n\n" } else { SUBSCRIBED };
+    let schema = connection.session().schema(&type_name).cloned();
+    let notes = context.aside(move || Ok(warning_comments(schema.as_deref(), &filter))).await?;
     let feed = Feed { connection, left: wish.count.map_or(u64::MAX, NonZeroU64::get) };
-    let chunks = stream::iter([opening.to_vec()]).chain(stream::unfold(feed, Feed::next_chunk));
+    let chunks = stream::iter([[opening, &notes].concat()]).chain(stream::unfold(feed, Feed::next_chunk));
     place.leave();
     let headers = [
         (header::CONTENT_TYPE.as_str(), "text/event-stream"),
@@ -170,6 +172,11 @@ async fn subscribe(
 }
 
 const SUBSCRIBED: &[u8] = b": subscribed\n\n";
+
+fn warning_comments(schema: Option<&Schema>, filter: &str) -> Vec<u8> {
+    let comment = |warning: Warning| format!(": warning: {}\n\n", warning.to_string().replace('\n', "\n: "));
+    warnings(schema, filter, &Params::new()).into_iter().flat_map(|it| comment(it).into_bytes()).collect()
+}
 
 /// It reads from the router only as fast as the caller reads from it, so a slow caller meets its policy.
 struct Feed {

@@ -6,7 +6,11 @@ use axum::Extension;
 use axum::extract::State;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
-use tamis_wire::filter::{Filter, NormalForm, TermText, Verdict};
+use tamis_controlplane::admin::{KeySlots, residual_work};
+use tamis_controlplane::memory::{self, Charge};
+use tamis_wire::codec::Codec;
+use tamis_wire::filter::boxes::Values;
+use tamis_wire::filter::{Filter, NormalForm, Params, TermText, Verdict, warnings};
 use tamis_wire::{EventBuilder, Schema, json};
 use utoipa::ToSchema;
 use utoipa_axum::router::OpenApiRouter;
@@ -14,6 +18,11 @@ use utoipa_axum::routes;
 
 use super::params::{self, Members};
 use crate::{Caller, Context, Json, Problem};
+
+/// The most memory that compiling and describing a filter takes, for each of its bytes.
+const WORKING_FACTOR: usize = 64;
+/// A filter that needs no more than this is explained out of the reserve.
+const BRIEF_BYTES: usize = 256 << 10;
 
 pub fn routes() -> OpenApiRouter<Context> {
     OpenApiRouter::new().routes(routes!(explain))
@@ -42,6 +51,8 @@ struct Explanation {
     filter: String,
     /// The filter of the caller's token, which is ANDed to it in all that follows.
     entitlement: Option<String>,
+    /// What is accepted, but is likely a mistake.
+    warnings: Vec<String>,
     /// The filter matches where any of these does.
     normal_form: Vec<Term>,
     cost: Cost,
@@ -53,19 +64,42 @@ struct Explanation {
 
 #[derive(Serialize, ToSchema)]
 struct Term {
-    /// A box, which the index finds: one condition per field.
+    /// A box, which the index finds: one condition per field or derived key.
     conditions: Vec<String>,
     /// What is then tested on each event in the box.
     residual: Option<String>,
+    /// All of these, one by one, each with how this router would test it now.
+    plan: Vec<Step>,
+}
+
+#[derive(Serialize, ToSchema)]
+struct Step {
+    condition: String,
+    kind: Kind,
+}
+
+#[derive(Clone, Copy, Serialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+#[schema(as = StepKind)]
+enum Kind {
+    /// On a field, in the index.
+    Box,
+    /// On an expression that is computed once for an event, in the index.
+    DerivedKey,
+    /// Evaluated for each event in the box.
+    Residual,
 }
 
 #[derive(Serialize, ToSchema)]
 struct Cost {
     boxes: usize,
     conditions: usize,
+    derived_keys: usize,
     residuals: usize,
-    /// Boxes with a residual and no condition. Each is tested on every event of the type.
+    /// Boxes with a residual and no condition but `IS NOT NULL`. Each is tested on nearly every event of the type.
     unindexed: usize,
+    /// What its residuals are charged for a small event that lies in all of its boxes. See `share.residual_work`.
+    work: usize,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -83,63 +117,117 @@ struct Test {
 async fn explain(
     State(context): State<Context>,
     Extension(caller): Extension<Caller>,
-    Json(question): Json<Question>,
+    Json(mut question): Json<Question>,
 ) -> Result<Json<Explanation>, Problem> {
     let (name, subscribes) = (question.type_name.clone(), caller.grant.may_subscribe(&question.type_name));
     if !subscribes {
         caller.require_read()?;
     }
-    let (view, tuning) =
-        context.ask(move |control| (control.view().type_named(&name), control.tuning())).await?;
-    if question.filter.len() as u64 > tuning.filter_bytes {
-        return Err(Problem::invalid(format!(
-            "the filter passes `limit.filter_bytes`, {}",
-            tuning.filter_bytes
-        )));
+    let asked = context.ask(move |control| {
+        let view = control.view();
+        (view.type_named(&name), view.key_slots(&name), control.tuning())
+    });
+    let (view, slots, tuning) = asked.await?;
+    let (schema, slots) = (view?.schema, slots?);
+    let entitlement = caller.grant.filter.clone().filter(|_| subscribes);
+    let answer = context.aside(move || {
+        let params = params::from_json(std::mem::take(&mut question.params))?;
+        let _working = admit(&question.filter, &params, &caller, tuning.filter_bytes)?;
+        answer(&question, &params, &schema, entitlement, slots, tuning.filter_nesting as usize)
+    });
+    answer.await.map(Json)
+}
+
+/// Holds a filter to the limit on a subscription's, and charges its caller for the work on it.
+fn admit(filter: &str, params: &Params, caller: &Caller, max_bytes: u64) -> Result<Charge, Problem> {
+    let mut encoded = vec![];
+    params.put(&mut encoded);
+    let bytes = filter.len() + encoded.len() - size_of::<u32>();
+    if bytes as u64 > max_bytes {
+        return Err(Problem::invalid(format!("the filter passes `limit.filter_bytes`, {max_bytes}")));
     }
-    let (schema, entitlement) = (view?.schema, caller.grant.filter.clone().filter(|_| subscribes));
-    context
-        .aside(move || answer(question, &schema, entitlement, tuning.filter_nesting as usize))
-        .await
-        .map(Json)
+    let (mut charge, working_bytes) = (Charge::new(caller.account.clone()), bytes * WORKING_FACTOR);
+    let term = if working_bytes <= BRIEF_BYTES { memory::Term::Brief } else { memory::Term::Lasting };
+    charge.try_resize(working_bytes, term, "explaining the filter").map_err(Problem::busy)?;
+    Ok(charge)
 }
 
 fn answer(
-    question: Question,
+    question: &Question,
+    params: &Params,
     schema: &Arc<Schema>,
     entitlement: Option<String>,
+    slots: KeySlots,
     max_nesting: usize,
 ) -> Result<Explanation, Problem> {
-    let params = params::from_json(question.params)?;
     let own =
-        Filter::compile_within(schema, &question.filter, &params, max_nesting).map_err(Problem::invalid)?;
+        Filter::compile_within(schema, &question.filter, params, max_nesting).map_err(Problem::invalid)?;
     let misfit = |error| Problem::invalid(format!("the token's filter does not fit this type: {error}"));
     let filter = match &entitlement {
         Some(text) => own.and(&Filter::compile(schema, text, &Default::default()).map_err(misfit)?),
         None => own.clone(),
     };
     let mut builder = EventBuilder::new(schema.clone());
-    let event = question.event.map(|event| json::read_event(event.get(), &mut builder));
+    let event = question.event.as_ref().map(|event| json::read_event(event.get(), &mut builder));
     let event = event.transpose().map_err(|error| Problem::invalid(format!("the event: {error}")))?;
-    let form = filter.normalize();
-    let terms = form.describe(schema).into_iter();
+    let form = as_indexed(filter.normalize(), slots);
     let verdicts = event.iter().flat_map(|event| filter.explain(event));
     Ok(Explanation {
         filter: own.describe(schema),
         entitlement,
-        normal_form: terms.map(|TermText { conditions, residual }| Term { conditions, residual }).collect(),
+        warnings: warnings(Some(schema), &question.filter, params).iter().map(ToString::to_string).collect(),
+        normal_form: terms(&form, schema),
         cost: cost(&form),
         matches: event.map(|event| filter.matches(&event)),
         tests: verdicts.map(|Verdict { condition, result }| Test { condition, result }).collect(),
     })
 }
 
-fn cost(NormalForm { terms }: &NormalForm) -> Cost {
+/// The form with only the derived keys that the type has room for. The others are residuals.
+fn as_indexed(mut form: NormalForm, mut slots: KeySlots) -> NormalForm {
+    let mut placed = vec![];
+    for term in &mut form.terms {
+        term.move_keys(&form.keys, |key| {
+            slots.place(key)?;
+            if !placed.contains(key) {
+                placed.push(key.clone());
+            }
+            placed.iter().position(|known| known == key)
+        });
+    }
+    NormalForm { keys: placed.into(), ..form }
+}
+
+fn terms(form: &NormalForm, schema: &Schema) -> Vec<Term> {
+    let described =
+        form.terms.iter().zip(form.describe(schema)).map(|(term, TermText { conditions, residual })| {
+            let kinds = term
+                .bounds
+                .conditions
+                .iter()
+                .map(|it| it.field.as_derived().map_or(Kind::Box, |_| Kind::DerivedKey));
+            let tested = term.residual.iter().flat_map(|residual| residual.describe_parts(schema));
+            let steps =
+                conditions.iter().cloned().zip(kinds).chain(tested.map(|part| (part, Kind::Residual)));
+            Term {
+                plan: steps.map(|(condition, kind)| Step { condition, kind }).collect(),
+                conditions,
+                residual,
+            }
+        });
+    described.collect()
+}
+
+fn cost(NormalForm { terms, keys }: &NormalForm) -> Cost {
     let with_residual = || terms.iter().filter(|term| term.residual.is_some());
     Cost {
         boxes: terms.len(),
         conditions: terms.iter().map(|term| term.bounds.conditions.len()).sum(),
+        derived_keys: keys.len(),
         residuals: with_residual().count(),
-        unindexed: with_residual().filter(|term| term.bounds.conditions.is_empty()).count(),
+        unindexed: with_residual()
+            .filter(|term| term.bounds.conditions.iter().all(|it| it.values == Values::Any))
+            .count(),
+        work: terms.iter().filter_map(|term| term.residual.as_deref()).map(residual_work).sum(),
     }
 }

@@ -4,6 +4,7 @@ use axum::extract::State;
 use axum::http::StatusCode;
 use serde::{Deserialize, Serialize};
 use tamis_controlplane::admin::SubscriptionView;
+use tamis_wire::filter::warnings;
 use tamis_wire::message::SubscriptionId;
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::router::OpenApiRouter;
@@ -118,15 +119,26 @@ struct SubscriptionChange {
     params: Members,
 }
 
+#[derive(Serialize, ToSchema)]
+struct ChangedSubscription {
+    #[serde(flatten)]
+    subscription: Subscription,
+    /// What was accepted, but is likely a mistake, such as a parameter that the filter lacks. Left out if none.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schema(required = false)]
+    warnings: Vec<String>,
+}
+
 /// Change a subscription's filter or parameters, and tell its client
 #[utoipa::path(patch, path = "/v1/subscriptions/{connection}/{id}", tag = "subscriptions", params(Key),
-    request_body = SubscriptionChange, responses((status = OK, description = "Changed", body = Subscription)))]
+    request_body = SubscriptionChange, responses((status = OK, description = "Changed", body = ChangedSubscription)))]
 async fn change_subscription(
     State(context): State<Context>,
     Path(Key { connection, id }): Path<Key>,
     Json(change): Json<SubscriptionChange>,
-) -> Result<Json<Subscription>, Problem> {
+) -> Result<Json<ChangedSubscription>, Problem> {
     let (id, params) = (SubscriptionId(id), params::from_json(change.params)?);
+    let given = params.clone();
     let changed = context.ask(move |control| {
         let old = control.view().subscription(connection, id)?;
         control.change_subscription(
@@ -135,11 +147,19 @@ async fn change_subscription(
             change.filter.unwrap_or(old.filter),
             old.params.overlaid(params),
         )?;
-        control.view().subscription(connection, id)
+        let view = control.view().subscription(connection, id);
+        view.map(|view| (control.view().type_named(&view.type_name).ok(), view))
     });
-    let view = changed.await??;
+    let (of_type, view) = changed.await??;
     context.in_force().await?;
-    Ok(Json(view.into()))
+    let answer = context.aside(move || {
+        let found = warnings(of_type.as_ref().map(|it| &*it.schema), &view.filter, &given);
+        Ok(ChangedSubscription {
+            warnings: found.iter().map(ToString::to_string).collect(),
+            subscription: view.into(),
+        })
+    });
+    answer.await.map(Json)
 }
 
 /// End a subscription, and tell its client

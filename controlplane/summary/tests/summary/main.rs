@@ -1,6 +1,7 @@
 //! Tests of summaries, each through the encoding and into a mirror.
 
 mod behaviour;
+mod keys;
 mod mirror;
 mod random;
 mod ships;
@@ -85,13 +86,16 @@ impl Link {
     }
 
     fn passes(&self, event: &Event<'_>) -> bool {
-        self.pieces.values().any(|piece| piece.matches(event))
+        self.pieces.values().any(|piece| piece.matches_with(self.mirror.keys(), event))
     }
 
     /// The mirror's pieces as filters, sorted.
     fn described(&self) -> Vec<String> {
-        let mut texts: Vec<_> =
-            self.pieces.values().map(|piece| piece.describe(&self.schema).join(" AND ")).collect();
+        let mut texts: Vec<_> = self
+            .pieces
+            .values()
+            .map(|piece| piece.describe_with(&self.schema, self.mirror.keys()).join(" AND "))
+            .collect();
         texts.sort();
         texts
     }

@@ -35,7 +35,8 @@ impl Run {
                 (0..self.make.rng.u32(1..=3)).map(|_| self.make.conjunction(&self.link.schema)).collect();
             let text =
                 if self.make.one_in(8) { self.make.filter(&self.link.schema) } else { parts.join(" AND ") };
-            if let Some(term) = compile(&self.link.schema, &text).normalize().terms.pop() {
+            let last = compile(&self.link.schema, &text).normalize().terms.pop();
+            if let Some(term) = last.filter(|term| !term.bounds.has_derived()) {
                 return Arc::new(term.bounds);
             }
         }

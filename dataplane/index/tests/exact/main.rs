@@ -5,6 +5,7 @@
 
 mod language;
 mod model;
+mod places;
 mod shapes;
 mod upkeep;
 
@@ -117,6 +118,20 @@ fn substrings_are_anchored() {
 #[test]
 fn negations_are_searched_interface_by_interface() {
     live_through(shapes::negations, 6, |census| census.owners);
+}
+
+#[test]
+fn block_lists_are_turned_round() {
+    for interfaces in [40, MANY] {
+        live_through(shapes::blocklists, interfaces, |census| census.blocklists.min(census.hashes));
+    }
+}
+
+#[test]
+fn derived_keys_are_indexed_like_fields() {
+    live_through(shapes::derived, MANY, |census| {
+        census.cuts.min(census.hashes).min(census.substring_anchors)
+    });
 }
 
 #[test]

@@ -87,8 +87,9 @@ fn list(count: usize, member: impl FnMut() -> String) -> String {
 
 pub type Shape = fn(&mut Rng) -> String;
 
-pub const ALL: [Shape; 12] = [
-    boxes, codes, extremes, thresholds, wide, sparse, affixes, substrings, negations, nulls, lists, residuals,
+pub const ALL: [Shape; 14] = [
+    boxes, codes, extremes, thresholds, wide, sparse, affixes, substrings, negations, nulls, lists,
+    residuals, derived, blocklists,
 ];
 
 pub fn boxes(rng: &mut Rng) -> String {
@@ -149,8 +150,44 @@ pub fn substrings(rng: &mut Rng) -> String {
 pub fn negations(rng: &mut Rng) -> String {
     match rng.random_range(0..3) {
         0 => format!("big <> {} AND code <> '{}'", big(rng), code(rng)),
-        1 => format!("big NOT IN ({})", list(200, || big(rng).to_string())),
-        _ => format!("code NOT IN ({})", list(6, || format!("'{}'", code(rng)))),
+        1 => format!("big NOT IN ({}) AND x IS NOT NULL", list(200, || big(rng).to_string())),
+        _ => format!("code NOT IN ({}) AND x IS NOT NULL", list(6, || format!("'{}'", code(rng)))),
+    }
+}
+
+/// Nothing but `NOT IN`. The lists have much in common, so that some values are on all of an interface's.
+pub fn blocklists(rng: &mut Rng) -> String {
+    let share = *[0.02, 0.9, 0.999].choose(rng).unwrap();
+    let (field, all): (_, Vec<_>) = match rng.random_range(0..3) {
+        0 => ("y", (0..200).map(|y| y.to_string()).collect()),
+        1 => ("s50", (0..3).map(|value| value.to_string()).collect()),
+        _ => (
+            "code",
+            (0..40)
+                .map(|n| format!("'{}{}'", ["", "a rather long code "][n % 2], 4 * n + 3 * (n % 2)))
+                .collect(),
+        ),
+    };
+    let members: Vec<_> = all.into_iter().filter(|_| rng.random_bool(share)).collect();
+    format!("{field} NOT IN ({})", members.join(", "))
+}
+
+/// A few expressions, each with many constants.
+pub fn derived(rng: &mut Rng) -> String {
+    let (k, product) =
+        (rng.random_range(-1000..1000), rng.random_range(-1000..1000) * rng.random_range(0..1000));
+    match rng.random_range(0..8) {
+        0 | 1 => format!("x * y BETWEEN {product} AND {}", product + 3000),
+        2 => format!("x > y - {k} AND x < y - {}", k - 20),
+        3 => format!("w0 >= w1 + {}", f64::from(k) / 400.0),
+        4 => format!(
+            "upper(code) IN ('{}', '{}')",
+            code(rng).to_ascii_uppercase(),
+            code(rng).to_ascii_uppercase()
+        ),
+        5 => format!("path ILIKE '{}%'", part_of_path(rng, true, false)),
+        6 => format!("upper(path) LIKE '%{}%'", part_of_path(rng, false, false).to_ascii_uppercase()),
+        _ => format!("(x - {k}) * (x - {k}) + (y - 500) * (y - 500) < 90 * 90 AND s1 + s2 <> s3"),
     }
 }
 
@@ -172,5 +209,5 @@ pub fn lists(rng: &mut Rng) -> String {
 }
 
 pub fn residuals(rng: &mut Rng) -> String {
-    format!("(x + y) % 997 = {}", rng.random_range(0..997))
+    format!("{} IN ((x + y) % 997, x % 997)", rng.random_range(0..997))
 }

@@ -33,10 +33,31 @@ fn a_covered_box_leaves_the_tree_and_returns_when_its_cover_goes() {
 #[test]
 fn a_filter_with_a_residual_covers_nothing() {
     let mut model = Model::of_shapes(1);
-    model.insert_text(0, "x > 0 AND x % 2 = 0");
+    model.insert_text(0, "x > 0 AND 0 IN (x % 2, y)");
     model.insert_text(0, "x > 10");
     assert_eq!(model.writer.census().hidden, 0);
     model.check_shapes();
+}
+
+#[test]
+fn derived_keys_are_limited_and_those_that_filters_share_come_first() {
+    let mut model = Model::of_shapes(1);
+    (1..200).for_each(|own| model.insert_text(own, &format!("x % {own} = 0")));
+    assert_eq!(model.writer.census().derived_keys, 16);
+    (0..2).for_each(|k| model.insert_text(k, &format!("x * y > {k}")));
+    assert_eq!(model.writer.census().derived_keys, 17);
+    (2..400).for_each(|nth| model.insert_text(nth, &format!("y % {} = {}", nth / 2, nth % 2)));
+    assert_eq!(model.writer.census().derived_keys, 64);
+    // Slots pass to other keys, while nodes and older snapshots still name them.
+    model.changes(600, |model| {
+        model.remove_oldest();
+        let (interface, length) = (model.len() as u32, model.deliveries % 30);
+        model.insert_text(
+            interface,
+            &format!("left(path, {length}) > 'sensors/plant/n' AND x & {length} = 1"),
+        );
+    });
+    model.finish();
 }
 
 #[test]
@@ -99,7 +120,7 @@ fn replication_is_capped() {
 #[test]
 fn filters_that_arrive_in_order_grow_no_chain() {
     let mut model = Model::of_shapes(1);
-    (0..3_000).for_each(|nth| model.insert_text(nth, &format!("x <> {nth}")));
+    (0..3_000).for_each(|nth| model.insert_text(nth, &format!("x <> {nth} AND y IS NOT NULL")));
     assert!(model.settle().depth <= 12, "{:?}", model.writer.census());
 }
 

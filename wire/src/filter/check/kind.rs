@@ -1,0 +1,66 @@
+//! The kinds of value that the type check tells apart.
+
+use crate::FieldType;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Kind {
+    Bool,
+    /// An integer or a decimal.
+    Exact,
+    Float,
+    Timestamp,
+    String,
+    Bytes,
+    /// A literal string, which may spell a timestamp.
+    Quoted,
+    /// A parameter's text, which may spell anything.
+    Untyped,
+    Null,
+}
+
+impl Kind {
+    pub fn of(field: FieldType) -> Self {
+        match field {
+            FieldType::Bool => Self::Bool,
+            FieldType::F64 => Self::Float,
+            FieldType::Timestamp => Self::Timestamp,
+            FieldType::String => Self::String,
+            FieldType::Bytes => Self::Bytes,
+            _ => Self::Exact,
+        }
+    }
+
+    /// The kind as which two values are compared, if they can be.
+    pub fn shared_with(self, other: Self) -> Option<Self> {
+        match (self, other) {
+            (Self::Bytes, _) | (_, Self::Bytes) => None,
+            (Self::Null | Self::Untyped, kind) | (kind, Self::Null | Self::Untyped) => Some(kind),
+            (Self::Exact, Self::Float) | (Self::Float, Self::Exact) => Some(Self::Float),
+            (Self::Quoted, kind @ (Self::String | Self::Timestamp))
+            | (kind @ (Self::String | Self::Timestamp), Self::Quoted) => Some(kind),
+            _ => (self == other).then_some(self),
+        }
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Bool => "a bool",
+            Self::Exact | Self::Float => "a number",
+            Self::Timestamp => "a timestamp",
+            Self::String | Self::Quoted | Self::Untyped => "a string",
+            Self::Bytes => "bytes",
+            Self::Null => "NULL",
+        }
+    }
+
+    /// How to write a value of this kind.
+    pub fn advice(self) -> &'static str {
+        match self {
+            Self::Bool => "a bool compares with TRUE or FALSE",
+            Self::Exact | Self::Float => "a number compares with a number, written without quotes",
+            Self::Timestamp => "write a timestamp as '2024-05-17' or '2024-05-17T09:30:00Z'",
+            Self::Bytes => "bytes are opaque: only IS NULL and IS NOT NULL apply",
+            _ => "a string compares with a string, written in 'single quotes'",
+        }
+    }
+}
