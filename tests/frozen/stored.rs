@@ -43,7 +43,7 @@ fn a_file_of_a_later_version_is_refused_for_that() {
     let sell = "pub report reports.jsonl --sell newsroom.key --audit-log audit.log --router ROUTER";
     let cases = [
         ("tamis.toml", toml, later_toml, check),
-        ("tokens.toml", toml, later_toml, check),
+        ("tokens.toml", toml, "a_new_key = true\nversion = 3", check),
         ("types.toml", toml, later_toml, check),
         ("state/state.json", r#""version":1"#, r#""version":2"#, check),
         ("run/run.json", r#""version":1"#, r#""version":2"#, "report run run"),
@@ -59,9 +59,7 @@ fn a_file_of_a_later_version_is_refused_for_that() {
         bytes.splice(at..at + version.len(), later.bytes());
         fs::write(folder.path(file), bytes).unwrap();
         let error = folder.run(&line.replace("ROUTER", &router.address)).unwrap_err();
-        assert!(
-            error.contains("version 2") && error.contains("this release reads version 1"),
-            "{file}: {error}"
-        );
+        let found = if file == "tokens.toml" { "version 3" } else { "version 2" };
+        assert!(error.contains(found) && error.contains("this release reads version 1"), "{file}: {error}");
     }
 }

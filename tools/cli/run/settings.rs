@@ -13,6 +13,8 @@ use tamis_server::{Config, Credentials, IoMode, Tls, log};
 
 use super::tokens;
 
+/// The newest format of the configuration file.
+const VERSION: u64 = 1;
 const LOOPBACK: IpAddr = IpAddr::V4(Ipv4Addr::LOCALHOST);
 const DEFAULT_LISTEN: SocketAddr = SocketAddr::new(LOOPBACK, 7420);
 const DEFAULT_API: SocketAddr = SocketAddr::new(LOOPBACK, 7421);
@@ -22,7 +24,7 @@ const DEFAULT_API: SocketAddr = SocketAddr::new(LOOPBACK, 7421);
 pub struct Settings {
     #[arg(skip)]
     #[serde(rename = "version")]
-    _version: Version,
+    _version: Version<VERSION>,
     /// What operators and other routers know it as [default: its address]
     #[arg(long)]
     name: Option<String>,
@@ -101,7 +103,7 @@ enum LogFormat {
 impl Settings {
     /// Reads a config file. The paths in it start from its directory.
     pub fn read(path: &Path) -> anyhow::Result<Self> {
-        let mut file: Self = tamis_files::read_toml(path)?;
+        let mut file = tamis_files::read_toml::<Self, VERSION>(path)?;
         tune(Tuning::default(), &file.tuning).with_context(|| path.display().to_string())?;
         let Self { schemas, shm, state, tokens, peer_token_file, tls_cert, tls_key, tls_ca, .. } = &mut file;
         let named = [shm, state, tokens, peer_token_file, tls_cert, tls_key, tls_ca];

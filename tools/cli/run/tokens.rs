@@ -13,6 +13,8 @@ use tamis_wire::filter::{DEFAULT_NESTING, check_syntax};
 
 use super::settings::beside;
 
+/// The newest format of the tokens file. Version 1 has no quotas.
+const VERSION: u64 = 2;
 const ADMIN_VARIABLE: &str = "TAMIS_ADMIN_TOKEN";
 const PEER_VARIABLE: &str = "TAMIS_PEER_TOKEN";
 const MIN_SECRET_CHARS: usize = 16;
@@ -21,7 +23,7 @@ const MIN_SECRET_CHARS: usize = 16;
 #[serde(default, deny_unknown_fields)]
 struct TokensFile {
     #[serde(rename = "version")]
-    _version: Version,
+    _version: Version<VERSION>,
     token: Vec<Entry>,
 }
 
@@ -74,7 +76,7 @@ fn read(path: &Path) -> anyhow::Result<Vec<(Secret, Grant)>> {
     // The error's further lines show the text at fault.
     let first_line =
         |error: tamis_files::FileError| anyhow!("{}", error.to_string().lines().next().unwrap_or_default());
-    let file: TokensFile = tamis_files::read_toml(path).map_err(first_line)?;
+    let file = tamis_files::read_toml::<TokensFile, VERSION>(path).map_err(first_line)?;
     let token = |(nth, entry): (usize, Entry)| {
         let place = format!("{}: token {nth}, {:?}", path.display(), entry.name);
         entry.secret(path).and_then(|secret| Ok((secret, entry.grant()?))).context(place)

@@ -17,27 +17,27 @@ use crate::{FileError, Place, text};
 /// These files are read whole, so a device or a data file named by mistake must not fill the memory.
 const MAX_BYTES: u64 = 256 << 20;
 
-/// The format of every TOML file: schemas, configuration and tokens.
-const VERSION: u64 = 1;
+/// The newest format of a schema file.
+const SCHEMA_VERSION: u64 = 1;
 
-/// A file's `version`, which may be left out.
+/// A file's `version`, which may be left out. Every version up to the newest is read.
 #[derive(Deserialize, Default)]
 #[serde(try_from = "u64")]
-pub struct Version;
+pub struct Version<const NEWEST: u64>;
 
-impl TryFrom<u64> for Version {
+impl<const NEWEST: u64> TryFrom<u64> for Version<NEWEST> {
     type Error = String;
 
     fn try_from(found: u64) -> Result<Self, String> {
-        let other =
-            || format!("the file has format version {found}, and this release reads version {VERSION}");
-        (found == VERSION).then_some(Self).ok_or_else(other)
+        let known = if NEWEST == 1 { "version 1".to_owned() } else { format!("version 1 to {NEWEST}") };
+        let other = || format!("the file has format version {found}, and this release reads {known}");
+        (1..=NEWEST).contains(&found).then_some(Self).ok_or_else(other)
     }
 }
 
-/// Reads a TOML file into any structure.
-pub fn read_toml<T: DeserializeOwned>(path: &Path) -> Result<T, FileError> {
-    read(path, parse_toml)
+/// Reads a TOML file into any structure, unless its version is later than `NEWEST`.
+pub fn read_toml<T: DeserializeOwned, const NEWEST: u64>(path: &Path) -> Result<T, FileError> {
+    read(path, parse_toml::<T, NEWEST>)
 }
 
 /// Reads the `[[type]]` tables of a schema file: at least one, and each name once.
@@ -46,7 +46,7 @@ pub fn read_schemas(path: &Path) -> Result<Vec<Schema>, FileError> {
     #[serde(deny_unknown_fields)]
     struct SchemaFile {
         #[serde(default, rename = "version")]
-        _version: Version,
+        _version: Version<SCHEMA_VERSION>,
         #[serde(default, rename = "type")]
         types: Vec<Spanned<Schema>>,
     }
@@ -54,7 +54,7 @@ pub fn read_schemas(path: &Path) -> Result<Vec<Schema>, FileError> {
     read(path, |text| {
         // Names are composed, as those of a table's header are, so that the two match.
         let text: String = text.nfc().collect();
-        let SchemaFile { types, .. } = parse_toml(&text)?;
+        let SchemaFile { types, .. } = parse_toml::<_, SCHEMA_VERSION>(&text)?;
         if types.is_empty() {
             return Err(FileError::new("it has no [[type]] table; `tamis schema infer` writes one"));
         }
@@ -70,7 +70,7 @@ pub fn read_schemas(path: &Path) -> Result<Vec<Schema>, FileError> {
 /// Reads one filter per line, each with its line number. Blank lines and comments hold none.
 pub fn read_filters(path: &Path) -> Result<Vec<(u64, String)>, FileError> {
     read(path, |text| {
-        let is_filter = |line: &str| !line.is_empty() && !line.starts_with('#') && !line.starts_with("--");
+        let is_filter = |line: &str| !line.starts_with('#') && !tamis_wire::filter::is_blank(line);
         let lines = (1..).zip(text.lines()).filter(|(_, line)| is_filter(line.trim()));
         let filters: Vec<_> = lines.map(|(number, line)| (number, line.trim_end().to_owned())).collect();
         if filters.is_empty() {
@@ -118,14 +118,16 @@ fn unfenced(text: &str) -> &str {
 }
 
 /// The version is read first, since a later one explains any key that is not known.
-fn parse_toml<T: DeserializeOwned>(text: &str) -> Result<T, FileError> {
+fn parse_toml<T: DeserializeOwned, const NEWEST: u64>(text: &str) -> Result<T, FileError> {
     #[derive(Deserialize)]
-    struct Versioned {
+    struct Versioned<const NEWEST: u64> {
         #[serde(default, rename = "version")]
-        _version: Version,
+        _version: Version<NEWEST>,
     }
 
-    toml::from_str::<Versioned>(text).and_then(|_| toml::from_str(text)).map_err(|error| match error.span() {
+    toml::from_str::<Versioned<NEWEST>>(text).and_then(|_| toml::from_str(text)).map_err(|error| match error
+        .span()
+    {
         Some(span) => marked(text, span, error.message()),
         None => FileError::new(error.message()),
     })

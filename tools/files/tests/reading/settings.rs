@@ -48,7 +48,7 @@ fn a_bad_schema_is_named_by_line_and_column() {
     for (file, message) in cases {
         assert_contains(&load(read_schemas, file).unwrap_err(), &[message]);
     }
-    let not_text = load(read_toml::<toml::Table>, b"a = 1\nb = \"\xe9\"").unwrap_err();
+    let not_text = load(read_toml::<toml::Table, 1>, b"a = 1\nb = \"\xe9\"").unwrap_err();
     assert_contains(&not_text, &["file, line 2, column 6", "UTF-8"]);
 }
 
