@@ -154,6 +154,8 @@ pub struct Traffic {
     pub drops: Drops,
     /// Bytes that wait to be sent to it.
     pub queued_bytes: Counter,
+    /// Bytes that have left its queue for TLS or a lane, and that its socket has yet to take.
+    pub staged_bytes: Counter,
     /// How many publishers it is holding back.
     pub holding: Counter,
     /// 1 while the router is not reading from it.
@@ -167,6 +169,13 @@ pub struct Traffic {
     /// The version of the last routes from which a filter of its was removed. The control plane writes it.
     pub filters_removed_in: Counter,
     pub account: Arc<Account>,
+}
+
+impl Traffic {
+    /// All that has yet to reach its socket.
+    pub fn unsent_bytes(&self) -> u64 {
+        self.queued_bytes.get() + self.staged_bytes.get()
+    }
 }
 
 /// One core's counters.

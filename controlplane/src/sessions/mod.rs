@@ -384,7 +384,7 @@ fn log_end(session: &Session, ending: &Ending, cause: &str) {
 fn log_undrained(session: &Session, goodbye: &Refusal) {
     let (connection, address, name) =
         (session.connection(), session.origin().address(), &session.identity().name);
-    let bytes = session.traffic().queued_bytes.get();
+    let bytes = session.traffic().unsent_bytes();
     tracing::warn!(connection, address, name, bytes, cause = %goodbye, "dropped the rest of a queue");
 }
 

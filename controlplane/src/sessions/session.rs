@@ -334,8 +334,7 @@ impl Session {
     }
 
     fn poll_drain(&mut self, since: Instant, now: Instant, tuning: &Tuning, is_stopping: bool) -> Deadline {
-        let (is_drained, is_late) =
-            (self.traffic.queued_bytes.get() == 0, now - since >= ms(tuning.drain_ms));
+        let (is_drained, is_late) = (self.traffic.unsent_bytes() == 0, now - since >= ms(tuning.drain_ms));
         match self.truncated {
             Some(at) if now - at >= LINGER => Deadline::DrainOver,
             None if is_drained && (is_late || (is_stopping && now - since >= LINGER)) => Deadline::DrainOver,

@@ -62,6 +62,8 @@ pub struct Connection {
     /// The staged bytes that the socket has not taken yet, and a buffer to stage the next in.
     unsent: (Parcel, Vec<u8>),
     sending: Sending,
+    /// How many staged bytes are being sent.
+    sending_bytes: usize,
     /// For those two, and for TLS.
     charge: Charge,
     liveness: Liveness,
@@ -90,6 +92,7 @@ impl Connection {
             staged: vec![],
             unsent: Default::default(),
             sending: Sending::Nothing,
+            sending_bytes: 0,
             charge: Charge::new(traffic.account.clone()),
             liveness: Liveness::default(),
             traffic,
@@ -227,9 +230,12 @@ impl Connection {
             self.unsent.0.push(std::mem::replace(&mut self.staged, spare));
         }
         if self.sending == Sending::Nothing && !self.unsent.0.is_empty() {
-            self.sending = Sending::Staged;
+            (self.sending, self.sending_bytes) =
+                (Sending::Staged, self.unsent.0.slices().map(<[u8]>::len).sum());
             io.send(self.key, std::mem::take(&mut self.unsent.0));
         }
+        let sending_bytes = if self.sending == Sending::Staged { self.sending_bytes } else { 0 };
+        self.traffic.staged_bytes.set((self.staged.len() + sending_bytes) as u64);
         let tls_bytes = if self.tls.is_some() { TLS_BYTES } else { 0 };
         self.charge.resize(self.charge.bytes().max(tls_bytes + 2 * capacity));
     }
