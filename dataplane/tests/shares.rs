@@ -70,8 +70,11 @@ impl Rig {
         self.forwarder.handle_command(&self.routes, id, command);
     }
 
+    /// Its expressions are residuals, as they are in a type with no room for derived keys.
     fn subscribe(&mut self, id: InterfaceId, filter: &str) -> Entry {
-        self.writer.insert(TYPE, id, compile(&self.schema, filter).normalize())
+        let mut form = compile(&self.schema, filter).normalize();
+        form.terms.iter_mut().for_each(|term| term.move_keys(&form.keys, |_| None));
+        self.writer.insert(TYPE, id, form)
     }
 
     /// Filters that no index can serve, and that match no event.
@@ -252,13 +255,16 @@ fn a_full_backlog_is_under_its_subscriber_s_policy() {
         rig.finish();
         let (got, has_ended) = (rig.read(COSTLY), rig.forwarder.poll_notices().count() > 0);
         assert!(rig.forwarder.wants_bytes(PUBLISHER) && has_ended == (policy == OnSlow::Disconnect));
-        let kept = got.len() as u64 - 1;
+        let drops = &rig.traffic[1].drops;
         match policy {
             OnSlow::Block => assert_eq!(got, events(0..1_024)),
-            OnSlow::Disconnect => assert_eq!(got, [Got::Gap(None)]),
+            OnSlow::Disconnect => {
+                assert_eq!((got, drops.closing.get() + drops.untested.get()), (vec![], 1_024))
+            }
             _ => {
+                let kept = got.len() as u64 - 1;
                 assert_eq!(got, [events(0..kept), vec![Got::Gap(None)]].concat());
-                assert_eq!(rig.traffic[1].drops.untested.get(), 1_024 - kept);
+                assert_eq!(drops.untested.get(), 1_024 - kept);
             }
         }
     }

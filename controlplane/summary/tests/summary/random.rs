@@ -5,7 +5,7 @@ use std::sync::Arc;
 use tamis_summary::{Member, Mirror};
 use tamis_wire::Event;
 use tamis_wire::filter::FilterBox;
-use tamis_wire::filter::boxes::Values;
+use tamis_wire::filter::boxes::{Condition, Values};
 use tamis_wire::summary::Change;
 use tamis_wire::testing::{Generator, compile};
 
@@ -172,7 +172,16 @@ fn a_budget_of_one_is_the_least_upper_bound() {
                 run.link.summary.remove(member);
             }
             run.settle();
-            let lub = run.members.iter().map(|(_, bounds)| (**bounds).clone()).reduce(|a, b| a.lub(&b));
+            let mut lub = run.members.iter().map(|(_, bounds)| (**bounds).clone()).reduce(|a, b| a.lub(&b));
+            // A list that meets a range counts as its span, even where it has every key of that range.
+            for Condition { field, values, .. } in lub.iter_mut().flat_map(|lub| &mut lub.conditions) {
+                let mut members = run.members.iter().filter_map(|(_, bounds)| bounds.condition(*field));
+                let is_range =
+                    |it: &Condition| matches!(it.values, Values::Range { low, high } if low < high);
+                if let Some((low, high)) = values.key_span().filter(|_| members.any(is_range)) {
+                    *values = Values::Range { low, high };
+                }
+            }
             for event in run.events.iter().map(|bytes| Event::trusted(&run.link.schema, bytes)) {
                 let allowed = lub.as_ref().is_some_and(|lub| lub.matches(&event));
                 assert!(
