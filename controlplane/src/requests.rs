@@ -41,10 +41,18 @@ enum Granted {
 }
 
 impl Requests<'_> {
-    /// The work that a request hides: a few bytes can have a huge filter compiled again, or removed.
+    /// The work that a request hides: a few bytes can have a huge filter compiled again, or removed, and so
+    /// can they be a regular expression.
     pub fn hidden_work(&self, request: &Request) -> usize {
-        let (Request::Update { id, .. } | Request::Unsubscribe { id, .. }) = request else { return 0 };
-        self.catalog.interests().find(self.client, id.0).map_or(0, |(_, interest)| interest.work() - 1)
+        let held = |id: &SubscriptionId| {
+            self.catalog.interests().find(self.client, id.0).map_or(0, |(_, interest)| interest.work() - 1)
+        };
+        match request {
+            Request::Subscribe { filter, .. } => pattern_work(filter),
+            Request::Update { id, filter, .. } => held(id) + filter.as_deref().map_or(0, pattern_work),
+            Request::Unsubscribe { id, .. } => held(id),
+            _ => 0,
+        }
     }
 
     /// An error ends the connection; a request that is merely refused does not.
@@ -247,4 +255,11 @@ impl Requests<'_> {
     fn answer(&mut self, reply: Reply, scope: Scope) {
         self.acks.handle_answer(self.client, reply, scope, self.outbox);
     }
+}
+
+/// The most that compiling a filter's regular expressions can take.
+fn pattern_work(filter: &str) -> usize {
+    const WORK_PER_PATTERN: usize = 64;
+    let words = filter.as_bytes().array_windows::<6>().filter(|word| word[4] | 0x20 == b'x');
+    words.filter(|word| word.eq_ignore_ascii_case(b"regexp")).count() * WORK_PER_PATTERN
 }

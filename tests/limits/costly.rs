@@ -129,6 +129,29 @@ fn a_bystander_and_a_link_carry_on_while_a_costly_subscriber_is_minutes_behind()
     assert_eq!([source.stat("connections_opened"), rig.router.stat("events_dropped")], [2, 0]);
 }
 
+/// Matching the pattern would take the core seconds, in one go.
+#[test]
+fn an_event_that_is_too_costly_to_test_is_announced_in_its_place() {
+    let mut rig = Rig::start(&[]);
+    let (mut publisher, mut costly) = (rig.router.client(), rig.router.client());
+    let (publication, mut builder) = (publisher.advertise(schema()).unwrap(), EventBuilder::new(schema()));
+    costly.subscribe("costly", "s REGEXP '[a-x]{500}[yz]'", Params::new()).unwrap();
+    for (a, length) in [(0, 500), (1, 1_000_000), (2, 600)] {
+        builder.put("a", a).unwrap().put("b", 0).unwrap().put("c", 0).unwrap();
+        builder.put("s", &*("a".repeat(length) + "z")).unwrap();
+        publisher.publish(&publication, builder.finish().unwrap()).unwrap();
+    }
+    publisher.sync().unwrap();
+    let got = [(); 3].map(|()| match costly.recv_timeout(PATIENCE).unwrap().unwrap() {
+        Message::Event(delivery) => format!("{:?}", delivery.event().field("a").unwrap()),
+        Message::Gap(gap) => format!("{:?}", gap.count),
+        other => panic!("{other:?}"),
+    });
+    assert_eq!(got, ["Int(0)", "None", "Int(2)"]);
+    assert_eq!(rig.router.stat("events_dropped"), 1);
+    rig.assert_unharmed();
+}
+
 #[test]
 fn a_long_product_is_not_multiplied_out_in_full() {
     let text = format!("({}) AND ({})", ranges("a", 10_000), ranges("b", 16));

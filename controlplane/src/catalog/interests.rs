@@ -54,7 +54,9 @@ impl Interest {
 
     /// What it takes to put it into force or out, in requests of the usual size.
     pub fn work(&self) -> usize {
-        self.source.work()
+        /// Compiling makes about so much memory in the time of one such request.
+        const WORK_BYTES: usize = 4 << 10;
+        self.source.work().max(self.bytes as usize / WORK_BYTES)
     }
 
     pub fn is_waiting(&self) -> bool {

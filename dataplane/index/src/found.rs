@@ -6,6 +6,7 @@ use tamis_wire::Event;
 
 use crate::preload::Preloader;
 use crate::rule::Rule;
+use crate::trial::MAX_RULE_WORK;
 use crate::{InterfaceId, Meter, Table};
 
 /// The positions of the set bits, lowest first.
@@ -226,13 +227,18 @@ impl Found {
     #[cold]
     fn ask_focused(&mut self, focus: Focus, table: &Table, event: &Event<'_>) {
         for at in 0..self.suspects.len() {
-            let Suspect { interface, rule, .. } = self.suspects[at];
+            let Suspect { interface, rule: id, .. } = self.suspects[at];
             if interface != focus.interface || self.has(0, interface) {
                 self.accept(1, [interface]);
             } else if self.work >= focus.budget {
-                self.unasked.push(rule);
-            } else if let Some(rule) = table.rules.get(rule) {
-                self.work += rule.work(event);
+                self.unasked.push(id);
+            } else if let Some(rule) = table.rules.get(id) {
+                let work = rule.work(event);
+                if work > MAX_RULE_WORK {
+                    self.unasked.push(id);
+                    continue;
+                }
+                self.work += work;
                 if rule.matches(table, event) {
                     self.accept(1, [interface]);
                 }

@@ -125,7 +125,7 @@ impl Matcher {
         interface: InterfaceId,
         budget: usize,
     ) -> Progress {
-        trial.rules_mut().clear();
+        trial.clear();
         self.found.swap_unasked(trial.rules_mut());
         dispatch(Run { matcher: self, table, events: &[event], focus: Some(Focus { interface, budget }) });
         self.found.swap_unasked(trial.rules_mut());

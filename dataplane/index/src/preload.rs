@@ -7,8 +7,6 @@ use crate::rule::Test;
 use crate::simd::{prefetch, prefetch_all};
 use crate::snapshot::Table;
 
-/// Fewer residuals than this stay in the cache by themselves.
-const UNCACHED_RESIDUALS: usize = 1024;
 /// The rules that are remembered as having been loaded lately.
 const RECENT: usize = 256;
 /// The most that is loaded of one block of a residual.
@@ -24,7 +22,7 @@ pub struct Preloader {
 impl Preloader {
     #[inline]
     pub fn load(&mut self, table: &Table, ids: impl Iterator<Item = u32> + Clone) {
-        if table.residuals < UNCACHED_RESIDUALS {
+        if !table.has_many_residuals() {
             return table.rules.prefetch(ids);
         }
         self.recent.resize(RECENT, u32::MAX);

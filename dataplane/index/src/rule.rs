@@ -22,9 +22,12 @@ const RULE_WORK: usize = 4;
 /// A test may read through a string, so its work counts once more for each so many bytes of the event.
 const WORK_BYTES: usize = 1024;
 
+/// The size of event for which a residual's work is quoted.
+const SMALL_EVENT_BYTES: usize = 64;
+
 /// The work that a residual is charged for each small event in its box.
 pub fn residual_work(residual: &Filter) -> usize {
-    RULE_WORK + residual.weight().min(u16::MAX.into())
+    RULE_WORK + residual.weight() + residual.pattern_states() * SMALL_EVENT_BYTES
 }
 
 /// The work of evaluating so many words on an event.
@@ -239,7 +242,12 @@ impl Rule {
     /// The work of asking it about an event.
     #[inline]
     pub fn work(&self, event: &Event<'_>) -> usize {
-        RULE_WORK + work_of(self.head().extra_work.into(), event)
+        let (words, pattern_states) = match self.items().last() {
+            Some(Test::Residual(filter)) => (filter.weight(), filter.pattern_states()),
+            _ => (0, 0),
+        };
+        let words = words.max(self.head().extra_work.into());
+        RULE_WORK + work_of(words, event) + pattern_states * event.as_bytes().len()
     }
 
     pub fn pieces(&self) -> u32 {

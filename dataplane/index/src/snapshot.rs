@@ -46,6 +46,12 @@ pub struct Table {
 }
 
 impl Table {
+    /// Whether its residuals are too many to stay in the processor's cache.
+    #[inline]
+    pub fn has_many_residuals(&self) -> bool {
+        self.residuals >= 1024
+    }
+
     /// The type, as it was last declared.
     #[inline]
     pub fn schema(&self) -> &Arc<Schema> {

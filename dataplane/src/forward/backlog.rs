@@ -23,6 +23,8 @@ use crate::memory::{Charge, Term, included};
 const BRIEF_BYTES: usize = 256 << 10;
 /// Testing one event takes at least this much work.
 const TRIAL_WORK: usize = 40;
+/// Residuals that must be fetched from memory take so many times as long as their work says.
+const UNCACHED_FACTOR: usize = 8;
 const UNKNOWN_LOSS: Loss = Loss { reason: GapReason::QueueFull, count: None };
 
 /// Some events in a row, of one type, or one gap.
@@ -182,6 +184,10 @@ impl Backlog {
         let (bytes, count, is_wanted) = match self.untested.front() {
             Some(places) if is_event && places.start <= self.start => {
                 let Some(is_wanted) = self.test(routes, matcher, budget, output, shared) else { return };
+                if !is_wanted && self.trial.has_passed_over() {
+                    output.sender().count_drops(|drops| &drops.untested, 1, shared);
+                    output.push_gap(first.type_id(), UNKNOWN_LOSS, shared);
+                }
                 (first.frame_bytes(), 1, is_wanted)
             }
             _ if is_event => {
@@ -216,6 +222,8 @@ impl Backlog {
             return None;
         };
         let event = Event::trusted(table.schema(), frame.body);
+        let factor = if table.has_many_residuals() { UNCACHED_FACTOR } else { 1 };
+        let budget = budget.div_ceil(factor);
         let removed_in = output.sender().traffic().filters_removed_in.get();
         let progress = if self.trial_version.is_some_and(|it| it == routes.version || it >= removed_in) {
             self.trial.resume(table, &event, output.sender().id(), budget)
@@ -223,7 +231,7 @@ impl Backlog {
             self.trial_version = Some(routes.version);
             matcher.begin(&mut self.trial, table, event, output.sender().id(), budget)
         };
-        shared.round.add(TRIAL_WORK + progress.work);
+        shared.round.add(TRIAL_WORK + progress.work * factor);
         output.sender().count(|flow| &flow.residual_work, progress.work as u64, shared);
         self.trial_version = self.trial_version.filter(|_| progress.is_wanted.is_none());
         progress.is_wanted

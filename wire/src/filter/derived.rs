@@ -79,9 +79,10 @@ pub fn kind_of(field: FieldId, schema: &Schema, keys: &[DerivedKey]) -> Option<F
 }
 
 impl DerivedKey {
-    /// None if the operand is too long, or cannot be read so.
+    /// None if the operand is too costly, or cannot be read so.
     pub(super) fn new(reading: Reading, operand: &Operand) -> Option<Self> {
-        if operand.weight() > MAX_WEIGHT || operand.is_fixed() || matches!(operand, Operand::Field(_)) {
+        let is_costly = operand.weight() > MAX_WEIGHT || operand.pattern_states() > 0;
+        if is_costly || operand.is_fixed() || matches!(operand, Operand::Field(_)) {
             return None;
         }
         let addends = match reading {
@@ -247,12 +248,14 @@ impl FilterBox {
 }
 
 impl Term {
-    /// As [`FilterBox::move_keys`], but a condition whose key gets no place joins the residual.
+    /// As [`FilterBox::move_keys`], but a condition whose key gets no place joins the residual. One that only
+    /// covers a sum is left out, since the residual has that sum already.
     pub fn move_keys(&mut self, keys: &[DerivedKey], place: impl FnMut(&DerivedKey) -> Option<usize>) {
-        let unplaced = self.bounds.move_keys(keys, place);
+        let mut unplaced = self.bounds.move_keys(keys, place);
+        unplaced.retain(|(key, _)| !matches!(key.reading(), Reading::BelowSum | Reading::AboveSum));
         if !unplaced.is_empty() {
             let tests = unplaced.into_iter().map(|(key, condition)| Predicate::Keyed(key, condition));
-            let rest = self.residual.take().map(|residual| Predicate::clone(&residual.0));
+            let rest = self.residual.take().map(|residual| Predicate::clone(&residual.predicate));
             self.residual = Some(Arc::new(Filter::new(Predicate::all(tests.chain(rest).collect()))));
         }
     }

@@ -36,20 +36,20 @@ impl Filter {
     #[doc(hidden)]
     pub fn explain(&self, event: &Event<'_>) -> Vec<Verdict> {
         let mut verdicts = vec![];
-        explain(&self.0, false, event, &mut verdicts);
+        explain(&self.predicate, false, event, &mut verdicts);
         verdicts
     }
 
     /// The filter as text, with its parameters filled in.
     #[doc(hidden)]
     pub fn describe(&self, schema: &Schema) -> String {
-        predicate(&self.0, schema)
+        predicate(&self.predicate, schema)
     }
 
     /// The same for each of the parts that `AND` joins at its top.
     #[doc(hidden)]
     pub fn describe_parts(&self, schema: &Schema) -> Vec<String> {
-        let (mut pending, mut parts) = (vec![&*self.0], vec![]);
+        let (mut pending, mut parts) = (vec![&*self.predicate], vec![]);
         while let Some(part) = pending.pop() {
             match part {
                 Predicate::All(inner) => pending.extend(inner.iter().rev()),

@@ -67,7 +67,11 @@ pub const MAX_NESTING: usize = 512;
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 #[derive(Clone, Debug)]
-pub struct Filter(Arc<Predicate>, usize);
+pub struct Filter {
+    predicate: Arc<Predicate>,
+    weight: u32,
+    pattern_states: u32,
+}
 
 impl Filter {
     /// Parses `text` and checks it against a type. The empty filter matches every event.
@@ -91,28 +95,28 @@ impl Filter {
     /// This takes no lock, and allocates nothing once the thread has met its longest computed string.
     #[inline]
     pub fn matches(&self, event: &Event<'_>) -> bool {
-        self.0.truth(event) == Some(true)
+        self.predicate.truth(event) == Some(true)
     }
 
     /// The filter that matches what both match.
     #[doc(hidden)]
     #[must_use]
     pub fn and(&self, other: &Self) -> Self {
-        Self::new(Predicate::All(vec![(*self.0).clone(), (*other.0).clone()]))
+        Self::new(Predicate::All(vec![(*self.predicate).clone(), (*other.predicate).clone()]))
     }
 
     /// The memory that evaluating it reads first, for an index to load ahead: its start and its size.
     #[doc(hidden)]
     #[inline]
     pub fn first_block(&self) -> (*const u8, usize) {
-        (Arc::as_ptr(&self.0).cast(), size_of::<Predicate>())
+        (Arc::as_ptr(&self.predicate).cast(), size_of::<Predicate>())
     }
 
     /// The same for the block that the first leads to, if there is one that matters.
     #[doc(hidden)]
     #[inline]
     pub fn second_block(&self) -> Option<(*const u8, usize)> {
-        match &*self.0 {
+        match &*self.predicate {
             Predicate::InRegion(region, _) => {
                 region.corners().map(|it| (it.as_ptr().cast(), size_of_val(it)))
             }
@@ -124,18 +128,26 @@ impl Filter {
     /// The filter as boxes.
     #[doc(hidden)]
     pub fn normalize(&self) -> NormalForm {
-        normal::normalize(&self.0)
+        normal::normalize(&self.predicate)
     }
 
     /// About how many words it takes to write. Its memory and the time to evaluate it follow that.
     #[doc(hidden)]
     pub fn weight(&self) -> usize {
-        self.1
+        self.weight as usize
+    }
+
+    /// The states of its regular expressions. Each may be visited for each byte of a string.
+    #[doc(hidden)]
+    #[inline]
+    pub fn pattern_states(&self) -> usize {
+        self.pattern_states as usize
     }
 
     fn new(predicate: Predicate) -> Self {
-        let weight = predicate.weight();
-        Self(Arc::new(predicate), weight)
+        let [weight, pattern_states] = [predicate.weight(), predicate.pattern_states()]
+            .map(|count| count.try_into().unwrap_or(u32::MAX));
+        Self { predicate: Arc::new(predicate), weight, pattern_states }
     }
 }
 

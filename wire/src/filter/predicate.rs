@@ -128,6 +128,24 @@ impl Predicate {
             Self::All(parts) | Self::Any(parts) => parts.iter().map(Self::weight).sum(),
         }
     }
+
+    /// The states of its regular expressions. Each may be visited for each byte of a string.
+    pub fn pattern_states(&self) -> usize {
+        match self {
+            Self::Constant(_) | Self::Keyed(..) => 0,
+            Self::Compare(left, _, right) => left.pattern_states() + right.pattern_states(),
+            Self::In(subject, List { others, .. }) => {
+                subject.pattern_states() + others.iter().map(Operand::pattern_states).sum::<usize>()
+            }
+            Self::Regexp(subject, regexp) => subject.pattern_states() + regexp.states(),
+            Self::Within(position, _) => position.iter().map(Operand::pattern_states).sum(),
+            Self::Like(subject, _) | Self::IsNull(subject) | Self::InNetwork(subject, _) => {
+                subject.pattern_states()
+            }
+            Self::Not(inner) | Self::InRegion(_, inner) => inner.pattern_states(),
+            Self::All(parts) | Self::Any(parts) => parts.iter().map(Self::pattern_states).sum(),
+        }
+    }
 }
 
 /// `OR` if `decisive` is true and `AND` if it is false: one decisive part outweighs the unknown.
@@ -239,6 +257,20 @@ impl Operand {
                 first.weight() + steps.iter().map(|step| step.1.weight()).sum::<usize>()
             }
             _ => 1,
+        }
+    }
+
+    pub fn pattern_states(&self) -> usize {
+        match self {
+            Self::Call(_, arguments) => arguments.iter().map(Self::pattern_states).sum(),
+            Self::Case(arms) => {
+                arms.iter().map(|(when, then)| when.pattern_states() + then.pattern_states()).sum()
+            }
+            Self::Truth(condition) => condition.pattern_states(),
+            Self::Arithmetic(first, steps) => {
+                first.pattern_states() + steps.iter().map(|step| step.1.pattern_states()).sum::<usize>()
+            }
+            Self::Null | Self::Number(_) | Self::Text(_) | Self::Field(_) => 0,
         }
     }
 }

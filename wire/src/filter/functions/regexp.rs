@@ -47,6 +47,10 @@ impl Regexp {
         &self.pattern
     }
 
+    pub fn states(&self) -> usize {
+        self.matcher.get_nfa().states().len()
+    }
+
     /// About how many words the compiled pattern takes.
     pub fn weight(&self) -> usize {
         self.matcher.get_nfa().memory_usage() / 8
