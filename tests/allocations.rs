@@ -36,10 +36,11 @@ const BATCH: u32 = 200;
 const BATCHES: u64 = 150;
 
 /// What the cores allocate for `BATCHES` batches, once they are warm.
-fn allocations(io: IoMode, cores: usize) -> u64 {
+fn allocations(io: IoMode, cores: usize, history_bytes: u64) -> u64 {
     let cpus = core_affinity::get_core_ids().unwrap().into_iter().map(|core| core.id).cycle();
-    let router =
-        Router::start(Config { io, cores: cpus.take(cores).collect(), ..Config::ephemeral() }).unwrap();
+    let mut config = Config { io, cores: cpus.take(cores).collect(), ..Config::ephemeral() };
+    config.tuning.history_bytes = history_bytes;
+    let router = Router::start(config).unwrap();
     let connect = || Client::connect(&router.address().to_string()).unwrap();
     let fields = vec![Field::required("n", FieldType::U32), Field::required("text", FieldType::String)];
     let mut publisher = connect();
@@ -83,7 +84,11 @@ fn forwarding_allocates_nothing_per_event() {
     for (io, cores) in [(IoMode::Auto, 1), (IoMode::Epoll, 1), (IoMode::Auto, 2)] {
         // A buffer may still grow when batches fall differently. That is rarer than once in ten
         // batches, or 2,000 events.
-        let count = allocations(io, cores);
+        let count = allocations(io, cores, 0);
         assert!(count < BATCHES / 10, "{count} allocations on {cores} cores with {io}");
     }
+
+    // History allocates for each block that it opens and outlines. These 30,000 events fill four.
+    let count = allocations(IoMode::Auto, 1, 64 << 20);
+    assert!(count < BATCHES / 10 + 4 * 32, "{count} allocations with history");
 }

@@ -55,6 +55,8 @@ pub struct Grant {
     pub declare: bool,
     /// Whether it may hold publishers back.
     pub block: bool,
+    /// Whether it may read events from before it first subscribed.
+    pub history: bool,
     /// Whether it may link as a router.
     pub peer: bool,
     /// Whether it may read the API.
@@ -74,6 +76,7 @@ impl Grant {
             subscribe: all,
             declare: true,
             block: true,
+            history: true,
             peer: true,
             read: true,
             administer: true,
@@ -104,6 +107,19 @@ impl Grant {
     /// Whether it may subscribe to this type.
     pub fn may_subscribe(&self, type_name: &str) -> bool {
         covers(&self.subscribe, type_name)
+    }
+
+    /// Whether it may subscribe to any type whose name starts so.
+    pub fn may_subscribe_under(&self, prefix: &str) -> bool {
+        self.may_subscribe_all_under(prefix)
+            || self.subscribe.iter().any(|pattern| pattern.starts_with(prefix))
+    }
+
+    fn may_subscribe_all_under(&self, prefix: &str) -> bool {
+        self.subscribe
+            .iter()
+            .filter_map(|pattern| pattern.strip_suffix('*'))
+            .any(|own| prefix.starts_with(own))
     }
 
     /// Refuses what is not `allowed`, naming the token and the right that it lacks.

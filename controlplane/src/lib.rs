@@ -8,6 +8,8 @@
 //! - `sessions`: the connections, each with the rights that [`access`] gave it.
 //! - `tokens`: what the holders of each token use together.
 //! - `requests`: what a client asks for.
+//! - `positions`: where a subscriber may begin in history. `sources`: the streams that publishers name.
+//! - `patterns`: subscriptions to several types.
 //! - `catalog`: types and the interest in them, as the index and as summaries.
 //! - `network`: links, the spanning tree, and what routers tell each other.
 //! - `acks`: answers, held until what they acknowledge is in force.
@@ -26,9 +28,12 @@ mod catalog;
 mod control;
 mod network;
 mod outbox;
+mod patterns;
+mod positions;
 mod requests;
 mod scheduler;
 mod sessions;
+mod sources;
 mod table;
 mod tokens;
 pub mod tuning;

@@ -7,13 +7,17 @@ use tamis_dataplane::{Command, InterfaceId};
 use tamis_wire::Schema;
 use tamis_wire::filter::Params;
 use tamis_wire::frame::TypeId;
+use tamis_wire::message::history::{Since, Until};
 use tamis_wire::message::lane::LaneWish;
-use tamis_wire::message::{Code, OnSlow, Refusal, Reply, Request, SubscriptionId};
+use tamis_wire::message::{Code, HISTORY, OnSlow, Refusal, Reply, Request, RequestId, SubscriptionId};
 
 use crate::acks::{Acks, Due, Scope};
 use crate::catalog::{Catalog, Standing, no_subscription};
 use crate::outbox::Outbox;
+use crate::patterns::{Match, Pattern, Patterns};
+use crate::positions::Positions;
 use crate::sessions::{Lanes, Sessions, Transport, check_lane};
+use crate::sources::Sources;
 use crate::tuning::Tuning;
 
 /// One client, with the parts that its requests reach. The network is not among them: it hears of
@@ -25,6 +29,9 @@ pub(crate) struct Requests<'a> {
     pub sessions: &'a mut Sessions,
     pub lanes: &'a mut Lanes,
     pub catalog: &'a mut Catalog,
+    pub positions: &'a mut Positions,
+    pub sources: &'a mut Sources,
+    pub patterns: &'a mut Patterns,
     pub acks: &'a mut Acks,
     pub outbox: &'a mut Outbox,
 }
@@ -48,7 +55,7 @@ impl Requests<'_> {
             self.catalog.interests().find(self.client, id.0).map_or(0, |(_, interest)| interest.work() - 1)
         };
         match request {
-            Request::Subscribe { filter, .. } => pattern_work(filter),
+            Request::Subscribe { filter, .. } | Request::SubscribeAll { filter, .. } => pattern_work(filter),
             Request::Update { id, filter, .. } => held(id) + filter.as_deref().map_or(0, pattern_work),
             Request::Unsubscribe { id, .. } => held(id),
             _ => 0,
@@ -79,7 +86,20 @@ impl Requests<'_> {
             Request::Unsubscribe { request, id } => (request, self.unsubscribe(id)),
             Request::SetOnSlow { request, policy } => (request, self.choose_on_slow(policy)),
             Request::OpenLane { request, wish } => (request, self.open_lane(wish)),
-            Request::Sync { request } => (request, Ok(Granted::Synced)),
+            Request::Sync { request } => (request, Ok(self.sync())),
+            _ if self.sessions[self.client].identity().features & HISTORY == 0 => {
+                return Err(Refusal::new(
+                    Code::Protocol,
+                    "a request needs a feature that the Hello did not name",
+                ));
+            }
+            Request::Follow { request, since, until } => (request, self.follow(since, until)),
+            Request::Read { request } => (request, self.read()),
+            Request::SubscribeAll { request, prefix, filter, params } => {
+                (request, self.subscribe_all(Pattern { prefix, filter, params }))
+            }
+            Request::Source { request, name } => (request, self.name_source(&name)),
+            Request::DurableSync { request } => (request, self.sync_durably(request)),
         };
         match granted {
             Ok(Granted::Here) => self.answer(Reply::Done { request }, Scope::Here),
@@ -105,6 +125,16 @@ impl Requests<'_> {
         }
     }
 
+    /// Subscribes to a type that one of the client's patterns has matched. Returns the work.
+    pub fn handle_match(&mut self, Match { id, type_name, pattern, .. }: Match) -> usize {
+        let Pattern { prefix, filter, params } = &*pattern;
+        let made = self.catalog.subscribe(self.client, id, &type_name, filter, params, self.tuning);
+        let outcome = made.and_then(|_| self.catalog.types().declared(&type_name));
+        self.outbox.before().reply(self.client, &Reply::Matched { id, prefix: prefix.clone(), type_name });
+        self.handle_activation(id, outcome);
+        self.catalog.interests().find(self.client, id.0).map_or(1 + filter.len() / 256, |(_, it)| it.work())
+    }
+
     /// Sends an answer that was held.
     pub fn handle_due(&mut self, due: Due) {
         match due {
@@ -123,6 +153,17 @@ impl Requests<'_> {
     pub fn set_on_slow(&mut self, policy: OnSlow) -> Result<(), Refusal> {
         let session = &self.sessions[self.client];
         check_lane(session.transport(), !session.advertised().is_empty(), &policy)?;
+        match (&policy, self.positions.is_following(self.client)) {
+            (OnSlow::Conflate(_), true) => return Err(conflation_has_no_positions()),
+            (OnSlow::CatchUp, false) => {
+                return Err(Refusal::new(
+                    Code::Conflict,
+                    "`catch-up` is for a connection that has asked for positions",
+                ));
+            }
+            (OnSlow::CatchUp, true) => self.catalog.add_reader(self.client),
+            _ => {}
+        }
         self.sessions.handle_on_slow(self.client, policy, self.now, self.outbox);
         Ok(())
     }
@@ -191,7 +232,9 @@ impl Requests<'_> {
     ) -> Result<Granted, Refusal> {
         let grant = self.sessions[self.client].grant();
         grant.require(grant.may_subscribe(type_name), format_args!("subscribe to `{type_name:.255}`"))?;
-        match self.catalog.subscribe(self.client, id, type_name, filter, params, self.tuning)? {
+        let standing = self.catalog.subscribe(self.client, id, type_name, filter, params, self.tuning)?;
+        self.give_pass();
+        match standing {
             Standing::Waiting => Ok(Granted::Waiting),
             Standing::Activated(type_id) => {
                 self.describe(type_id);
@@ -199,6 +242,66 @@ impl Requests<'_> {
             }
             Standing::Replaced => Ok(Granted::Everywhere),
         }
+    }
+
+    fn subscribe_all(&mut self, pattern: Pattern) -> Result<Granted, Refusal> {
+        self.patterns.handle_pattern(&self.sessions[self.client], pattern, self.tuning)?;
+        self.give_pass();
+        Ok(Granted::Everywhere)
+    }
+
+    fn give_pass(&mut self) {
+        if let Some(pass) =
+            self.positions.poll_pass(self.client, self.sessions[self.client].grant(), self.now)
+        {
+            self.outbox.before().reply(self.client, &Reply::Pass(pass));
+        }
+    }
+
+    fn follow(&mut self, since: Since, until: Until) -> Result<Granted, Refusal> {
+        let session = &self.sessions[self.client];
+        if self.positions.is_following(self.client) || self.catalog.interests().count_of(self.client) > 0 {
+            return Err(Refusal::new(
+                Code::Protocol,
+                "a connection asks for positions once, before it subscribes",
+            ));
+        }
+        if let OnSlow::Conflate(_) = session.on_slow() {
+            return Err(conflation_has_no_positions());
+        }
+        let plan = self.positions.handle_follow((self.client, session.grant()), since, until, self.now)?;
+        if plan.is_held || plan.ends_now {
+            self.catalog.add_reader(self.client);
+        }
+        self.outbox.before().push(self.client, Command::Follow(Box::new(plan)));
+        Ok(Granted::Here)
+    }
+
+    fn read(&mut self) -> Result<Granted, Refusal> {
+        if !self.positions.is_following(self.client) {
+            return Err(Refusal::new(Code::Protocol, "a `Read` must follow a `Follow`"));
+        }
+        self.outbox.after().push(self.client, Command::Read);
+        Ok(Granted::Here)
+    }
+
+    fn name_source(&mut self, name: &str) -> Result<Granted, Refusal> {
+        let (stream, home) = self.sources.handle_publisher(&self.sessions[self.client], name, self.tuning)?;
+        self.outbox.before().push(self.client, Command::Source(stream, home));
+        Ok(self.sync())
+    }
+
+    fn sync(&mut self) -> Granted {
+        if self.sources.is_publisher(self.client) {
+            self.outbox.after().push(self.client, Command::ReportSource);
+        }
+        Granted::Synced
+    }
+
+    fn sync_durably(&mut self, request: RequestId) -> Result<Granted, Refusal> {
+        self.positions.check_storage(self.tuning)?;
+        self.outbox.after().push(self.client, Command::Store(request));
+        Ok(self.sync())
     }
 
     fn update(
@@ -255,6 +358,13 @@ impl Requests<'_> {
     fn answer(&mut self, reply: Reply, scope: Scope) {
         self.acks.handle_answer(self.client, reply, scope, self.outbox);
     }
+}
+
+fn conflation_has_no_positions() -> Refusal {
+    Refusal::new(
+        Code::Conflict,
+        "a subscriber that conflates gets events out of order, so it cannot have positions or history",
+    )
 }
 
 /// The most that compiling a filter's regular expressions can take.

@@ -6,6 +6,7 @@ use std::time::Duration;
 use serde::Serialize;
 use serde_json::{Map, Value};
 use tamis_dataplane::{MAX_FRAME_BYTES, Settings};
+use tamis_store::Limits;
 use tamis_wire::filter::{DEFAULT_NESTING, MAX_NESTING};
 use tamis_wire::message::{Code, Refusal};
 
@@ -82,7 +83,7 @@ keys! {
     "queue.bytes" queue_bytes = 64 * MIB, numbers(64 * KIB, 1024 * GIB);
     /// The most that may wait for all interfaces together.
     "queue.total_bytes" queue_total_bytes = GIB, numbers(MIB, 1024 * GIB);
-    /// The backlog at which a `block` subscriber holds its publishers back.
+    /// The backlog at which a `block` subscriber holds its publishers back, and a `catch-up` one turns to history.
     "queue.block_bytes" block_bytes = 2 * MIB, numbers(64 * KIB, 1024 * GIB);
     /// How long a `block` subscriber may hold them without reading before it is disconnected.
     "queue.block_stall_ms" block_stall_ms = 5_000, numbers(100, HOUR_MS);
@@ -90,6 +91,14 @@ keys! {
     "queue.conflate_bytes" conflate_bytes = 256 * KIB, numbers(16 * KIB, 1024 * GIB);
     /// The work that a connection's filters may take for each event before its events are set aside to be tested later.
     "share.residual_work" residual_share = 256, numbers(0, 1 << 30);
+    /// The most history, in memory or under `--history`. 0 keeps none. In memory it gets at most a quarter of `limit.memory_bytes`.
+    "history.bytes" history_bytes = 64 * MIB, numbers(0, 1 << 50);
+    /// The age past which history is given up. 0 is any age.
+    "history.seconds" history_seconds = 0, numbers(0, 1 << 32);
+    /// Under `--history`, how long an event may take to reach the disk when nobody asks for a durable sync.
+    "history.sync_ms" history_sync_ms = 200, numbers(2, HOUR_MS);
+    /// How long the events of a source that has several publishers wait for another to fill the hole before them.
+    "source.wait_ms" source_wait_ms = 50, numbers(0, HOUR_MS);
     /// The most requests that go into one snapshot.
     "snapshot.max_changes" snapshot_changes = 256, numbers(1, 1 << 20);
     /// The least time between two snapshots. A change after a quiet spell never waits for it.
@@ -112,6 +121,8 @@ keys! {
     "timeout.drain_ms" drain_ms = 5_000, numbers(0, HOUR_MS);
     /// How long a client's host may acknowledge nothing, or a client that promised heartbeats be silent.
     "timeout.client_ms" client_ms = 30_000, numbers(1_000, HOUR_MS);
+    /// How long a source that has no publisher is remembered, so that what is sent again is known for a repeat.
+    "timeout.source_ms" source_ms = HOUR_MS, numbers(1_000, 1_000 * HOUR_MS);
     /// The most memory for all that clients can make grow. 0 is half of what the process may use, and less than 4 MiB counts as that.
     "limit.memory_bytes" memory_bytes = 0, numbers(0, 1 << 50);
     /// The largest event.
@@ -126,6 +137,8 @@ keys! {
     "limit.connections" connections = 65_536, numbers(1, 1 << 20);
     /// The most subscriptions of the router's own clients.
     "limit.subscriptions" subscriptions = 1 << 24, numbers(1, 1 << 31);
+    /// The most named sources.
+    "limit.sources" sources = 16_384, numbers(1, 1 << 20);
     /// The least important messages that are logged.
     "log.level" log_level = 2, Range::Words { words: LOG_LEVELS };
 }
@@ -200,6 +213,16 @@ impl Tuning {
         if self.memory_bytes == 0 { default } else { self.memory_bytes.max(4 * MIB) as usize }
     }
 
+    /// The part that history uses, where `limit.memory_bytes` comes to so many.
+    pub(crate) fn history_limits(&self, memory_bytes: usize) -> Limits {
+        Limits {
+            bytes: self.history_bytes as usize,
+            memory_bytes: memory_bytes / 4,
+            age: Duration::from_secs(self.history_seconds),
+            sync_interval: ms(self.history_sync_ms),
+        }
+    }
+
     /// The part that cores use, where `limit.memory_bytes` comes to so many.
     pub(crate) fn settings(&self, memory_bytes: usize) -> Settings {
         Settings {
@@ -213,6 +236,7 @@ impl Tuning {
             block_bytes: self.block_bytes as usize,
             conflate_bytes: self.conflate_bytes as usize,
             residual_share: self.residual_share,
+            source_wait: ms(self.source_wait_ms),
             memory_bytes,
             client_timeout: ms(self.client_ms),
         }

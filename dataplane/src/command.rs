@@ -5,8 +5,9 @@ use std::time::Duration;
 
 use tamis_index::{InterfaceId, Snapshot};
 use tamis_lane::Terms;
+use tamis_store::{Start, Stream, Wants};
 use tamis_wire::frame::TypeId;
-use tamis_wire::message::{OnSlow, Refusal};
+use tamis_wire::message::{GapReason, OnSlow, Refusal, RequestId};
 
 use crate::counters::Traffic;
 
@@ -79,6 +80,7 @@ pub struct Settings {
     pub block_bytes: usize,
     pub conflate_bytes: usize,
     pub residual_share: u64,
+    pub source_wait: Duration,
     pub memory_bytes: usize,
     pub client_timeout: Duration,
 }
@@ -89,6 +91,21 @@ pub struct Settings {
 pub struct Heartbeat {
     pub interval: Duration,
     pub frame: Vec<u8>,
+}
+
+/// Where a subscriber that has asked for positions begins and ends.
+#[derive(Clone, Debug)]
+pub struct Plan {
+    /// Whether its events wait for [`Command::Read`].
+    pub is_held: bool,
+    /// Without it, with the next event to arrive.
+    pub start: Option<Start>,
+    /// The times of arrival that count.
+    pub times: std::ops::Range<u64>,
+    /// Whether it ends with what has arrived by that command.
+    pub ends_now: bool,
+    /// Why events are missing before its start, if they are.
+    pub gap: Option<GapReason>,
 }
 
 /// Who is at the other end of an interface.
@@ -131,6 +148,18 @@ pub enum Command {
     Watch(Option<Heartbeat>),
     /// This many bytes of its control frames have been dealt with, so it may send more.
     Consumed(usize),
+    /// Its events come with marks from now on.
+    Follow(Box<Plan>),
+    /// What covers its filters, for passing over blocks of history.
+    Want(Arc<Wants>),
+    /// Its subscriptions are in force, so that their past can be read.
+    Read,
+    /// Its events are a copy of this source, whose home is the core with this number.
+    Source(Arc<Stream>, usize),
+    /// Tells it how its source stands.
+    ReportSource,
+    /// Tells it when its events so far are on the disk.
+    Store(RequestId),
     /// Its filters are about to go, so the events that are untested are announced as lost.
     StopTesting,
     /// Sends what is queued, and then ends the connection.

@@ -75,6 +75,10 @@ counters! {
         events_rejected,
         /// Events queued for subscribers and links.
         events_out,
+        /// Those of them that came from history.
+        events_replayed,
+        /// Events of a source that were dropped, because it had had their numbers.
+        events_repeated,
         /// Bytes received.
         bytes_in,
         /// Bytes sent.

@@ -14,6 +14,7 @@ use std::thread::{self, JoinHandle};
 use crossbeam::queue::SegQueue;
 use tamis_index::InterfaceId;
 use tamis_lane::shm::Rings;
+use tamis_store::History;
 use tamis_wire::message::lane::LaneKey;
 use tamis_xdp::{Program, Queue, XdpError};
 
@@ -91,6 +92,7 @@ struct Parts {
     carriers: Carriers,
     settings: Settings,
     routes: rcu::Reader<Routes>,
+    history: Arc<History>,
 }
 
 /// The running cores. Dropping it stops them.
@@ -121,19 +123,19 @@ impl Dataplane {
         cpus: &[Option<usize>],
         ports: Ports,
         settings: Settings,
-        routes: Routes,
+        (routes, history): (Routes, Arc<History>),
         report: impl Fn(Report) + Send + Sync + 'static,
     ) -> Result<Self, StartError> {
         let io = choose(ports.io)?;
         let start = if io == IoMode::Uring { Self::start_on::<Uring> } else { Self::start_on::<Epoll> };
-        start(cpus, Ports { io, ..ports }, settings, routes, Arc::new(report))
+        start(cpus, Ports { io, ..ports }, settings, (routes, history), Arc::new(report))
     }
 
     fn start_on<I: Io>(
         cpus: &[Option<usize>],
         ports: Ports,
         settings: Settings,
-        routes: Routes,
+        (routes, history): (Routes, Arc<History>),
         report: Reporter,
     ) -> Result<Self, StartError> {
         let bind =
@@ -156,6 +158,7 @@ impl Dataplane {
                 carriers: Carriers::new(sockets.next(), queues, cpus.len()),
                 settings,
                 routes,
+                history: history.clone(),
             };
             dataplane.spawn::<I>(parts, report.clone())?;
         }
@@ -163,7 +166,7 @@ impl Dataplane {
     }
 
     fn spawn<I: Io>(&mut self, parts: Parts, report: Reporter) -> Result<(), StartError> {
-        let Parts { cpu, listener, mut carriers, settings, routes } = parts;
+        let Parts { cpu, listener, mut carriers, settings, routes, history } = parts;
         let (number, placement, memory) = (self.cores.len(), self.placement, self.memory.clone());
         let (orders, counters) = (Arc::<SegQueue<_>>::default(), Arc::<CoreCounters>::default());
         let (mesh, failed) = (self.mesh.clone(), report.clone());
@@ -175,8 +178,9 @@ impl Dataplane {
             let io = pin(cpu).and_then(|()| Ok(open_io::<I>(&wiring, listener, &carriers)?));
             let Ok(io) = io.map_err(|error| started.send(error)) else { return };
             drop(started);
-            let mut forwarder = Forwarder::new(number, placement, settings, memory, wiring.counters.clone());
-            let run = || Core::new(wiring, io, settings).run(&mut forwarder, &mut carriers, routes);
+            let (counters, epoch) = (wiring.counters.clone(), history.started());
+            let mut forwarder = Forwarder::new(number, placement, settings, memory, counters, history);
+            let run = || Core::new(wiring, io, settings, epoch).run(&mut forwarder, &mut carriers, routes);
             match std::panic::catch_unwind(std::panic::AssertUnwindSafe(run)) {
                 Ok(Ok(())) => {}
                 Ok(Err(error)) => failed(Report::Failed(format!("core {number} failed: {error}"))),

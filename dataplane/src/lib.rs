@@ -5,6 +5,7 @@
 //! - `io`: sockets, on io_uring or epoll, and `tls` over them.
 //! - `core`: one pinned thread's loop of receive, match, enqueue, flush.
 //! - `forward`: the [`Forwarder`], which is that work with no I/O and no clock.
+//!   It numbers events, records them and reads them back through `tamis-store`.
 //! - `mesh`: the rings between cores.
 //!
 //! The control plane starts the cores as a [`Dataplane`], hears their [`Notice`]s and reads their
@@ -28,7 +29,7 @@ mod quota;
 mod rcu;
 mod tls;
 
-pub use command::{Command, Ending, Heartbeat, Notice, Placement, Role, Routes, Settings};
+pub use command::{Command, Ending, Heartbeat, Notice, Placement, Plan, Role, Routes, Settings};
 pub use commit::{Commit, Committer, Cores};
 pub use dataplane::{Dataplane, Ports, Report, Socket, StartError};
 pub use forward::{Forwarder, MAX_FRAME_BYTES, Parcel, QueueMemory};
@@ -36,6 +37,7 @@ pub use io::IoMode;
 pub use pulse::Pulse;
 pub use quota::Quota;
 pub use tamis_index::InterfaceId;
+pub use tamis_store::History;
 
 /// What `rcu` is built from in its loom test.
 #[cfg(all(test, loom))]

@@ -34,12 +34,13 @@ pub mod included {
 pub struct Memory {
     limit: AtomicUsize,
     used: AtomicUsize,
+    aside: AtomicUsize,
 }
 
 /// A total with no limit.
 impl Default for Memory {
     fn default() -> Self {
-        Self { limit: AtomicUsize::new(usize::MAX), used: AtomicUsize::new(0) }
+        Self { limit: AtomicUsize::new(usize::MAX), used: AtomicUsize::new(0), aside: AtomicUsize::new(0) }
     }
 }
 
@@ -59,10 +60,19 @@ impl Memory {
         self.limit.store(bytes, Relaxed);
     }
 
+    /// Keeps so much of the limit for history, which then grows without taking what anybody has counted on.
+    pub fn set_aside(&self, bytes: usize) {
+        self.aside.store(bytes, Relaxed);
+    }
+
+    fn taken(&self) -> usize {
+        self.used().saturating_add(self.aside.load(Relaxed))
+    }
+
     fn free(&self, term: Term) -> usize {
         let limit = self.limit();
         let reserve = if term == Term::Lasting { limit / RESERVE_SHARE } else { 0 };
-        (limit - reserve).saturating_sub(self.used())
+        (limit - reserve).saturating_sub(self.taken())
     }
 }
 
@@ -183,7 +193,7 @@ impl Charge {
         if let Some(Err(refusal)) = self.account.quota().map(|quota| quota.check_bytes(more, what)) {
             return refusal;
         }
-        let (used, limit) = (memory.used(), memory.limit());
+        let (used, limit) = (memory.taken(), memory.limit());
         let message = format!(
             "there is no memory for {what}: {used} of the router's {limit} bytes are taken \
              (`limit.memory_bytes`), and no client may hold more than is left"

@@ -36,6 +36,11 @@ impl Quota {
         self.add_events(0);
     }
 
+    /// The token's name.
+    pub fn token(&self) -> &str {
+        &self.token
+    }
+
     /// The memory that is charged to it.
     pub fn bytes(&self) -> usize {
         self.bytes.load(Relaxed)

@@ -24,6 +24,7 @@ const SETTINGS: Settings = Settings {
     block_bytes: 1 << 20,
     conflate_bytes: 1 << 20,
     residual_share: 256,
+    source_wait: Duration::ZERO,
     memory_bytes: 1 << 30,
     client_timeout: Duration::from_secs(30),
 };
@@ -56,7 +57,14 @@ fn subscribers_get_the_same_bytes_however_much_their_sockets_take_at_once() {
     let cut_through = Arc::new(Mutex::new(0));
     for seed in 0..20 {
         let (mut rng, memory) = (Rng::with_seed(seed), Arc::<QueueMemory>::default());
-        let mut forwarder = Forwarder::new(0, Placement::new(1), SETTINGS, memory.clone(), Arc::default());
+        let mut forwarder = Forwarder::new(
+            0,
+            Placement::new(1),
+            SETTINGS,
+            memory.clone(),
+            Arc::default(),
+            Default::default(),
+        );
         let sockets = [(); 4].map(|()| Arc::new(Mutex::new(vec![])));
         for (id, socket) in (0..).map(InterfaceId).zip(sockets.clone()) {
             forwarder.handle_command(&routes, id, Command::Open(Arc::default()));
@@ -77,7 +85,7 @@ fn subscribers_get_the_same_bytes_however_much_their_sockets_take_at_once() {
         while !rest.is_empty() || memory.bytes() > 0 || forwarder.has_work() {
             let bytes = rest.split_off(..rng.usize(1..200_000).min(rest.len())).unwrap();
             forwarder.handle_bytes(&routes, PUBLISHER, bytes);
-            forwarder.end_round(&routes);
+            forwarder.end_round(&routes, Duration::default);
             for (id, socket) in (0..).map(InterfaceId).zip(&sockets).cycle().take(4 * rng.usize(..20)) {
                 if let Some(parcel) = forwarder.poll_parcel(id) {
                     let offered = Vec::from_iter(parcel.slices()).concat();
@@ -107,7 +115,14 @@ fn a_long_queue_or_a_paused_input_does_not_wait_for_more_to_be_read() {
     put_message(Kind::REQUEST, TypeId(0), &"x".repeat(300 << 10), &mut request);
 
     for last_straw in [event.repeat((128 << 10) / event.len()), request] {
-        let mut forwarder = Forwarder::new(0, Placement::new(1), settings, Arc::default(), Arc::default());
+        let mut forwarder = Forwarder::new(
+            0,
+            Placement::new(1),
+            settings,
+            Arc::default(),
+            Arc::default(),
+            Default::default(),
+        );
         for id in [PUBLISHER, InterfaceId(1)] {
             forwarder.handle_command(&routes, id, Command::Open(Arc::default()));
             forwarder.handle_command(&routes, id, Command::Role(Role::Client));

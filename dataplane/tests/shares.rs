@@ -27,6 +27,7 @@ const SETTINGS: Settings = Settings {
     block_bytes: 1 << 20,
     conflate_bytes: 16 << 10,
     residual_share: 256,
+    source_wait: Duration::ZERO,
     memory_bytes: 1 << 30,
     client_timeout: Duration::from_secs(30),
 };
@@ -53,7 +54,14 @@ impl Rig {
         let (schema, mut writer) = (Arc::new(Schema::new("t", fields.into()).unwrap()), Writer::with_seed(0));
         writer.declare(TYPE, schema.clone());
         let routes = Routes::new(writer.snapshot(), Writer::new().snapshot());
-        let forwarder = Forwarder::new(0, Placement::new(1), settings, Arc::default(), Arc::default());
+        let forwarder = Forwarder::new(
+            0,
+            Placement::new(1),
+            settings,
+            Arc::default(),
+            Arc::default(),
+            Default::default(),
+        );
         let traffic = (0..clients).map(|_| Arc::default()).collect();
         let mut rig = Self { forwarder, writer, routes, schema, traffic };
         for id in (0..clients).map(InterfaceId) {
@@ -105,7 +113,7 @@ impl Rig {
     }
 
     fn round(&mut self) {
-        self.forwarder.end_round(&self.routes);
+        self.forwarder.end_round(&self.routes, Duration::default);
         while self.forwarder.poll_attention().is_some() {}
     }
 

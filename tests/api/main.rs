@@ -5,6 +5,7 @@ mod ctl;
 mod defences;
 mod events;
 mod health;
+mod history;
 mod lifecycle;
 mod observing;
 mod quotas;

@@ -50,7 +50,7 @@ fn check_finds_each_mistake_and_starts_nothing() {
     );
     assert!(!home.path("state").exists());
     for (text, words) in [
-        ("version = 2", "format version 2"),
+        ("version = 3", "format version 3"),
         ("\nlisten = 'nowhere'", "tamis.toml, line 2"),
         ("peer = []", "`peers`"),
         ("peers = ['no port']", "HOST:PORT"),

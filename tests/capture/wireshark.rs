@@ -8,6 +8,7 @@ use tamis_client::{Decimal, EventBuilder, Field, FieldType, Params, Schema, Valu
 use tamis_kit::captures::*;
 use tamis_kit::process::eventually;
 use tamis_wire::frame::{PREAMBLE, TypeId, put_event};
+use tamis_wire::message::history::{Mark, Since, Stamp, Until};
 use tamis_wire::message::{
     Code, GapReason, Loss, OnSlow, Refusal, Reply, Request, RequestId, SubscriptionId,
 };
@@ -68,6 +69,9 @@ fn every_message_and_kind_of_field_is_dissected_across_segments() {
         Request::Unsubscribe { request, id },
         Request::SetOnSlow { request, policy: OnSlow::Conflate("i".to_owned()) },
         Request::Sync { request },
+        Request::Follow { request, since: Since::Start, until: Until::Now },
+        Request::Source { request, name: name() },
+        Request::DurableSync { request },
     ];
     let replies = [
         Reply::Welcome {
@@ -85,11 +89,17 @@ fn every_message_and_kind_of_field_is_dissected_across_segments() {
         Reply::Ended { id, refusal: refusal() },
         Reply::Changed { id, filter: filter(), params },
         Reply::Rejected { nth: 3, refusal: refusal() },
+        Reply::Matched { id, prefix: String::new(), type_name: name() },
+        Reply::Source { next: Some(40), repeats: 0 },
+        Reply::Stored { request, refusal: Some(refusal()) },
         Reply::Bye { refusal: refusal() },
     ];
     let (mut asked, mut answered, mut published) = (PREAMBLE.to_vec(), PREAMBLE.to_vec(), vec![]);
     requests.iter().for_each(|it| it.put_frame(&mut asked));
     replies.iter().for_each(|it| it.put_frame(&mut answered));
+    let mark = Mark::At { stamp: Stamp { number: 41, ..Stamp::default() }, source: name() };
+    mark.put_frame(&mut answered);
+    Mark::put_skip(3, &mut answered);
     put_event(TypeId(300), builder.finish().unwrap().as_bytes(), &mut published);
     put_event(TypeId(300), builder.put("i", "sparse").unwrap().finish().unwrap().as_bytes(), &mut published);
     put_event(TypeId(300), &[0xff], &mut published);
@@ -109,6 +119,8 @@ fn every_message_and_kind_of_field_is_dissected_across_segments() {
 
     let debugged =
         requests.iter().map(|it| format!("{it:?}")).chain(replies.iter().map(|it| format!("{it:?}")));
+    let debugged = debugged.chain([format!("{mark:?}")]);
+    assert_eq!(dissect(&desk, "tamis.number"), ["40", "41"]);
     assert_eq!(
         dissect(&desk, "tamis.message"),
         Vec::from_iter(debugged.map(|it| it.split(' ').next().unwrap().to_owned()))

@@ -231,7 +231,8 @@ fn lanes() {
 
 #[test]
 fn event_streams() {
-    let (rig, mut hogs) = (capped(&[]), vec![]);
+    // Without history's part, there is memory for more streams than the API has places for connections.
+    let (rig, mut hogs) = (capped(&["--set", "history.bytes=0"]), vec![]);
     let refusal = loop {
         match http(&rig, "GET /v1/events/tick?filter=source%3D0", b"") {
             (stream, response) if response.starts_with("HTTP/1.1 200") => hogs.push(stream),

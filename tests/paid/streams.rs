@@ -7,7 +7,9 @@ use std::time::Duration;
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 use tamis_billing::Ledger;
-use tamis_client::{Client, Event, EventBuilder, Field, FieldType, Message, Options, Params, Schema, Value};
+use tamis_client::{
+    Client, Event, EventBuilder, Field, FieldType, Message, Options, Params, Schema, Since, Value,
+};
 use tamis_kit::process::{PATIENCE, Router, eventually};
 use tamis_paid::{Buyer, Offer, Received, Seller, Terms, Unopened, Wallet};
 use tamis_seal::call::{CALLS, REPLIES};
@@ -125,6 +127,25 @@ impl Reader {
             }
         }
     }
+}
+
+#[test]
+fn a_sealed_event_is_sealed_in_history_and_a_buyer_opens_it_from_there() {
+    let site = Site::new();
+    let _billing = site.billing();
+    let mut seller = site.seller(100);
+    let sealed = site.sealed(&mut seller, 1);
+    site.publish(&sealed);
+    let late = || {
+        let mut client = site.edge.client_with(|options| options.since = Since::Start);
+        client.subscribe(TYPE, "", Params::new()).unwrap();
+        client
+    };
+    let mut stranger = late();
+    assert!(matches!(stranger.recv_timeout(PATIENCE), Ok(Some(Message::Gap(_)))), "the router has a link");
+    let Some(Message::Event(delivery)) = stranger.recv_timeout(PATIENCE).unwrap() else { panic!() };
+    assert_eq!(delivery.event().as_bytes(), sealed[0]);
+    assert_eq!(Reader(site.reader(&site.publisher).0, late()).next(), Ok(0));
 }
 
 #[test]

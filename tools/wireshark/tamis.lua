@@ -13,15 +13,15 @@ local PREAMBLE_BYTES, HEADER_BYTES = 8, 8
 local MAX_BODY_BYTES = 16 * 1024 * 1024
 local SPARSE_FLAG = 0x8000
 
-local EVENT, GAP, REQUEST, REPLY = 1, 2, 3, 4
-local KINDS = { "Event", "Gap", "Request", "Reply", "Link", "Lane" }
+local EVENT, GAP, REQUEST, REPLY, MARK = 1, 2, 3, 4, 7
+local KINDS = { "Event", "Gap", "Request", "Reply", "Link", "Lane", "Mark" }
 local FIELD_TYPES = { "bool", "i32", "i64", "u32", "u64", "f64", "decimal", "timestamp", "string", "bytes" }
 local SLOT_BYTES = { bool = 1, i32 = 4, u32 = 4 } -- and 8 for the rest
-local GAP_REASONS = { "Queue full", "Conflated", "Route", "Reconnect", "Source", "Datagram" }
-local POLICIES = { [0] = "Drop", "Conflate", "Disconnect", "Block" }
+local GAP_REASONS = { "Queue full", "Conflated", "Route", "Reconnect", "Source", "Datagram", "History", "Restart" }
+local POLICIES = { [0] = "Drop", "Conflate", "Disconnect", "Block", "Catch up" }
 local CODES = {
     "Protocol", "Denied", "Not found", "Conflict", "Bad filter", "Bad event", "Limit", "Timeout", "Slow",
-    "Shutdown", "Removed", "Lost",
+    "Shutdown", "Removed", "Lost", "Storage",
 }
 
 -- By tag: the message's name, and then its parts in order. A part that ends in `?` is optional.
@@ -38,6 +38,11 @@ local MESSAGES = {
         { "Sync", "request" },
         { "OpenLane", "request" },
         { "Heartbeat", "taken_bytes", "interval_ms", "wants_reply" },
+        { "Follow", "request" },
+        { "Read", "request" },
+        { "SubscribeAll", "request", "type", "filter", "params" },
+        { "Source", "request", "name" },
+        { "DurableSync", "request" },
     },
     [REPLY] = {
         { "Welcome", "features", "name", "connection", "max_event_bytes", "max_filter_bytes" },
@@ -52,6 +57,19 @@ local MESSAGES = {
         { "Bye", "code", "cause" },
         { "Lane" },
         { "Heartbeat" },
+        { "Pass" },
+        { "Matched", "subscription", "name", "type" },
+        { "Source", "number?", "repeats" },
+        { "Stored", "request", "code?" },
+    },
+    [MARK] = {
+        { "At", "core", "stream", "number", "arrival", "time_ns", "name" },
+        { "Unnumbered" },
+        { "Covered", "epoch" },
+        { "Level" },
+        { "End" },
+        { "Number", "number" },
+        { "EmptyUntil", "number" },
     },
 }
 
@@ -84,6 +102,13 @@ number("wants_reply", 1, "Wants a reply")
 number("code", 1, "Refusal", CODES)
 number("reason", 1, "Reason", GAP_REASONS)
 number("count", 8, "Events lost")
+number("epoch", 8, "Epoch")
+number("core", 1, "Core")
+number("stream", 4, "Stream")
+number("number", 8, "Number")
+number("arrival", 8, "Arrival")
+number("time_ns", 8, "Time of arrival")
+number("repeats", 8, "Repeats")
 text("message", "Message")
 text("name", "Name")
 text("type", "Type")
@@ -255,7 +280,9 @@ end
 
 -- Adds a frame's body to its tree, and returns a few words about it.
 local function body(kind, type_id, cursor, tree, known)
-    if MESSAGES[kind] then
+    if kind == MARK and cursor.at == cursor.stop then
+        return "Skip " .. type_id:le_uint()
+    elseif MESSAGES[kind] then
         return control(kind, cursor, tree, known)
     elseif kind ~= EVENT and kind ~= GAP then
         return KINDS[kind] or "Unknown frame"

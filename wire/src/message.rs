@@ -2,6 +2,7 @@
 //!
 //! Each request but `Hello` and `Heartbeat` is answered once, in order, by `Done`, `Waiting` or `Refused`.
 
+pub mod history;
 pub mod lane;
 pub mod link;
 
@@ -10,17 +11,20 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
+use self::history::{Pass, Since, Until};
 use self::lane::{LaneKey, LaneOffer, LaneWish};
 use crate::filter::Params;
 use crate::frame::{Kind, TypeId, put_message};
 use crate::{Schema, codec_enum, codec_struct};
 
 /// The optional features that this version knows. Both sides use those that both have named.
-pub const FEATURES: u64 = HEARTBEATS | DERIVED_KEYS;
+pub const FEATURES: u64 = HEARTBEATS | DERIVED_KEYS | HISTORY;
 /// The feature of [`Request::Heartbeat`] and [`Reply::Heartbeat`].
 pub const HEARTBEATS: u64 = 1;
 /// The feature of conditions on derived keys, in the summaries between routers.
 pub const DERIVED_KEYS: u64 = 1 << 1;
+/// The feature of marks, history, sources, durable syncs and subscriptions to several types.
+pub const HISTORY: u64 = 1 << 2;
 
 /// A client's name for one of its subscriptions.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
@@ -50,9 +54,11 @@ pub enum OnSlow {
     Disconnect,
     /// Holds the publishers back, and ends the connection if it stops reading.
     Block,
+    /// Sends it the rest from history, until it is level again. It holds nobody back.
+    CatchUp,
 }
 
-/// As commands and the API spell it: `drop`, `conflate:FIELD`, `disconnect` or `block`.
+/// As commands and the API spell it: `drop`, `conflate:FIELD`, `disconnect`, `block` or `catch-up`.
 impl fmt::Display for OnSlow {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
@@ -60,6 +66,7 @@ impl fmt::Display for OnSlow {
             Self::Conflate(field) => write!(f, "conflate:{field}"),
             Self::Disconnect => f.write_str("disconnect"),
             Self::Block => f.write_str("block"),
+            Self::CatchUp => f.write_str("catch-up"),
         }
     }
 }
@@ -72,10 +79,12 @@ impl std::str::FromStr for OnSlow {
             ("drop", _) => Ok(Self::Drop),
             ("disconnect", _) => Ok(Self::Disconnect),
             ("block", _) => Ok(Self::Block),
+            ("catch-up", _) => Ok(Self::CatchUp),
             (_, Some(field)) if (1..=255).contains(&field.len()) => Ok(Self::Conflate(field.to_owned())),
-            _ => {
-                Err(Refusal::new(Code::Protocol, "`on_slow` takes drop, disconnect, block or conflate:FIELD"))
-            }
+            _ => Err(Refusal::new(
+                Code::Protocol,
+                "`on_slow` takes drop, disconnect, block, catch-up or conflate:FIELD",
+            )),
         }
     }
 }
@@ -97,6 +106,10 @@ pub enum GapReason {
     Source,
     /// A datagram was lost.
     Datagram,
+    /// History no longer holds them, or never did.
+    History,
+    /// The router has restarted and did not keep them, or it is another router.
+    Restart,
 }
 
 impl fmt::Display for GapReason {
@@ -108,6 +121,8 @@ impl fmt::Display for GapReason {
             Self::Reconnect => "the connection to the router broke",
             Self::Source => "the publisher's source lost them",
             Self::Datagram => "a datagram was lost",
+            Self::History => "the router's history does not hold them",
+            Self::Restart => "the router has restarted without keeping them, or is another one",
         })
     }
 }
@@ -150,6 +165,8 @@ pub enum Code {
     Removed,
     /// A datagram with events never arrived.
     Lost,
+    /// The events could not be stored on the router's disk.
+    Storage,
 }
 
 /// A router's reason for saying no.
@@ -234,6 +251,32 @@ pub enum Request {
         interval_ms: u32,
         wants_reply: bool,
     },
+    /// Asks for marks, before any subscription. Unless it begins now, its events wait for `Read`.
+    Follow {
+        request: RequestId,
+        since: Since,
+        until: Until,
+    },
+    /// The subscriptions are made, so their past can be read.
+    Read {
+        request: RequestId,
+    },
+    /// Subscribes to each type whose name starts so, now or later. A `Matched` tells of each.
+    SubscribeAll {
+        request: RequestId,
+        prefix: String,
+        filter: String,
+        params: Params,
+    },
+    /// Publishes as a copy of the source `NAME@RUN`, before any advertisement. A `Source` precedes its `Done`.
+    Source {
+        request: RequestId,
+        name: String,
+    },
+    /// A `Sync`, after whose `Done` comes a `Stored`.
+    DurableSync {
+        request: RequestId,
+    },
 }
 
 /// From a router to a client.
@@ -290,6 +333,25 @@ pub enum Reply {
     },
     /// The router is alive.
     Heartbeat,
+    /// It goes into the client's cursors.
+    Pass(Pass),
+    /// A `SubscribeAll` with this prefix has made a subscription. `Active` or `Ended` follows.
+    Matched {
+        id: SubscriptionId,
+        prefix: String,
+        type_name: String,
+    },
+    /// The number that the client's source takes next, if it has begun, and how many of this connection's events
+    /// were repeats. It also precedes the `Done` of each sync.
+    Source {
+        next: Option<u64>,
+        repeats: u64,
+    },
+    /// What was sent before this `DurableSync` is on the disk, or else why not. It answers earlier ones too.
+    Stored {
+        request: RequestId,
+        refusal: Option<Refusal>,
+    },
     /// The last frame.
     Bye {
         refusal: Refusal,
@@ -300,11 +362,13 @@ codec_struct!(SubscriptionId { 0 });
 codec_struct!(RequestId { 0 });
 codec_struct!(Loss { reason, count });
 codec_struct!(Refusal { code, message });
-codec_enum!(OnSlow { 0 => Drop, 1 => Conflate(field), 2 => Disconnect, 3 => Block });
-codec_enum!(GapReason { 1 => QueueFull, 2 => Conflated, 3 => Route, 4 => Reconnect, 5 => Source, 6 => Datagram });
+codec_enum!(OnSlow { 0 => Drop, 1 => Conflate(field), 2 => Disconnect, 3 => Block, 4 => CatchUp });
+codec_enum!(GapReason {
+    1 => QueueFull, 2 => Conflated, 3 => Route, 4 => Reconnect, 5 => Source, 6 => Datagram, 7 => History, 8 => Restart,
+});
 codec_enum!(Code {
     1 => Protocol, 2 => Denied, 3 => NotFound, 4 => Conflict, 5 => BadFilter, 6 => BadEvent, 7 => Limit,
-    8 => Timeout, 9 => Slow, 10 => Shutdown, 11 => Removed, 12 => Lost,
+    8 => Timeout, 9 => Slow, 10 => Shutdown, 11 => Removed, 12 => Lost, 13 => Storage,
 });
 codec_enum!(Request {
     1 => Hello { features, name, token },
@@ -318,6 +382,11 @@ codec_enum!(Request {
     9 => Sync { request },
     10 => OpenLane { request, wish },
     11 => Heartbeat { taken_bytes, interval_ms, wants_reply },
+    12 => Follow { request, since, until },
+    13 => Read { request },
+    14 => SubscribeAll { request, prefix, filter, params },
+    15 => Source { request, name },
+    16 => DurableSync { request },
 });
 codec_enum!(Reply {
     1 => Welcome { features, router, connection, max_event_bytes, max_filter_bytes },
@@ -332,6 +401,10 @@ codec_enum!(Reply {
     10 => Bye { refusal },
     11 => Lane { key, offer },
     12 => Heartbeat,
+    13 => Pass(pass),
+    14 => Matched { id, prefix, type_name },
+    15 => Source { next, repeats },
+    16 => Stored { request, refusal },
 });
 
 impl Request {

@@ -10,6 +10,7 @@ use std::sync::{Arc, mpsc};
 use tamis_controlplane::{Control, LaneEndpoints};
 use tamis_dataplane::counters::CoreCounters;
 use tamis_dataplane::{IoMode, Pulse, QueueMemory};
+use tamis_store::History;
 
 /// The router is no longer running.
 #[derive(Clone, Copy, Debug, thiserror::Error)]
@@ -66,6 +67,8 @@ pub struct RouterInfo {
     pub queue_memory: Arc<QueueMemory>,
     /// How its control thread is doing.
     pub control: Arc<ControlStatus>,
+    /// Its history, and its streams.
+    pub history: Arc<History>,
 }
 
 /// A running router, as other threads see it.

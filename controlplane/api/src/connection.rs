@@ -47,12 +47,16 @@ impl Connection {
         self.charge.try_resize(self.session.memory_bytes() + bytes, term, what).map_err(Problem::busy)
     }
 
+    /// Sends the session's output. If the router has hung up, it has said why, and reading finds that.
+    pub async fn send(&mut self) {
+        self.socket.write_all(self.session.poll_output()).await.ok();
+        self.session.handle_output_sent();
+    }
+
     /// Sends the session's output, and waits for every answer. A subscription starts when its answer comes,
     /// and what is sent before is not owed to it.
     pub async fn settle(&mut self) -> Result<(), Problem> {
-        // If the router has hung up, it has said why, and reading finds that.
-        self.socket.write_all(self.session.poll_output()).await.ok();
-        self.session.handle_output_sent();
+        self.send().await;
         loop {
             let is_settled = self.session.poll_answers_dropping_messages()?;
             if is_settled {

@@ -70,6 +70,7 @@ impl From<Refusal> for Problem {
             Code::NotFound => StatusCode::NOT_FOUND,
             Code::Conflict | Code::Removed => StatusCode::CONFLICT,
             Code::Limit => StatusCode::UNPROCESSABLE_ENTITY,
+            Code::Storage => StatusCode::INSUFFICIENT_STORAGE,
             Code::Timeout => StatusCode::GATEWAY_TIMEOUT,
             Code::Shutdown => StatusCode::SERVICE_UNAVAILABLE,
             _ => StatusCode::BAD_REQUEST,

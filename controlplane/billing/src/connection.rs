@@ -92,11 +92,12 @@ impl Connection {
                     let bytes = self.session.delivery(place)?.event().as_bytes();
                     bodies.push(call::body(Event::parse(&self.calls, bytes)?).to_vec());
                 }
-                Ok(Some(Ready::Notice(notice))) => match *notice {
-                    Notice::Ended(_, refusal) => return Err(refusal.into()),
+                Ok(Some(Ready::Notice(notice))) => {
                     // Callers retry what a gap took.
-                    Notice::Gap(_) | Notice::Active(_) => {}
-                },
+                    if let Notice::Ended(_, refusal) = *notice {
+                        return Err(refusal.into());
+                    }
+                }
                 // The request holds, though some router has yet to confirm it.
                 Err(Error::Refused(refusal) | Error::Subscription { refusal, .. })
                     if refusal.code == Code::Timeout => {}

@@ -55,6 +55,8 @@ pub struct Config {
     pub api_hosts: Vec<String>,
     /// The directory that keeps what is changed through the API.
     pub state: Option<PathBuf>,
+    /// The directory that keeps history. Without it, history is in memory.
+    pub history: Option<PathBuf>,
     /// Whether it keeps the accounts of paid streams, in that directory, and sells their keys.
     pub billing: bool,
 }
@@ -80,6 +82,7 @@ impl Config {
             api: None,
             api_hosts: vec![],
             state: None,
+            history: None,
             billing: false,
         }
     }

@@ -24,6 +24,8 @@ pub enum StartError {
     Signals(io::Error),
     #[error(transparent)]
     State(#[from] StateError),
+    #[error(transparent)]
+    History(#[from] tamis_store::FolderError),
     #[error("cannot open the ledger in {}: {cause}", directory.display())]
     Ledger { directory: PathBuf, cause: tamis_billing::Error },
     #[error("cannot listen on {address}: {cause}{}", match cause.kind() {

@@ -2,16 +2,19 @@
 
 use std::io;
 use std::net::{SocketAddr, TcpListener};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::thread::{self, JoinHandle};
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use crossbeam::channel;
 use rustix::process::{Resource, Rlimit};
 use socket2::{Domain, Type};
-use tamis_controlplane::LaneEndpoints;
+use tamis_controlplane::{Control, LaneEndpoints};
 use tamis_dataplane::{Dataplane, Ports};
+use tamis_store::{Archive, Epoch, History};
+use tamis_wire::Schema;
+use tamis_wire::message::history::nanos;
 
 use crate::driver::{Driver, Input};
 use crate::shm::ShmListener;
@@ -37,6 +40,7 @@ impl Planes {
         let listener = listen(config.listen).map_err(unavailable)?;
         config.listen = listener.local_addr().map_err(unavailable)?;
         let mut control = config.control()?;
+        let archive = open_history(&mut control, config.history.as_deref(), config.cores.len().max(1))?;
         let cpus: Vec<_> = if config.cores.is_empty() {
             vec![last_cpu()]
         } else {
@@ -53,7 +57,8 @@ impl Planes {
         let shm_listener = config.shm.map(listen_for_shm).transpose()?;
         let udp = config.udp.or(config.xdp.is_some().then_some(config.listen));
         let ports = Ports { io: config.io, listener, udp, xdp: config.xdp };
-        let dataplane = Dataplane::start(&cpus, ports, control.settings(), control.routes(), report)?;
+        let shared = (control.routes(), control.history().clone());
+        let dataplane = Dataplane::start(&cpus, ports, control.settings(), shared, report)?;
         let shm = shm_listener.as_ref().map(|listener| listener.path().display().to_string());
         let lanes =
             LaneEndpoints { udp: dataplane.udp_address(), xdp: dataplane.xdp_mode().map(str::to_owned), shm };
@@ -65,13 +70,19 @@ impl Planes {
             cores: dataplane.counters().into(),
             queue_memory: dataplane.queue_memory(),
             control: Arc::default(),
+            history: control.history().clone(),
         };
         let status = info.control.clone();
         let handle = Handle::new(inputs.clone(), info);
         let driver = Driver::new(control, dataplane, config.tls, descriptors, status, (inputs, received));
         let thread = thread::Builder::new()
             .name("control".to_owned())
-            .spawn(|| driver.run())
+            // The folder is closed once the cores have stopped, and before anybody is told that they have.
+            .spawn(|| {
+                let outcome = driver.run();
+                drop(archive);
+                outcome
+            })
             .map_err(StartError::Thread)?;
         Ok(Self { handle, _shm_listener: shm_listener, control_thread: Mutex::new(Some(thread)) })
     }
@@ -93,6 +104,31 @@ impl Drop for Planes {
         self.handle.halt();
         self.wait().ok();
     }
+}
+
+/// Begins an epoch, in a folder if there is one. The types that the folder holds are declared again.
+fn open_history(
+    control: &mut Control,
+    folder: Option<&Path>,
+    cores: usize,
+) -> Result<Option<Archive>, StartError> {
+    let (started, epoch) = (Instant::now(), Epoch::new(rand::random(), nanos(SystemTime::now()), cores));
+    let Some(folder) = folder else {
+        control.set_history(Arc::new(History::new(epoch, started, rand::random())));
+        return Ok(None);
+    };
+    let limits = control.history_limits();
+    let declare = |schema: &Arc<Schema>| {
+        let declared = control.declare_with_id(schema.clone());
+        declared
+            .inspect_err(
+                |cause| tracing::warn!(name = schema.name(), %cause, "some history of a type cannot be read"),
+            )
+            .ok()
+    };
+    let archive = Archive::open(folder, (epoch, started), rand::random(), limits, declare)?;
+    control.set_history(archive.history().clone());
+    Ok(Some(archive))
 }
 
 fn listen(address: SocketAddr) -> io::Result<TcpListener> {

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use tamis_dataplane::{Command, Cores, Forwarder, InterfaceId, Placement, Routes, Settings};
+use tamis_dataplane::{Command, Cores, Forwarder, History, InterfaceId, Placement, Routes, Settings};
 
 /// The real forwarders, with queues in the place of the rings and the RCU cell.
 ///
@@ -32,10 +32,17 @@ enum Order {
 
 impl SimulatedCores {
     /// Cores with no interfaces.
-    pub fn new(placement: Placement, settings: Settings, routes: Routes) -> Self {
+    pub fn new(placement: Placement, settings: Settings, routes: Routes, history: &Arc<History>) -> Self {
         let (published, memory) = (Rc::new(routes), Arc::default());
         let core = |number| Core {
-            forwarder: Forwarder::new(number, placement, settings, Arc::clone(&memory), Arc::default()),
+            forwarder: Forwarder::new(
+                number,
+                placement,
+                settings,
+                Arc::clone(&memory),
+                Arc::default(),
+                history.clone(),
+            ),
             routes: published.clone(),
             orders: VecDeque::new(),
             handoffs: VecDeque::new(),

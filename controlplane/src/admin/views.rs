@@ -133,6 +133,11 @@ impl<'a> Views<'a> {
         }
     }
 
+    /// The router's name.
+    pub fn name(self) -> &'a str {
+        &self.network.topology().own().name
+    }
+
     /// Whether the router has been asked to stop.
     pub fn is_stopping(self) -> bool {
         self.sessions.is_stopping()

@@ -88,6 +88,13 @@ impl Indexes {
         self.has_changed = true;
     }
 
+    /// The types that an interface has a filter on.
+    pub fn types_of(&self, interface: InterfaceId) -> impl Iterator<Item = TypeId> {
+        self.members
+            .range((interface, TypeId(0))..=(interface, TypeId::ANY))
+            .map(|(&(_, type_id), _)| type_id)
+    }
+
     pub fn key_slots(&self, type_id: TypeId) -> KeySlots {
         self.filters.key_slots(type_id)
     }

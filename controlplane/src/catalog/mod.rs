@@ -7,6 +7,7 @@
 //! - `interests`: who asked for what, as a `source`. A filter's text is packed as a `wording`.
 //! - `indexes`: the interests as the cores read them.
 //! - `summaries`: the interests as other routers are told of them, an `upstream` for each link.
+//! - `wants`: the interests as readers of history need them.
 //! - `footprint`: the memory that each is charged for. `type_memory`: who pays for types.
 
 mod footprint;
@@ -17,6 +18,7 @@ mod summaries;
 mod type_memory;
 mod types;
 mod upstream;
+mod wants;
 mod wording;
 
 use std::collections::VecDeque;
@@ -25,6 +27,7 @@ use std::sync::Arc;
 use tamis_dataplane::memory::{Charge, Memory};
 use tamis_dataplane::{InterfaceId, Routes};
 use tamis_index::KeySlots;
+use tamis_store::Wants;
 use tamis_wire::Schema;
 use tamis_wire::filter::{DerivedKey, FilterBox, NormalForm, Params, unused_parameters};
 use tamis_wire::frame::TypeId;
@@ -39,6 +42,7 @@ use self::type_memory::TypeMemory;
 pub(crate) use self::types::no_type;
 use self::types::{Novelty, Types};
 pub(crate) use self::upstream::Upstream;
+use self::wants::Readers;
 use self::wording::Shapes;
 use crate::tuning::{Tuning, past_limit};
 
@@ -77,6 +81,7 @@ pub(crate) struct Catalog {
     shapes: Shapes,
     indexes: Indexes,
     summaries: Summaries,
+    readers: Readers,
     /// Where the subscriptions are that waited for a type which is now declared.
     activating: VecDeque<Place>,
     events: VecDeque<Event>,
@@ -92,6 +97,7 @@ impl Catalog {
             shapes: Shapes::default(),
             indexes: Indexes::new(seed),
             summaries: Summaries::default(),
+            readers: Readers::default(),
             activating: VecDeque::new(),
             events: VecDeque::new(),
         }
@@ -129,6 +135,17 @@ impl Catalog {
     pub fn handle_release(&mut self, interface: InterfaceId) {
         self.indexes.set_link(interface, false);
         self.interests.remove_holder(interface);
+        self.readers.remove(interface);
+    }
+
+    /// A client may read history from now on.
+    pub fn add_reader(&mut self, client: InterfaceId) {
+        self.readers.add(client);
+    }
+
+    /// The next such client whose filters have changed, with what it wants now.
+    pub fn poll_wants(&mut self) -> Option<(InterfaceId, Wants)> {
+        self.readers.poll(&self.types, &self.interests, &self.indexes)
     }
 
     /// Adds or grows a type, for an interface or else for the operator. A definition that changes nothing needs no right.
@@ -288,6 +305,7 @@ impl Catalog {
         let Some((place, interest)) = self.interests.remove(interface, key) else { return false };
         if let Some(entry) = interest.entry() {
             self.note_removal(interface);
+            self.readers.handle_change(interface);
             self.indexes.remove(place.type_id, interface, entry);
             self.summaries.handle_interest(place, interface, &[], Vec::new);
         }
@@ -445,6 +463,7 @@ impl Catalog {
         if old.is_some() {
             self.note_removal(interface);
         }
+        self.readers.handle_change(interface);
         let entry = self.indexes.put(place.type_id, interface, old, form);
         self.interests.set_entry(place, entry, self.types.stage(place.type_id));
         if old.is_some() { Standing::Replaced } else { Standing::Activated(place.type_id) }

@@ -79,6 +79,11 @@ impl Network {
         }
     }
 
+    /// Whether it has a link, or a peer to dial.
+    pub fn has_peers(&self) -> bool {
+        self.links.count() > 0 || !self.peers.is_empty()
+    }
+
     pub fn peers(&self) -> &Peers {
         &self.peers
     }

@@ -91,6 +91,10 @@ impl Peers {
         self.0.remove(address).is_some()
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     pub fn contains(&self, address: &str) -> bool {
         self.0.contains_key(address)
     }

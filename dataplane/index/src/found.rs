@@ -40,8 +40,10 @@ pub struct Delivery {
 #[derive(Clone, Copy)]
 pub struct Focus {
     pub interface: InterfaceId,
-    /// Past this much work, its rules are only listed.
+    /// Past this much work, no more of its rules are asked.
     pub budget: usize,
+    /// Whether those are listed, which is for one event. Otherwise the search is given up.
+    pub lists_unasked: bool,
 }
 
 #[derive(Default)]
@@ -60,6 +62,7 @@ pub struct Found {
     focus: Option<Focus>,
     /// The focused interface's rules that were not asked.
     unasked: Vec<u32>,
+    has_given_up: bool,
     work: usize,
     preloader: Preloader,
 }
@@ -72,7 +75,7 @@ impl Found {
 
     #[inline]
     pub fn begin(&mut self, interfaces: usize, events: usize, focus: Option<Focus>) {
-        (self.len, self.work, self.focus) = (0, 0, focus);
+        (self.len, self.work, self.focus, self.has_given_up) = (0, 0, focus, false);
         self.unmetered = events * Self::UNMETERED_PER_EVENT;
         self.deferred.clear();
         self.meter.earn(if focus.is_none() { events } else { 0 });
@@ -132,6 +135,10 @@ impl Found {
         mem::swap(&mut self.unasked, rules);
     }
 
+    pub fn has_given_up(&self) -> bool {
+        self.has_given_up
+    }
+
     #[inline]
     pub fn work(&self) -> usize {
         self.work
@@ -188,8 +195,9 @@ impl Found {
 
     fn ask_rules(&mut self, table: &Table, events: &[Event<'_>]) {
         if let Some(focus) = self.focus {
-            return self.ask_focused(focus, table, &events[0]);
+            return self.ask_focused(focus, table, events);
         }
+        self.work += self.suspects.len();
         self.preloader.load(table, self.suspects.iter().map(|suspect| suspect.rule));
         for at in 0..self.suspects.len() {
             let Suspect { nth, interface, rule } = self.suspects[at];
@@ -224,23 +232,27 @@ impl Found {
     }
 
     /// Every other interface counts as found, which ends the search for it.
-    #[cold]
-    fn ask_focused(&mut self, focus: Focus, table: &Table, event: &Event<'_>) {
+    #[inline(never)]
+    fn ask_focused(&mut self, focus: Focus, table: &Table, events: &[Event<'_>]) {
         for at in 0..self.suspects.len() {
-            let Suspect { interface, rule: id, .. } = self.suspects[at];
-            if interface != focus.interface || self.has(0, interface) {
-                self.accept(1, [interface]);
-            } else if self.work >= focus.budget {
-                self.unasked.push(id);
-            } else if let Some(rule) = table.rules.get(id) {
-                let work = rule.work(event);
-                if work > MAX_RULE_WORK {
-                    self.unasked.push(id);
-                    continue;
+            let Suspect { nth, interface, rule: id } = self.suspects[at];
+            let (event, bit) = (&events[usize::from(nth)], 1 << nth);
+            if interface != focus.interface || self.has(nth.into(), interface) {
+                self.accept(bit, [interface]);
+                continue;
+            }
+            let Some(rule) = table.rules.get(id) else { continue };
+            match (self.work < focus.budget).then(|| rule.work(event)).filter(|&work| work <= MAX_RULE_WORK) {
+                Some(work) => {
+                    self.work += work;
+                    if rule.matches(table, event) {
+                        self.accept(bit, [interface]);
+                    }
                 }
-                self.work += work;
-                if rule.matches(table, event) {
-                    self.accept(1, [interface]);
+                None if focus.lists_unasked => self.unasked.push(id),
+                None => {
+                    self.has_given_up = true;
+                    self.accept(bit, [interface]);
                 }
             }
         }

@@ -115,6 +115,25 @@ impl Matcher {
         self.found.meter()
     }
 
+    /// A bit for each event of a burst that one interface wants, at no cost to the others' shares. None if its
+    /// rules take more than about `budget` work.
+    pub fn route_for(
+        &mut self,
+        table: &Table,
+        events: &[Event<'_>],
+        interface: InterfaceId,
+        budget: usize,
+    ) -> Option<u32> {
+        dispatch(Run {
+            matcher: self,
+            table,
+            events,
+            focus: Some(Focus { interface, budget, lists_unasked: false }),
+        });
+        let delivery = self.found.deliveries().iter().find(|delivery| delivery.interface == interface);
+        (!self.found.has_given_up()).then(|| delivery.map_or(0, |delivery| delivery.events))
+    }
+
     /// Starts to work out whether an interface wants an event. The rules that `budget` does not reach are
     /// left in `trial`.
     pub fn begin(
@@ -127,7 +146,8 @@ impl Matcher {
     ) -> Progress {
         trial.clear();
         self.found.swap_unasked(trial.rules_mut());
-        dispatch(Run { matcher: self, table, events: &[event], focus: Some(Focus { interface, budget }) });
+        let focus = Some(Focus { interface, budget, lists_unasked: true });
+        dispatch(Run { matcher: self, table, events: &[event], focus });
         self.found.swap_unasked(trial.rules_mut());
         let is_found = self.found.deliveries().iter().any(|delivery| delivery.interface == interface);
         let unasked = trial.rules_mut().len();

@@ -60,9 +60,9 @@ pub struct Core<I> {
 }
 
 impl<I: Io> Core<I> {
-    pub fn new(wiring: Wiring, mut io: I, settings: Settings) -> Self {
+    /// Its time counts from `started`.
+    pub fn new(wiring: Wiring, mut io: I, settings: Settings, started: Instant) -> Self {
         io.accept();
-        let started = Instant::now();
         Self {
             connections: Connections::new(wiring.placement, started),
             spin: Spin::new(settings.spin, started),
@@ -108,7 +108,7 @@ impl<I: Io> Core<I> {
             self.spin.worked(turn.now);
             self.read_on(turn)?;
         }
-        turn.forwarder.end_round(turn.routes);
+        turn.forwarder.end_round(turn.routes, || turn.now.elapsed());
         if self.connections.next_check() <= turn.now {
             self.wiring.counters.pulse.beat(turn.now);
             self.connections.check_hosts(&self.io, self.client_timeout, turn);
@@ -126,8 +126,8 @@ impl<I: Io> Core<I> {
         if may_have_frames || self.spin.is_on(turn.now) || turn.forwarder.has_work() {
             return Ok(turn.now);
         }
-        let heartbeat = turn.forwarder.deadline().map(|deadline| self.started + deadline);
-        let deadlines = [self.connections.park(turn), self.accept_at, heartbeat];
+        let due = turn.forwarder.deadline().map(|deadline| self.started + deadline);
+        let deadlines = [self.connections.park(turn), self.accept_at, due];
         Ok(deadlines.into_iter().flatten().fold(self.connections.next_check(), Instant::min))
     }
 

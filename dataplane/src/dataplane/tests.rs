@@ -142,9 +142,14 @@ impl Rig {
         let (ports, (report, reports)) =
             (Ports { io: IoMode::Epoll, listener, udp: None, xdp: None }, channel());
         let report = Arc::new(move |it| drop(report.send(it)));
-        let mut dataplane =
-            Dataplane::start_on::<Stepped>(&[None; CORES], ports, SETTINGS, routes(&mut index), report)
-                .unwrap();
+        let mut dataplane = Dataplane::start_on::<Stepped>(
+            &[None; CORES],
+            ports,
+            SETTINGS,
+            (routes(&mut index), Default::default()),
+            report,
+        )
+        .unwrap();
         batons.iter().for_each(|baton| baton.1.recv().unwrap());
 
         let mut before = vec![];
@@ -241,6 +246,7 @@ const SETTINGS: Settings = Settings {
     block_bytes: 1 << 20,
     conflate_bytes: 1 << 20,
     residual_share: 256,
+    source_wait: Duration::ZERO,
     memory_bytes: 1 << 30,
     client_timeout: Duration::from_secs(30),
 };

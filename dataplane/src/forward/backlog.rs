@@ -6,9 +6,10 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 
-use tamis_index::{BURST, InterfaceId, Matcher, Trial};
+use tamis_index::{BURST, InterfaceId, Matcher};
 use tamis_wire::Event;
 use tamis_wire::frame::{Frame, Header, Kind, TypeId};
+use tamis_wire::message::history::Stamp;
 use tamis_wire::message::{GapReason, Loss};
 
 use super::blocks::Blocks;
@@ -16,15 +17,12 @@ use super::egress::Shared;
 use super::losses::Losses;
 use super::output::{Fill, Output};
 use super::round::{DELIVERY_WORK, EVENT_WORK, copy_work};
+use super::tester::Tester;
 use crate::Routes;
 use crate::memory::{Charge, Term, included};
 
 /// So much of a backlog may come from the reserve: a subscriber that is only just past its share needs no more.
 const BRIEF_BYTES: usize = 256 << 10;
-/// Testing one event takes at least this much work.
-const TRIAL_WORK: usize = 40;
-/// Residuals that must be fetched from memory take so many times as long as their work says.
-const UNCACHED_FACTOR: usize = 8;
 const UNKNOWN_LOSS: Loss = Loss { reason: GapReason::QueueFull, count: None };
 
 /// Some events in a row, of one type, or one gap.
@@ -34,6 +32,8 @@ pub struct Run<'a> {
     pub count: u32,
     /// Whether the interface is known to want them.
     pub is_tested: bool,
+    /// That of the first, unless it came from another router.
+    pub stamp: Option<Stamp>,
 }
 
 /// Places count the bytes that have ever been in it.
@@ -50,9 +50,9 @@ pub struct Backlog {
     control_bytes: usize,
     /// Those that come after all of `frames`.
     losses: Losses,
-    /// The first event's trial, and the version of the routes on which it began, if it has.
-    trial: Trial,
-    trial_version: Option<u64>,
+    /// If the interface gets marks: each run's place and stamp. The first's follow its events as they leave.
+    stamps: VecDeque<(u64, Option<Stamp>)>,
+    tester: Tester,
     charge: Charge,
 }
 
@@ -66,8 +66,8 @@ impl Backlog {
             control: VecDeque::new(),
             control_bytes: 0,
             losses: Losses::default(),
-            trial: Trial::default(),
-            trial_version: None,
+            stamps: VecDeque::new(),
+            tester: Tester::default(),
             charge: Self::charge_for(output),
         }
     }
@@ -96,6 +96,9 @@ impl Backlog {
         let fill = Fill::of(is_long, &self.charge, (memory_bytes, term));
         if output.admit(Some(from), fill, shared) {
             self.write_losses(shared);
+            if output.is_marking() {
+                self.stamps.push_back((self.end(), run.stamp));
+            }
             self.write(run, shared);
             self.review(output, shared);
         } else if !output.is_open() {
@@ -179,15 +182,14 @@ impl Backlog {
         shared: &mut Shared,
     ) {
         while self.untested.pop_front_if(|places| places.end <= self.start).is_some() {}
+        while self.stamps.get(1).is_some_and(|&(place, _)| place <= self.start) {
+            self.stamps.pop_front();
+        }
         let first = Header::peek(self.frames.front()).expect("a backlog holds whole frames");
         let is_event = first.kind() == Kind::EVENT;
         let (bytes, count, is_wanted) = match self.untested.front() {
             Some(places) if is_event && places.start <= self.start => {
                 let Some(is_wanted) = self.test(routes, matcher, budget, output, shared) else { return };
-                if !is_wanted && self.trial.has_passed_over() {
-                    output.sender().count_drops(|drops| &drops.untested, 1, shared);
-                    output.push_gap(first.type_id(), UNKNOWN_LOSS, shared);
-                }
                 (first.frame_bytes(), 1, is_wanted)
             }
             _ if is_event => {
@@ -199,7 +201,11 @@ impl Backlog {
         if is_wanted {
             shared.round.add(EVENT_WORK + copy_work(bytes) / 4);
             shared.digest.forget();
-            output.push(routes, None, &self.frames.front()[..bytes], count, shared);
+            let stamp = self.stamps.front().and_then(|&(_, stamp)| stamp);
+            output.push_stamped(routes, None, (stamp, &self.frames.front()[..bytes], count), shared);
+        }
+        if let Some((_, Some(stamp))) = self.stamps.front_mut() {
+            *stamp = stamp.after(count.into());
         }
         self.events -= if is_event { u64::from(count) } else { 0 };
         self.start += bytes as u64;
@@ -212,7 +218,7 @@ impl Backlog {
         routes: &Routes,
         matcher: &mut Matcher,
         budget: usize,
-        output: &Output,
+        output: &mut Output,
         shared: &mut Shared,
     ) -> Option<bool> {
         let frame = Frame::split_off(&mut self.frames.front()).expect("a backlog holds whole frames");
@@ -221,27 +227,16 @@ impl Backlog {
             shared.round.add(budget);
             return None;
         };
-        let event = Event::trusted(table.schema(), frame.body);
-        let factor = if table.has_many_residuals() { UNCACHED_FACTOR } else { 1 };
-        let budget = budget.div_ceil(factor);
-        let removed_in = output.sender().traffic().filters_removed_in.get();
-        let progress = if self.trial_version.is_some_and(|it| it == routes.version || it >= removed_in) {
-            self.trial.resume(table, &event, output.sender().id(), budget)
-        } else {
-            self.trial_version = Some(routes.version);
-            matcher.begin(&mut self.trial, table, event, output.sender().id(), budget)
-        };
-        shared.round.add(TRIAL_WORK + progress.work * factor);
-        output.sender().count(|flow| &flow.residual_work, progress.work as u64, shared);
-        self.trial_version = self.trial_version.filter(|_| progress.is_wanted.is_none());
-        progress.is_wanted
+        let subject = (frame.header.type_id(), table, Event::trusted(table.schema(), frame.body));
+        self.tester.test((routes, matcher), subject, budget, output, shared)
     }
 
     /// The bytes and the number of the events at the front that need no test, and can go on together.
     fn measure_run(&self, first: Header) -> (usize, u32) {
         let next_untested = self.untested.front().map(|places| places.start);
         let next_control = self.control.front().map(|(place, _)| *place);
-        let end = next_untested.into_iter().chain(next_control).min().unwrap_or(u64::MAX);
+        let next_run = self.stamps.get(1).map(|&(place, _)| place);
+        let end = [next_untested, next_control, next_run].into_iter().flatten().min().unwrap_or(u64::MAX);
         let (mut rest, mut bytes, mut count) = (self.frames.front(), 0, 0);
         while let Some(frame) = Frame::split_off(&mut rest).filter(|frame| frame.header.continues(first))
             && self.start + (bytes as u64) < end
@@ -277,7 +272,9 @@ impl Backlog {
     }
 
     fn other_bytes(&self) -> usize {
-        self.control_bytes + 2 * self.untested.len() * size_of::<Range<u64>>()
+        let places = self.untested.len() * size_of::<Range<u64>>()
+            + self.stamps.len() * size_of::<(u64, Option<Stamp>)>();
+        self.control_bytes + 2 * places
     }
 
     /// Brings the accounts up to date.
@@ -285,6 +282,8 @@ impl Backlog {
         if self.frames.is_empty() {
             self.untested.clear();
             self.untested.shrink_to(BURST);
+            self.stamps.clear();
+            self.stamps.shrink_to(BURST);
         }
         let memory_bytes = self.frames.memory_bytes() + self.other_bytes();
         shared.pool.memory.resize(self.charge.bytes(), memory_bytes);

@@ -3,6 +3,7 @@
 use arrayvec::ArrayVec;
 use tamis_index::BURST;
 use tamis_wire::frame::{Frame, HEADER_BYTES, Header, TypeId};
+use tamis_wire::message::history::Stamp;
 use tamis_wire::{Event, EventError, Schema};
 
 /// Up to [`BURST`] events of one type, or one gap.
@@ -12,13 +13,44 @@ pub struct Burst<'a> {
     /// Where each frame starts, and then where the last ends.
     starts: [u32; BURST + 1],
     len: usize,
+    /// That of its first frame, unless it came from another router.
+    stamp: Option<Stamp>,
 }
 
 impl<'a> Burst<'a> {
     /// An empty burst at the start of `bytes`.
     #[inline]
     pub fn at(bytes: &'a [u8]) -> Self {
-        Self { bytes, starts: [0; _], len: 0 }
+        Self { bytes, starts: [0; _], len: 0, stamp: None }
+    }
+
+    #[inline]
+    pub fn stamped(self, stamp: Option<Stamp>) -> Self {
+        Self { stamp, ..self }
+    }
+
+    #[inline]
+    pub fn stamp(&self) -> Option<Stamp> {
+        self.stamp
+    }
+
+    /// Up to `most` of the first of `frames`, which have been checked before, each as one of `events`.
+    #[inline]
+    pub fn trusted(
+        schema: &'a Schema,
+        frames: &'a [u8],
+        most: usize,
+        events: &mut ArrayVec<Event<'a>, BURST>,
+    ) -> Self {
+        let (mut burst, mut rest) = (Self::at(frames), frames);
+        events.clear();
+        while burst.len < most
+            && let Some(frame) = Frame::split_off(&mut rest)
+        {
+            events.push(Event::trusted(schema, frame.body));
+            burst.grow(frame.header);
+        }
+        burst
     }
 
     /// The burst that `frames` are.
@@ -94,16 +126,19 @@ impl<'a> Burst<'a> {
     /// The frames whose bits are set, as runs of neighbours, each with its count.
     #[inline]
     pub fn runs(&self, bits: u32) -> impl Iterator<Item = (&'a [u8], u32)> {
+        self.placed_runs(bits).map(|(_, frames, count)| (frames, count))
+    }
+
+    /// The same, each after the place of its first frame.
+    #[inline]
+    pub fn placed_runs(&self, bits: u32) -> impl Iterator<Item = (u32, &'a [u8], u32)> {
         let mut bits = u64::from(bits);
         std::iter::from_fn(move || {
             let first = (bits != 0).then(|| bits.trailing_zeros())?;
             let count = (bits >> first).trailing_ones();
             bits &= u64::MAX << (first + count);
-            Some((
-                &self.bytes
-                    [self.starts[first as usize] as usize..self.starts[(first + count) as usize] as usize],
-                count,
-            ))
+            let [start, end] = [first, first + count].map(|nth| self.starts[nth as usize] as usize);
+            Some((first, &self.bytes[start..end], count))
         })
     }
 
@@ -117,6 +152,6 @@ impl<'a> Burst<'a> {
                 place.copy_from_slice(&Header::new(header.kind(), type_id, header.body_bytes()).to_bytes());
             }
         }
-        Burst { bytes: copy, starts: self.starts, len: self.len }
+        Burst { bytes: copy, starts: self.starts, len: self.len, stamp: self.stamp }
     }
 }

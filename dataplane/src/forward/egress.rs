@@ -6,11 +6,17 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tamis_index::{Delivery, InterfaceId};
+use tamis_store::{History, Recorder, TrackId};
+use tamis_wire::Schema;
+use tamis_wire::frame::TypeId;
 use tamis_wire::message::Refusal;
+use tamis_wire::message::history::Stamp;
 
+use super::backlog::Run;
 use super::backlogs::Backlogs;
 use super::burst::Burst;
 use super::conflate::Digest;
+use super::follower::Followers;
 use super::handoff::Handoff;
 use super::outbound::Outbound;
 use super::output::Output;
@@ -24,6 +30,8 @@ use crate::{Notice, Placement, Routes, Settings};
 pub struct Shared {
     /// The time since the core started.
     pub now: Duration,
+    /// The same by the router's clock, in nanoseconds since 1970.
+    pub time_ns: u64,
     pub round: Round,
     pub settings: Settings,
     pub counters: Arc<CoreCounters>,
@@ -31,6 +39,10 @@ pub struct Shared {
     pub spares: Spares,
     pub digest: Digest,
     pub backlogs: Backlogs,
+    pub recorder: Recorder,
+    pub followers: Followers,
+    /// Room for a mark on its way to a queue.
+    pub mark: Vec<u8>,
     pub handoff: Handoff,
     pub attention: VecDeque<InterfaceId>,
     /// One of those must not wait for more input: its queue is long, or it is to be read no further.
@@ -41,6 +53,30 @@ pub struct Shared {
 }
 
 impl Shared {
+    #[inline]
+    pub fn history(&self) -> &Arc<History> {
+        self.recorder.history()
+    }
+
+    /// Records `count` events or, if that is 0, one gap.
+    #[inline]
+    pub fn record(
+        &mut self,
+        track: TrackId,
+        of_type: (TypeId, &Arc<Schema>),
+        stamp: Stamp,
+        count: u32,
+        frames: &[u8],
+    ) {
+        self.recorder.append(track, of_type, stamp, count, frames);
+        self.round.add(copy_work(frames.len()) / 4);
+    }
+
+    /// The name of the source that a stamp of the present epoch is of, if it is of one.
+    pub fn source_of(&self, stamp: Option<Stamp>) -> Option<Arc<str>> {
+        self.history().source_name(stamp?.stream)
+    }
+
     /// A queue may hold no more than is still free of the total, as in a switch with dynamic
     /// thresholds: however many have stalled, as much as each holds is left for the healthy ones.
     #[inline]
@@ -72,6 +108,7 @@ struct PendingRun {
     /// Where its frames lie in the caller's input.
     frames: Range<usize>,
     events: u32,
+    stamp: Option<Stamp>,
 }
 
 impl Egress {
@@ -81,9 +118,14 @@ impl Egress {
         settings: Settings,
         memory: Arc<QueueMemory>,
         counters: Arc<CoreCounters>,
+        history: Arc<History>,
     ) -> Self {
         let shared = Shared {
             now: Duration::ZERO,
+            time_ns: history.time_ns(Duration::ZERO),
+            recorder: Recorder::new(history, core),
+            followers: Followers::default(),
+            mark: vec![],
             round: Round::default(),
             spares: Spares::default(),
             digest: Digest::default(),
@@ -123,10 +165,10 @@ impl Egress {
 
     /// Sends the frames of the burst that was last delivered to the interfaces that may want them.
     #[cold]
-    pub fn defer(&mut self, from: InterfaceId, deliveries: &[Delivery], burst: &Burst<'_>) {
+    pub fn defer(&mut self, routes: &Routes, from: InterfaceId, deliveries: &[Delivery], burst: &Burst<'_>) {
         for &delivery in deliveries {
             if self.placement.core(delivery.interface) == self.core {
-                self.defer_here(from, delivery, burst);
+                self.defer_here(routes, from, delivery, burst);
             } else {
                 self.shared.handoff.defer(from, delivery, burst);
                 self.shared.round.add(copy_work(burst.share_bytes(delivery.events)));
@@ -152,7 +194,7 @@ impl Egress {
         if !recipients().eq(self.run.recipients.iter().copied()) {
             self.flush_run(routes, from, input);
             self.run.recipients.extend(recipients());
-            (self.run.frames.start, self.run.events) = (at, 0);
+            (self.run.frames.start, self.run.events, self.run.stamp) = (at, 0, burst.stamp());
         }
         self.run.frames.end = at + burst.frames().len();
         self.run.events = self.run.events.wrapping_add(burst.len() as u32);
@@ -162,11 +204,13 @@ impl Egress {
 
     /// Gives the pending run's frames to each of its recipients.
     pub fn flush_run(&mut self, routes: &Routes, from: InterfaceId, input: &[u8]) {
-        let PendingRun { recipients, frames, events } = &mut self.run;
+        let PendingRun { recipients, frames, events, stamp } = &mut self.run;
         self.shared.digest.forget();
         for recipient in recipients.drain(..) {
             if let Some(Some(output)) = self.outputs.get_mut(self.placement.slot(recipient)) {
-                output.push(routes, from, &input[frames.clone()], *events, &mut self.shared);
+                let run =
+                    Run { frames: &input[frames.clone()], count: *events, is_tested: true, stamp: *stamp };
+                output.take(routes, from, run, &mut self.shared);
             }
         }
     }
@@ -183,16 +227,17 @@ impl Egress {
         let Some(Some(output)) = self.outputs.get_mut(self.placement.slot(delivery.interface)) else {
             return;
         };
+        if !output.is_plain() {
+            return output.take_burst(routes, from, (burst, delivery.events), true, &mut self.shared);
+        }
         for (frames, count) in burst.runs(delivery.events) {
-            output.push(routes, from, frames, count, &mut self.shared);
+            output.output().push(routes, Some(from), frames, count, &mut self.shared);
         }
     }
 
-    pub fn defer_here(&mut self, from: InterfaceId, delivery: Delivery, burst: &Burst<'_>) {
+    pub fn defer_here(&mut self, routes: &Routes, from: InterfaceId, delivery: Delivery, burst: &Burst<'_>) {
         self.with_outbound(delivery.interface, |outbound, shared| {
-            for (frames, count) in burst.runs(delivery.events) {
-                outbound.defer(from, frames, count, shared);
-            }
+            outbound.take_burst(routes, from, (burst, delivery.events), false, shared);
         });
     }
 
@@ -204,7 +249,7 @@ impl Egress {
 
     pub fn remove(&mut self, id: InterfaceId) {
         if let Some(mut outbound) = self.outputs.get_mut(self.placement.slot(id)).and_then(Option::take) {
-            outbound.give_up_backlog(&mut self.shared);
+            outbound.stop_testing(&mut self.shared);
             outbound.output().discard(&mut self.shared);
         }
     }

@@ -1,12 +1,14 @@
 //! What one core passes to another: a burst once, however many of that core's interfaces want it.
 //!
 //! A batch is a stream of frames of the kinds below, which carry an interface where others carry a
-//! type: `FROM a, BURST, TO b, TO c`.
+//! type: `FROM a, BURST, STAMP, TO b, TO c`.
 
 use tamis_index::{Delivery, InterfaceId};
-use tamis_wire::frame::{Frame, Header, Kind, TypeId};
+use tamis_wire::codec::Reader;
+use tamis_wire::frame::{Frame, Header, Kind, TypeId, put_message};
 
 use super::burst::Burst;
+use super::sources::Stretch;
 use crate::Placement;
 
 /// What follows comes from this interface.
@@ -23,6 +25,14 @@ const RELEASE: Kind = Kind(0x84);
 const DEFER: Kind = Kind(0x85);
 /// The body is the work that this interface's filters have cost the sending core.
 const SPENT: Kind = Kind(0x86);
+/// The body is the stamp of the last burst.
+const STAMP: Kind = Kind(0x87);
+/// The body is a source's stream, a number and a count, and then the frames that this interface has sent as those.
+const STRETCH: Kind = Kind(0x88);
+/// The body is how many of this interface's events were repeats.
+const REPEATS: Kind = Kind(0x89);
+/// The core with this number has handed over all of its arrivals before the one in the body.
+const HEAD: Kind = Kind(0x8a);
 
 #[derive(Default)]
 struct Batch {
@@ -35,14 +45,24 @@ struct Batch {
 impl Batch {
     #[inline]
     fn put(&mut self, kind: Kind, interface: InterfaceId, body: &[u8]) {
-        self.bytes.extend_from_slice(&Header::new(kind, TypeId(interface.0), body.len()).to_bytes());
-        self.bytes.extend_from_slice(body);
+        self.put_parts(kind, interface, [body, &[]]);
+    }
+
+    #[inline]
+    fn put_parts(&mut self, kind: Kind, interface: InterfaceId, body: [&[u8]; 2]) {
+        // An empty batch is a new one, whose reader knows of no `FROM`.
+        self.from = self.from.filter(|_| !self.bytes.is_empty());
+        let header = Header::new(kind, TypeId(interface.0), body[0].len() + body[1].len());
+        [&header.to_bytes(), body[0], body[1]]
+            .into_iter()
+            .for_each(|part| self.bytes.extend_from_slice(part));
     }
 
     #[inline]
     fn put_source(&mut self, from: InterfaceId) {
-        if self.from.replace(from) != Some(from) || self.bytes.is_empty() {
+        if self.from != Some(from) || self.bytes.is_empty() {
             self.put(FROM, from, &[]);
+            self.from = Some(from);
         }
     }
 }
@@ -52,11 +72,18 @@ pub struct Handoff {
     placement: Placement,
     batches: Vec<Batch>,
     burst: u64,
+    /// The last that was reported.
+    head: u64,
 }
 
 impl Handoff {
     pub fn new(placement: Placement) -> Self {
-        Self { placement, batches: (0..placement.cores()).map(|_| Batch::default()).collect(), burst: 0 }
+        Self {
+            placement,
+            batches: (0..placement.cores()).map(|_| Batch::default()).collect(),
+            burst: 0,
+            head: 0,
+        }
     }
 
     pub fn batch_for(&mut self, core: usize) -> &mut Vec<u8> {
@@ -82,12 +109,39 @@ impl Handoff {
         self.batches[self.placement.core(interface)].put(SPENT, interface, &work.to_ne_bytes());
     }
 
+    pub fn report_repeats(&mut self, interface: InterfaceId, events: u64) {
+        self.batches[self.placement.core(interface)].put(REPEATS, interface, &events.to_ne_bytes());
+    }
+
+    /// Tells every core, if it has moved.
+    pub fn report_head(&mut self, core: usize, head: u64) {
+        if std::mem::replace(&mut self.head, head) != head {
+            self.batches
+                .iter_mut()
+                .for_each(|batch| batch.put(HEAD, InterfaceId(core as u32), &head.to_ne_bytes()));
+        }
+    }
+
+    /// Passes what a copy of a source has sent to that source's `home`.
+    pub fn pass_stretch(
+        &mut self,
+        home: usize,
+        stream: u32,
+        Stretch { from, number, count, frames }: Stretch<&[u8]>,
+    ) {
+        let head = [stream.into(), number, count];
+        self.batches[home].put_parts(STRETCH, from, [bytemuck::bytes_of(&head), frames]);
+    }
+
     #[inline]
     fn put(&mut self, kind: Kind, from: InterfaceId, delivery: Delivery, burst: &Burst<'_>) {
         let batch = &mut self.batches[self.placement.core(delivery.interface)];
         if std::mem::replace(&mut batch.burst, self.burst) != self.burst {
             batch.put_source(from);
             batch.put(BURST, from, burst.frames());
+            if let Some(stamp) = burst.stamp() {
+                put_message(STAMP, TypeId(0), &stamp, &mut batch.bytes);
+            }
         }
         batch.put(kind, delivery.interface, &delivery.events.to_ne_bytes());
     }
@@ -103,6 +157,9 @@ pub enum Record<'a> {
     Deliver { from: InterfaceId, delivery: Delivery, burst: &'a Burst<'a> },
     Defer { from: InterfaceId, delivery: Delivery, burst: &'a Burst<'a> },
     Spent { interface: InterfaceId, work: u64 },
+    Stretch { stream: u32, stretch: Stretch<&'a [u8]> },
+    Repeats { interface: InterfaceId, events: u64 },
+    Head { core: usize, head: u64 },
     Hold { holder: InterfaceId, publisher: InterfaceId, held: bool },
 }
 
@@ -117,6 +174,19 @@ pub fn read(mut batch: &[u8], mut each: impl FnMut(Record<'_>)) {
             TO => each(Record::Deliver { from, delivery: delivery(), burst: &burst }),
             DEFER => each(Record::Defer { from, delivery: delivery(), burst: &burst }),
             SPENT => each(Record::Spent { interface, work: bytemuck::pod_read_unaligned(body) }),
+            STAMP => burst = burst.stamped(Reader::new(body).get().ok()),
+            STRETCH => {
+                let (head, frames) = body.split_at(size_of::<[u64; 3]>());
+                let [stream, number, count]: [u64; 3] = bytemuck::pod_read_unaligned(head);
+                each(Record::Stretch {
+                    stream: stream as u32,
+                    stretch: Stretch { from: interface, number, count, frames },
+                });
+            }
+            REPEATS => each(Record::Repeats { interface, events: bytemuck::pod_read_unaligned(body) }),
+            HEAD => {
+                each(Record::Head { core: interface.0 as usize, head: bytemuck::pod_read_unaligned(body) })
+            }
             kind => each(Record::Hold { holder: from, publisher: interface, held: kind == HOLD }),
         }
     }

@@ -3,12 +3,17 @@
 use std::sync::Arc;
 
 use tamis_index::{InterfaceId, Matcher};
-use tamis_wire::message::Refusal;
+use tamis_store::TrackId;
+use tamis_wire::Event;
+use tamis_wire::frame::TypeId;
+use tamis_wire::message::{Loss, Refusal};
 
+use super::burst::Burst;
 use super::egress::Egress;
 use super::framing::{Piece, Reassembly};
 use super::ingress::Ingress;
 use super::input::Input;
+use super::round::{DELIVERY_WORK, NOTICE_WORK};
 use super::stash::Stash;
 use crate::counters::Traffic;
 use crate::{Ending, Routes};
@@ -19,6 +24,32 @@ pub struct Parts<'a> {
     pub matcher: &'a mut Matcher,
     pub scratch: &'a mut Vec<u8>,
     pub egress: &'a mut Egress,
+}
+
+impl Parts<'_> {
+    /// Tells everyone who has an interest in a type that events `from` an interface are missing: itself too, if it
+    /// has an `echo`. The notice is recorded on its track, if it has one.
+    pub fn announce(
+        &mut self,
+        from: InterfaceId,
+        echo: bool,
+        track: Option<TrackId>,
+        type_id: TypeId,
+        loss: Loss,
+    ) {
+        let Some(audience) = self.routes.audiences.table(type_id) else { return };
+        let deliveries = self.matcher.route(audience, &[Event::trusted(audience.schema(), &[])]);
+        let shared = &mut self.egress.shared;
+        shared.round.add(NOTICE_WORK + deliveries.len() * DELIVERY_WORK);
+        self.scratch.clear();
+        loss.put_frame(type_id, self.scratch);
+        let stamp = track.map(|track| shared.recorder.stamp(track, shared.time_ns));
+        if let Some((track, stamp)) = track.zip(stamp) {
+            shared.record(track, (type_id, audience.schema()), stamp, 0, self.scratch);
+        }
+        let deliveries = deliveries.iter().copied().filter(|delivery| echo || delivery.interface != from);
+        self.egress.deliver(self.routes, from, deliveries, &Burst::of(self.scratch).stamped(stamp));
+    }
 }
 
 pub struct Inbound {
@@ -100,7 +131,7 @@ impl Inbound {
         if self.has_stash() || self.reassembly.is_inside_frame() {
             self.announce_break(parts);
         }
-        self.input.end();
+        self.input.end(&mut parts.egress.shared.recorder);
         self.stash.clear();
         self.reassembly.clear();
         self.review(parts.egress);

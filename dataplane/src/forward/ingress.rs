@@ -2,8 +2,8 @@
 
 use arrayvec::ArrayVec;
 use tamis_index::{Matcher, Table};
-use tamis_wire::Event;
 use tamis_wire::frame::{Frame, Header, Kind, TypeId};
+use tamis_wire::message::history::Mark;
 use tamis_wire::message::{Code, GapReason, Loss, Refusal, Reply};
 
 use super::burst::Burst;
@@ -12,6 +12,7 @@ use super::framing::{Limits, MAX_FRAME_BYTES};
 use super::inbound::Parts;
 use super::input::Input;
 use super::round::{DELIVERY_WORK, EVENT_WORK, NOTICE_WORK, copy_work};
+use super::sources::Stretch;
 use super::spares::Spares;
 use crate::counters::{Counter, Flow};
 use crate::{Notice, Quota, Role, Routes};
@@ -19,6 +20,8 @@ use crate::{Notice, Quota, Role, Routes};
 /// Room in a request for what is not its filter. The largest type takes 262 KiB.
 const REQUEST_SLACK_BYTES: usize = 512 << 10;
 const GREETING_BYTES: usize = 16 << 10;
+/// An event of a source is charged this much in advance, for its matching on the source's home core.
+const SOURCE_WORK: usize = 16;
 
 /// One interface's frames on their way through a core.
 pub struct Ingress<'a> {
@@ -90,6 +93,7 @@ impl<'a> Ingress<'a> {
                 None => self.unadmitted(frame.header),
             },
             Kind::GAP => self.gap(frame)?,
+            Kind::MARK if self.input.copy().is_some() => self.mark(frame)?,
             Kind(kind) => {
                 return Err(Refusal::new(Code::Protocol, format!("a frame has the unknown kind {kind}")));
             }
@@ -119,18 +123,27 @@ impl<'a> Ingress<'a> {
     /// Forwards the event that starts `bytes`, and those of its type that follow it, a burst at a time. With a
     /// `limit` on their number, it is only one burst.
     fn events(&mut self, first: Header, type_id: TypeId, table: &Table, bytes: &mut &[u8], limit: usize) {
+        if self.input.copy().is_some() {
+            return self.source_events(first, table, bytes, limit);
+        }
         let (input, schema) = (*bytes, &**table.schema());
         let (max_bytes, max_events) =
             (self.limits().event_bytes, self.egress.shared.settings.burst_events.min(limit));
         let until = if limit == usize::MAX { self.until } else { 0 };
         let (from, echo) = (self.input.id(), !self.input.is_link());
         let (mut events, mut rest) = (ArrayVec::new(), input);
+        let shared = &mut self.egress.shared;
+        let track = self.input.track(type_id, &mut shared.recorder);
+        let stamp = track.map(|track| shared.recorder.stamp(track, shared.time_ns));
+        let (mut taken, mut taken_bytes) = (0, 0);
         let misfit = loop {
-            let (at, mut burst) = (input.len() - rest.len(), Burst::at(rest));
+            let at = input.len() - rest.len();
+            let mut burst = Burst::at(rest).stamped(stamp.map(|stamp| stamp.after(taken.into())));
             let misfit = burst.gather(schema, first, max_bytes, max_events, &mut events, &mut rest);
             if events.is_empty() {
                 break misfit;
             }
+            (taken, taken_bytes) = (taken + events.len() as u32, at + burst.frames().len());
             let found = self.matcher.route(table, &events).len();
             let (deliveries, deferred) = (self.matcher.deliveries().iter().copied(), self.matcher.deferred());
             let deliveries = deliveries.filter(|delivery| echo || delivery.interface != from);
@@ -139,12 +152,12 @@ impl<'a> Ingress<'a> {
             if type_id == first.type_id() {
                 self.egress.deliver_in_place(self.routes, from, deliveries, (input, at), &burst);
                 if !deferred.is_empty() {
-                    self.egress.defer(from, deferred, &burst);
+                    self.egress.defer(self.routes, from, deferred, &burst);
                 }
             } else if wanted != 0 {
                 let burst = burst.retagged(type_id, self.scratch);
                 self.egress.deliver(self.routes, from, deliveries, &burst);
-                self.egress.defer(from, deferred, &burst);
+                self.egress.defer(self.routes, from, deferred, &burst);
             }
             self.count(|flow| &flow.events_in, events.len() as u64);
             self.count(|flow| &flow.events_unwanted, (burst.all() & !wanted).count_ones().into());
@@ -157,9 +170,61 @@ impl<'a> Ingress<'a> {
         };
         *bytes = &input[input.len() - rest.len()..];
         self.egress.flush_run(self.routes, from, input);
+        if let Some((track, stamp)) = track.zip(stamp).filter(|_| taken > 0) {
+            self.egress.shared.record(track, (type_id, table.schema()), stamp, taken, &input[..taken_bytes]);
+        }
         if let Some(error) = misfit {
             self.reject(first, Refusal::new(Code::BadEvent, error));
         }
+    }
+
+    /// Checks one burst of a source's events, and passes it to the source's home.
+    #[inline(never)]
+    fn source_events(&mut self, first: Header, table: &Table, bytes: &mut &[u8], limit: usize) {
+        if let Some(Err(refusal)) = self.input.copy().map(|copy| copy.check_jump()) {
+            Frame::split_off(bytes);
+            return self.reject(first, refusal);
+        }
+        let (max_bytes, max_events) =
+            (self.limits().event_bytes, self.egress.shared.settings.burst_events.min(limit));
+        let (mut burst, mut events, mut rest) = (Burst::at(bytes), ArrayVec::new(), *bytes);
+        let misfit = burst.gather(table.schema(), first, max_bytes, max_events, &mut events, &mut rest);
+        *bytes = &bytes[bytes.len() - rest.len()..];
+        if !events.is_empty() {
+            self.pass_home(events.len() as u64, burst.frames());
+            self.count(|flow| &flow.events_in, events.len() as u64);
+        }
+        if let Some(error) = misfit {
+            self.reject(first, Refusal::new(Code::BadEvent, error));
+        }
+    }
+
+    fn mark(&mut self, frame: Frame<'_>) -> Result<(), Refusal> {
+        self.egress.shared.round.add(EVENT_WORK);
+        let (number, empty) = match (frame.decode(), self.input.copy()) {
+            (Ok(Mark::Number(number)), _) => (number, None),
+            (Ok(Mark::EmptyUntil(number)), Some(copy)) => (number, copy.empty_until(number)),
+            _ => {
+                return Err(Refusal::new(
+                    Code::Protocol,
+                    "a publisher's mark is no `Number` or `EmptyUntil`",
+                ));
+            }
+        };
+        if let Some(count @ 1..) = empty {
+            self.pass_home(count, &[]);
+        }
+        self.input.copy().into_iter().for_each(|copy| copy.set_number(number));
+        Ok(())
+    }
+
+    /// Numbers `count` events of a source, and sends their frames to its home.
+    fn pass_home(&mut self, count: u64, frames: &[u8]) {
+        let (from, shared) = (self.input.id(), &mut self.egress.shared);
+        let Some(copy) = self.input.copy() else { return };
+        let number = if count > 0 { copy.take(count) } else { 0 };
+        shared.handoff.pass_stretch(copy.home(), copy.stream().id(), Stretch { from, number, count, frames });
+        shared.round.add((count as usize).min(frames.len()) * SOURCE_WORK + copy_work(frames.len()));
     }
 
     fn admitted<'r>(&self, header: Header) -> Option<(TypeId, &'r Table)>
@@ -213,7 +278,10 @@ impl<'a> Ingress<'a> {
         self.input.handle_lost_events(events);
         self.input.traffic().drops.datagram.add(events);
         self.egress.shared.counters.drops.datagram.add(events);
-        self.announce_all(Loss { reason: GapReason::Datagram, count: None });
+        match self.input.copy() {
+            Some(copy) => copy.pass_over(events),
+            None => self.announce_all(Loss { reason: GapReason::Datagram, count: None }),
+        }
     }
 
     /// The refusal is of the event that is `ahead` of the last one counted.
@@ -222,7 +290,8 @@ impl<'a> Ingress<'a> {
         self.egress.with_output(self.input.id(), |output, shared| output.answer(&frame, shared));
     }
 
-    /// Tells the subscribers of a client that was publishing, once, that some of what it sent is lost.
+    /// Tells the subscribers of a client that was publishing, once, that some of what it sent is lost. A source's
+    /// numbers tell that instead.
     pub fn announce_break(&mut self) {
         let is_news = self.input.handle_break();
         if is_news {
@@ -241,14 +310,20 @@ impl<'a> Ingress<'a> {
 
     /// Tells everyone who has an interest in a type that events from this interface are missing.
     pub fn announce(&mut self, type_id: TypeId, loss: Loss) {
-        let Some(audience) = self.routes.audiences.table(type_id) else { return };
-        let deliveries = self.matcher.route(audience, &[Event::trusted(audience.schema(), &[])]);
-        self.egress.shared.round.add(NOTICE_WORK + deliveries.len() * DELIVERY_WORK);
-        self.scratch.clear();
-        loss.put_frame(type_id, self.scratch);
-        let (from, echo) = (self.input.id(), self.input.role() == Role::Client);
-        let deliveries = deliveries.iter().copied().filter(|delivery| echo || delivery.interface != from);
-        self.egress.deliver(self.routes, from, deliveries, &Burst::of(self.scratch));
+        if self.input.copy().is_some() {
+            let mut frame = vec![];
+            loss.put_frame(type_id, &mut frame);
+            return self.pass_home(0, &frame);
+        }
+        let Self { routes, input, matcher, scratch, egress, .. } = self;
+        let track = input.track(type_id, &mut egress.shared.recorder);
+        Parts { routes, matcher, scratch, egress }.announce(
+            input.id(),
+            input.role() == Role::Client,
+            track,
+            type_id,
+            loss,
+        );
     }
 
     /// An event for which there is no memory is rejected. A request cannot be answered without being read.
@@ -286,6 +361,7 @@ impl<'a> Ingress<'a> {
     fn reject(&mut self, header: Header, refusal: Refusal) {
         self.count(|flow| &flow.events_rejected, 1);
         self.egress.shared.round.add(NOTICE_WORK);
+        self.input.copy().into_iter().for_each(|copy| copy.pass_over(1));
         if !self.input.is_link() {
             self.tell_publisher(refusal, 0);
         } else if let Some((type_id, _)) = self.admitted(header) {

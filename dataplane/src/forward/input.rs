@@ -4,10 +4,12 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 use tamis_index::InterfaceId;
+use tamis_store::{Recorder, Stream, TrackId};
 use tamis_wire::frame::TypeId;
 use tamis_wire::message::Refusal;
 
 use super::egress::Egress;
+use super::numbering::{Numbering, SourceCopy};
 use super::round::{QUANTUM, Round};
 use crate::counters::Traffic;
 use crate::memory::{Charge, Term, included};
@@ -22,6 +24,9 @@ pub struct Input {
     ended: bool,
     /// The types that it may publish, by the id under which it sends them.
     admitted: HashMap<TypeId, TypeId>,
+    numbering: Numbering,
+    /// Its stream's count of failures to store, as far as it need not hear of them.
+    storage_failures: u64,
     /// Whether it is a client whose events travel in datagrams.
     sends_datagrams: bool,
     lost_events: u64,
@@ -47,6 +52,8 @@ impl Input {
             role: Role::Stranger,
             ended: false,
             admitted: HashMap::default(),
+            numbering: Numbering::None,
+            storage_failures: 0,
             sends_datagrams: false,
             lost_events: 0,
             is_in_mid_stream: false,
@@ -89,8 +96,50 @@ impl Input {
         std::mem::replace(&mut self.role, role)
     }
 
-    pub fn end(&mut self) {
+    pub fn end(&mut self, recorder: &mut Recorder) {
         self.ended = true;
+        self.numbering.leave(recorder);
+    }
+
+    /// The track on which its events are numbered. A link's are not, and a source numbers its own.
+    #[inline]
+    pub fn track(&mut self, type_id: TypeId, recorder: &mut Recorder) -> Option<TrackId> {
+        match self.numbering {
+            Numbering::Track(track) => Some(track),
+            Numbering::None if self.role == Role::Client && !self.ended => self.join(type_id, recorder),
+            _ => None,
+        }
+    }
+
+    #[cold]
+    fn join(&mut self, type_id: TypeId, recorder: &mut Recorder) -> Option<TrackId> {
+        let token = self.traffic.account.quota().map_or("", |quota| quota.token());
+        let track = self.numbering.join(&token.into(), type_id, recorder);
+        self.storage_failures = recorder.stream(track).failures();
+        Some(track)
+    }
+
+    pub fn set_source(&mut self, stream: Arc<Stream>, home: usize) {
+        if matches!(self.numbering, Numbering::None) && !self.ended {
+            self.numbering = Numbering::Source(Box::new(SourceCopy::new(stream, home)));
+        }
+    }
+
+    /// The copy of a source that it publishes, if it does.
+    #[inline]
+    pub fn copy(&mut self) -> Option<&mut SourceCopy> {
+        self.numbering.copy()
+    }
+
+    /// Whether all of its events so far have been recorded.
+    pub fn is_recorded(&mut self) -> bool {
+        self.copy().is_none_or(|copy| copy.is_merged())
+    }
+
+    /// Whether some of its stream has failed to reach the disk, since the last call.
+    pub fn poll_storage_failure(&mut self, recorder: &Recorder) -> bool {
+        let failures = self.numbering.stream(recorder).map_or(0, |stream| stream.failures());
+        std::mem::replace(&mut self.storage_failures, failures) != failures
     }
 
     pub fn admit(&mut self, sent_as: TypeId, type_id: Option<TypeId>) {

@@ -3,20 +3,25 @@
 //! - `inbound` takes as much of an interface's bytes as fits into the `round`, and puts the rest in its `stash`.
 //! - `framing` cuts them into frames.
 //! - `ingress` checks events against their `input` and matches them, a `burst` at a time.
+//!   Its `numbering` puts them in a stream, and the copies of named `sources` are merged on one core.
 //! - `egress` takes each to its interfaces: to their `outbound` side, or by `handoff` to their core.
-//! - A `backlog` holds the events of an interface whose filters are too costly, and `backlogs` take turns.
+//! - A `backlog` holds the events of an interface whose filters are too costly for its `tester`, and `backlogs` take turns.
+//! - A `follower` gets positions from its `marker`, and the past from a `replay`.
 //! - `output` applies the slow-subscriber policy, with `conflate` and `losses`.
 //! - `sender` keeps the accounts of the `queue`: its memory, its `pace` and its `boundaries`.
 //!
-//! Beside them are `heartbeats`, and `blocks` and `spares` for buffers.
+//! `background` is what a round does unasked. Beside them are `heartbeats`, `durable` syncs, and `blocks` and `spares` for buffers.
 
+mod background;
 mod backlog;
 mod backlogs;
 mod blocks;
 mod boundaries;
 mod burst;
 mod conflate;
+mod durable;
 mod egress;
+mod follower;
 mod framing;
 mod handoff;
 mod heartbeats;
@@ -24,24 +29,30 @@ mod inbound;
 mod ingress;
 mod input;
 mod losses;
+mod marker;
+mod numbering;
 mod outbound;
 mod output;
 mod pace;
 mod queue;
+mod replay;
 mod round;
 mod sender;
+mod sources;
 mod spares;
 mod stash;
+mod tester;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
 use tamis_index::{InterfaceId, Matcher};
+use tamis_store::History;
 use tamis_wire::frame::PREAMBLE;
-use tamis_wire::message::{GapReason, Loss, Refusal};
+use tamis_wire::message::{GapReason, Loss, Refusal, Reply};
 
-use self::backlogs::SLICE;
+use self::durable::DurableSyncs;
 use self::egress::Egress;
 pub use self::framing::MAX_FRAME_BYTES;
 use self::handoff::Record;
@@ -50,13 +61,11 @@ use self::inbound::{Inbound, Parts};
 use self::ingress::Ingress;
 use self::input::Input;
 pub use self::queue::{Parcel, QueueMemory};
-use self::round::QUANTUM;
 pub use self::sender::Outlet;
+use self::sources::Sources;
 use crate::counters::{CoreCounters, Traffic};
 use crate::{Command, Ending, Notice, Placement, Role, Routes, Settings};
 
-/// How often the work of each interface's filters is added to its counters.
-const REPORT_INTERVAL: Duration = Duration::from_millis(100);
 /// All cores together keep one part in so many of the router's memory in free chunks.
 const POOL_SHARE: usize = 16;
 const ROUTE_CHANGE: Loss = Loss { reason: GapReason::Route, count: None };
@@ -70,9 +79,13 @@ pub struct Forwarder {
     stashed: VecDeque<InterfaceId>,
     matcher: Matcher,
     scratch: Vec<u8>,
+    /// An empty buffer for what the core hands to itself.
+    own_batch: Vec<u8>,
     egress: Egress,
     heartbeats: Heartbeats,
-    next_report: Duration,
+    sources: Sources,
+    syncs: DurableSyncs,
+    next_tick: Duration,
 }
 
 impl Forwarder {
@@ -83,6 +96,7 @@ impl Forwarder {
         settings: Settings,
         memory: Arc<QueueMemory>,
         counters: Arc<CoreCounters>,
+        history: Arc<History>,
     ) -> Self {
         let mut forwarder = Self {
             placement,
@@ -90,9 +104,12 @@ impl Forwarder {
             stashed: VecDeque::new(),
             matcher: Matcher::default(),
             scratch: vec![],
-            egress: Egress::new(core, placement, settings, memory, counters),
+            own_batch: vec![],
+            egress: Egress::new(core, placement, settings, memory, counters, history),
             heartbeats: Heartbeats::default(),
-            next_report: Duration::ZERO,
+            sources: Sources::default(),
+            syncs: DurableSyncs::default(),
+            next_tick: Duration::ZERO,
         };
         forwarder.tune(settings);
         forwarder
@@ -104,9 +121,10 @@ impl Forwarder {
         self.egress.shared.pool.set_limit(settings.memory_bytes / POOL_SHARE / self.placement.cores());
     }
 
-    /// Tells the time since it started, which holds for the calls that follow.
+    /// Tells the time since its history's epoch began, which holds for the calls that follow.
     pub fn set_time(&mut self, now: Duration) {
-        self.egress.shared.now = now;
+        let shared = &mut self.egress.shared;
+        (shared.now, shared.time_ns) = (now, shared.history().time_ns(now));
     }
 
     /// Its core's counters.
@@ -153,7 +171,7 @@ impl Forwarder {
 
     /// A parcel is back, with this many of its bytes sent. None means that nothing can be sent again.
     pub fn handle_sent(&mut self, routes: &Routes, to: InterfaceId, parcel: Parcel, bytes: Option<usize>) {
-        self.egress.with_output(to, |output, shared| output.sent(parcel, bytes, shared));
+        self.egress.with_outbound(to, |outbound, shared| outbound.handle_sent(parcel, bytes, shared));
         self.settle(routes);
     }
 
@@ -206,7 +224,17 @@ impl Forwarder {
                 self.with_input(id, Input::handle_datagram_lane)
             }
             Command::OfferLane(_) => {}
-            Command::StopTesting => _ = egress.with_outbound(id, |it, shared| it.give_up_backlog(shared)),
+            Command::Follow(plan) => _ = egress.with_outbound(id, |it, shared| it.follow(*plan, shared)),
+            Command::Want(wants) => _ = egress.with_outbound(id, |it, _| it.set_wants(wants)),
+            Command::Read => _ = egress.with_outbound(id, |it, shared| it.handle_read(shared)),
+            Command::Source(stream, home) => self.with_input(id, |input| input.set_source(stream, home)),
+            Command::ReportSource => self.report_source(routes, id),
+            Command::Store(request) => {
+                if self.input(id).is_some_and(|input| !input.has_ended()) {
+                    self.syncs.handle_request(id, request);
+                }
+            }
+            Command::StopTesting => _ = egress.with_outbound(id, |it, shared| it.stop_testing(shared)),
             Command::Close => self.stop(routes, id),
             Command::Truncate(goodbye) => {
                 egress.with_output(id, |output, shared| output.sender_mut().truncate(goodbye, shared));
@@ -214,32 +242,6 @@ impl Forwarder {
             Command::Abort => self.remove(routes, id),
         }
         self.settle(routes);
-    }
-
-    /// Ends the round with the work that no input asks for: stashes, backlogs and heartbeats.
-    pub fn end_round(&mut self, routes: &Routes) {
-        self.resume_stashes(routes);
-        self.test_backlogs(routes);
-        let (now, egress) = (self.egress.shared.now, &mut self.egress);
-        self.heartbeats.tick(now, |id, frame| egress.with_output(id, |it, shared| it.send(frame, shared)));
-        if now >= self.next_report {
-            self.next_report = now + REPORT_INTERVAL;
-            while let Some((interface, work)) = self.matcher.meter().poll_spent() {
-                self.egress.shared.handoff.report_spent(interface, work);
-            }
-        }
-        self.settle(routes);
-        self.egress.shared.round.end();
-    }
-
-    /// Whether the next round has work even without input.
-    pub fn has_work(&self) -> bool {
-        !self.stashed.is_empty() || self.egress.shared.backlogs.has_work()
-    }
-
-    /// When the next round is due, if it [has no work](Self::has_work) and no input comes.
-    pub fn deadline(&self) -> Option<Duration> {
-        self.heartbeats.deadline()
     }
 
     /// How many interfaces want attention, unless one of them cannot wait while more is read.
@@ -301,36 +303,12 @@ impl Forwarder {
         }
     }
 
-    /// Gives each input that had to stop an equal part of what is left of the round.
-    fn resume_stashes(&mut self, routes: &Routes) {
-        let (shared, waiting) = (&self.egress.shared, self.stashed.len());
-        let left = shared.round.left_for_stashes(shared.attention.len());
-        let (until, quantum) = (shared.round.work() + left, (left / waiting.max(1)).max(QUANTUM));
-        for _ in 0..waiting {
-            let has_budget = self.egress.shared.round.work() < until;
-            let Some(id) = self.stashed.pop_front_if(|_| has_budget) else { return };
-            let Some((inbound, mut parts)) = self.inbound(routes, id) else { continue };
-            match inbound.resume(quantum, &mut parts) {
-                Ok(()) if inbound.has_stash() => self.stashed.push_back(id),
-                Ok(()) => self.end_if_due(routes, id),
-                Err(refusal) => self.cut_off(routes, id, refusal),
-            }
-        }
-    }
-
-    fn test_backlogs(&mut self, routes: &Routes) {
-        let start = self.egress.shared.round.work();
-        let until = start + self.egress.shared.round.left_for_backlogs();
-        while let work = self.egress.shared.round.work()
-            && work < until
-            && let Some(id) = self.egress.shared.backlogs.poll_turn(work == start)
+    fn report_source(&mut self, routes: &Routes, id: InterfaceId) {
+        let copy = self.inbound(routes, id).and_then(|(inbound, _)| inbound.input_mut().copy());
+        if let Some(reply) =
+            copy.map(|copy| Reply::Source { next: copy.stream().next(), repeats: copy.repeats() })
         {
-            self.egress.with_outbound(id, |outbound, shared| {
-                let has_more = outbound.work(routes, &mut self.matcher, SLICE, shared);
-                if has_more {
-                    shared.backlogs.requeue(id);
-                }
-            });
+            self.egress.with_output(id, |output, shared| output.answer(&reply.to_frame(), shared));
         }
     }
 
@@ -364,8 +342,9 @@ impl Forwarder {
         }
         self.stashed.retain(|&other| other != id);
         self.heartbeats.forget(id);
+        self.syncs.forget(id);
         self.egress.with_outbound(id, |outbound, shared| {
-            outbound.give_up_backlog(shared);
+            outbound.stop_testing(shared);
             outbound.output().stop(shared);
         });
     }
@@ -385,10 +364,22 @@ impl Forwarder {
             Record::Deliver { from, delivery, burst } => {
                 self.egress.deliver_here(routes, from, delivery, burst)
             }
-            Record::Defer { from, delivery, burst } => self.egress.defer_here(from, delivery, burst),
+            Record::Defer { from, delivery, burst } => self.egress.defer_here(routes, from, delivery, burst),
             Record::Spent { interface, work } => self.egress.with_output(interface, |output, shared| {
                 output.sender().count(|flow| &flow.residual_work, work, shared);
             }),
+            Record::Stretch { stream, stretch } => {
+                let Self { matcher, scratch, egress, sources, .. } = self;
+                sources.handle_stretch(stream, stretch, &mut Parts { routes, matcher, scratch, egress });
+            }
+            Record::Repeats { interface, events } => {
+                self.egress.shared.counters.flow.events_repeated.add(events);
+                self.with_input(interface, |input| {
+                    input.traffic().flow.events_repeated.add(events);
+                    input.copy().into_iter().for_each(|copy| copy.add_repeats(events));
+                });
+            }
+            Record::Head { core, head } => self.egress.shared.followers.handle_head(core, head),
             Record::Hold { holder, publisher, held } => {
                 self.with_input(publisher, |input| input.set_held(holder, held))
             }
@@ -398,15 +389,20 @@ impl Forwarder {
     /// Does what outputs asked for while they were borrowed.
     #[inline]
     fn settle(&mut self, routes: &Routes) {
-        while let Some((id, refusal)) = self.egress.shared.evictions.pop() {
-            self.end(routes, id, Ending::Refused(refusal));
-        }
-        let core = self.egress.core;
-        if !self.handoff_for(core).is_empty() {
-            let mut holds = std::mem::take(self.handoff_for(core));
-            self.unpack(routes, &holds);
-            holds.clear();
-            *self.handoff_for(core) = holds;
+        loop {
+            while let Some((id, refusal)) = self.egress.shared.evictions.pop() {
+                self.end(routes, id, Ending::Refused(refusal));
+            }
+            let core = self.egress.core;
+            if self.handoff_for(core).is_empty() {
+                return;
+            }
+            // Taking these may hand this core more.
+            let spare = std::mem::take(&mut self.own_batch);
+            let mut batch = std::mem::replace(self.handoff_for(core), spare);
+            self.unpack(routes, &batch);
+            batch.clear();
+            self.own_batch = batch;
         }
     }
 

@@ -4,11 +4,13 @@ use std::sync::Arc;
 
 use tamis_index::InterfaceId;
 use tamis_wire::frame::{Frame, Header, Kind, TypeId};
+use tamis_wire::message::history::{Mark, Stamp};
 use tamis_wire::message::{Code, GapReason, Loss, OnSlow, Refusal};
 
 use super::conflate::Conflation;
 use super::egress::Shared;
 use super::losses::Losses;
+use super::marker::Marker;
 use super::queue::{CHUNK_BYTES, Parcel};
 use super::round::{CONFLATION_WORK, NOTICE_WORK, copy_work};
 use super::sender::Sender;
@@ -23,6 +25,9 @@ const OVERDRAFT_BYTES: usize = 16 << 20;
 const ASSURED_CONTROL_BYTES: usize = 2 << 10;
 /// A queue that holds one part in so many of what it may is sent before more is read.
 const URGENT_SHARE: usize = 16;
+
+/// A reader of history goes on while no more than this waits for its subscriber.
+const PAST_BYTES: usize = 256 << 10;
 
 /// How some bytes that are about to wait stand with the limits.
 pub enum Fill {
@@ -64,6 +69,8 @@ struct Lag {
     policy: OnSlow,
     /// A link is not ended for lack of memory.
     is_link: bool,
+    /// There is one if its events come with marks.
+    marker: Option<Marker>,
     /// No event is queued before these are announced.
     losses: Losses,
     conflation: Conflation,
@@ -154,9 +161,9 @@ impl Output {
     }
 
     /// Whether no limit and no policy has anything to say about this many more bytes.
-    fn is_keeping_up(&self, more_bytes: usize, shared: &Shared) -> bool {
+    pub fn is_keeping_up(&self, more_bytes: usize, shared: &Shared) -> bool {
         let threshold = match self.lag.policy {
-            OnSlow::Block => shared.settings.block_bytes,
+            OnSlow::Block | OnSlow::CatchUp => shared.settings.block_bytes,
             OnSlow::Conflate(_) if self.sender.is_lagging() => 0,
             OnSlow::Conflate(_) => shared.settings.conflate_bytes,
             _ => usize::MAX,
@@ -266,6 +273,7 @@ impl Output {
 
     fn note_loss(&mut self, type_id: TypeId, loss: Loss) {
         self.sender.shut_fast_path();
+        self.lag.marker = self.lag.marker.map(|_| Marker::Unknown);
         self.lag.losses.note(type_id, loss);
     }
 
@@ -282,6 +290,84 @@ impl Output {
             self.sender.write(&std::mem::take(&mut self.lag.answers), 0, shared);
             self.sender.set_side_bytes(0, shared);
         }
+    }
+}
+
+/// Events with marks. Such a connection never conflates, since that would reorder them.
+impl Output {
+    pub fn start_marking(&mut self) {
+        self.lag.marker = Some(Marker::Unknown);
+    }
+
+    pub fn is_marking(&self) -> bool {
+        self.lag.marker.is_some()
+    }
+
+    /// As [`push`](Self::push), behind a mark if it takes those. They are then kept or lost together.
+    pub fn push_stamped(
+        &mut self,
+        routes: &Routes,
+        from: Option<InterfaceId>,
+        (stamp, frames, count): (Option<Stamp>, &[u8], u32),
+        shared: &mut Shared,
+    ) {
+        let Some(header) =
+            Header::peek(frames).filter(|header| header.kind() == Kind::EVENT && self.is_marking())
+        else {
+            return self.push(routes, from, frames, count, shared);
+        };
+        let is_too_long = shared.is_too_long(self.sender.bytes(), frames.len());
+        let fill = Fill::of(is_too_long, self.sender.charge(), self.sender.need(frames.len(), shared));
+        if self.admit(from, fill, shared) {
+            self.write_marked(stamp, shared.source_of(stamp).as_ref(), frames, count, shared);
+        } else if self.is_open() {
+            self.drop_events(header.type_id(), GapReason::QueueFull, count.into(), shared);
+        } else {
+            self.sender.count_drops(|drops| &drops.closing, count.into(), shared);
+        }
+    }
+
+    /// Queues events behind their mark, whatever the limits.
+    pub fn write_marked(
+        &mut self,
+        stamp: Option<Stamp>,
+        source: Option<&Arc<str>>,
+        frames: &[u8],
+        count: u32,
+        shared: &mut Shared,
+    ) {
+        self.catch_up(shared);
+        let mut mark = std::mem::take(&mut shared.mark);
+        mark.clear();
+        self.lag.marker.get_or_insert_default().put(stamp, source, count, &mut mark);
+        if !mark.is_empty() {
+            self.sender.write(&mark, 0, shared);
+        }
+        shared.mark = mark;
+        self.push_run(frames, count, shared);
+    }
+
+    /// Queues a mark that stands by itself, behind every event and gap so far.
+    pub fn send_mark(&mut self, mark: &Mark, shared: &mut Shared) {
+        let mut frame = vec![];
+        mark.put_frame(&mut frame);
+        self.lag.marker = Some(Marker::Unknown);
+        self.send(&frame, shared);
+    }
+
+    /// Whether its policy is to read these events from history, rather than to have them wait.
+    pub fn would_rather_catch_up(&self, bytes: usize, is_tested: bool, shared: &Shared) -> bool {
+        let has_room = self.is_keeping_up(bytes, shared)
+            || self.sender.bytes() == 0 && self.sender.can_afford(bytes, shared);
+        self.lag.policy == OnSlow::CatchUp && self.is_open() && !(is_tested && has_room)
+    }
+
+    /// Whether a reader of history may add a burst to so many bytes that it has ready.
+    pub fn has_room_for_past(&self, ready_bytes: usize, shared: &Shared) -> bool {
+        let bytes = self.sender.bytes() + ready_bytes;
+        let is_short =
+            bytes < PAST_BYTES.min(shared.queue_capacity()) && self.sender.can_afford(ready_bytes, shared);
+        self.is_open() && (bytes == 0 || is_short)
     }
 }
 
@@ -400,7 +486,7 @@ impl Output {
         Refusal::new(Code::Slow, format!("the subscriber is {} bytes behind: {cause}", self.waiting_bytes()))
     }
 
-    fn evict(&mut self, refusal: Refusal, shared: &mut Shared) {
+    pub fn evict(&mut self, refusal: Refusal, shared: &mut Shared) {
         if self.is_open() {
             shared.evictions.push((self.sender.id(), refusal));
             self.stop(shared);

@@ -1,9 +1,14 @@
 //! How much a core does before it looks at its sockets and its orders again.
 //!
-//! Work is counted where it is done, in units of about 4 ns, so a round is bounded without a clock.
+//! Work is counted where it is done, in units of about 4 ns, so no clock is read inside a round. Cache misses and a
+//! slow host can make a unit ten times that, so the budget follows how long the last full rounds took.
 
-/// A round's budget for forwarding.
-const BUDGET: usize = 400_000;
+use std::time::Duration;
+
+/// The least and the most that a round's budget for forwarding can be.
+const BUDGET: [usize; 2] = [25_000, 400_000];
+/// How long a full round should take, without its sends. A smaller budget would not make those any fewer.
+const TARGET: Duration = Duration::from_millis(2);
 /// What an input may do in a round, however much the others have done.
 pub const QUANTUM: usize = 4_000;
 
@@ -25,10 +30,16 @@ pub const fn copy_work(bytes: usize) -> usize {
     bytes / 16
 }
 
-#[derive(Default)]
 pub struct Round {
     number: u64,
     work: usize,
+    budget: usize,
+}
+
+impl Default for Round {
+    fn default() -> Self {
+        Self { number: 0, work: 0, budget: BUDGET[1] }
+    }
 }
 
 impl Round {
@@ -49,20 +60,56 @@ impl Round {
     /// What is left of the budget, if so many `sends` are due.
     #[inline]
     pub fn left(&self, sends: usize) -> usize {
-        (BUDGET + sends.saturating_sub(FEW_SENDS) * SEND_WORK).saturating_sub(self.work)
+        (self.budget + sends.saturating_sub(FEW_SENDS) * SEND_WORK).saturating_sub(self.work)
     }
 
     /// The work for the inputs that had to stop. They go on even if fresh input fills every round.
     pub fn left_for_stashes(&self, sends: usize) -> usize {
-        self.left(sends).max(BUDGET / 4)
+        self.left(sends).max(self.budget / 4)
     }
 
     /// The work for testing deferred events. It grows with the rest, so that a backlog can be caught up under load.
     pub fn left_for_backlogs(&self) -> usize {
-        (self.work / 2).clamp(BUDGET / 8, BUDGET / 2)
+        (self.work / 2).clamp(self.budget / 8, self.budget / 2)
     }
 
-    pub fn end(&mut self) {
-        *self = Self { number: self.number + 1, work: 0 };
+    /// Whether it has done so little that work which can wait may be done.
+    pub fn has_time_to_spare(&self) -> bool {
+        self.work < self.budget / 8
+    }
+
+    /// `elapsed` tells how long it has taken, and is asked only if it has done much.
+    #[inline]
+    pub fn end(&mut self, elapsed: impl FnOnce() -> Duration) {
+        let fitting = match (self.work >= self.budget / 2).then(elapsed) {
+            Some(elapsed) if elapsed > TARGET => {
+                (self.work.min(self.budget) as f64 * TARGET.div_duration_f64(elapsed)) as usize
+            }
+            _ => usize::MAX,
+        };
+        let (least, most) = (self.budget / 2, self.budget + self.budget / 16);
+        self.budget = fitting.clamp(least, most).clamp(BUDGET[0], BUDGET[1]);
+        (self.number, self.work) = (self.number + 1, 0);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_budget_shrinks_until_slow_rounds_keep_their_time_and_then_recovers() {
+        let mut round = Round::default();
+        let mut run = |unit_ns: u64| {
+            let mut elapsed = Duration::ZERO;
+            for _ in 0..100 {
+                elapsed = Duration::from_nanos(round.left(0) as u64 * unit_ns);
+                round.add(round.left(0));
+                round.end(|| elapsed);
+            }
+            (elapsed, round.left(0))
+        };
+        assert!(run(40).0 <= TARGET + TARGET / 8);
+        assert_eq!(run(2).1, BUDGET[1]);
     }
 }

@@ -129,7 +129,9 @@ pub fn play(input: &[u8]) {
     }
     let left = router.control.view().overview();
     assert_eq!((left.connections, left.links, left.subscriptions, left.settled), (0, 0, 0, true));
-    assert!(router.control.view().types(std::ops::Bound::Unbounded).all(|it| it.publishers + it.interests == 0));
+    assert!(
+        router.control.view().types(std::ops::Bound::Unbounded).all(|it| it.publishers + it.interests == 0)
+    );
     check_service(&mut router);
 }
 

@@ -9,6 +9,7 @@ use tamis_fuzz::script::{self, advertise, hello, requests, steps, subscribe};
 use tamis_fuzz::{joined, pieces};
 use tamis_wire::filter::{Param, Params};
 use tamis_wire::frame::{PREAMBLE, TypeId, put_event};
+use tamis_wire::message::history::{Cursor, Mark, Since, Stamp, Until};
 use tamis_wire::message::lane::LaneWish;
 use tamis_wire::message::{FEATURES, GapReason, Loss, OnSlow, Reply, Request, RequestId, SubscriptionId};
 use tamis_wire::testing::Generator;
@@ -29,6 +30,7 @@ fn check(input: &[u8]) {
 /// A session with one request of each kind unanswered.
 fn session() -> Session {
     let mut session = Session::new(FEATURES, "c".into(), None);
+    session.ask(Question::Follow(Since::Now, Until::Never));
     session.ask(Question::Advertise(SCHEMA.clone()));
     session.ask(Question::Describe("sample".into()));
     let [kept, dropped] = ["", ""].map(|filter| session.subscribe("sample", filter, Params::new()).unwrap());
@@ -66,6 +68,32 @@ fn events(count: usize) -> Vec<u8> {
     stream
 }
 
+/// A source with a hole in its numbers, and a subscriber that reads its past.
+fn history(since: Since) -> Vec<u8> {
+    let request = RequestId(1);
+    let hello = || Request::Hello { features: FEATURES, name: "c".into(), token: None };
+    let mut source = requests([hello(), Request::Source { request, name: "a@b".into() }, advertise(&SCHEMA)]);
+    for mark in [Mark::Number(1), Mark::EmptyUntil(5), Mark::Number(9)] {
+        mark.put_frame(&mut source);
+        source.extend(events(2));
+    }
+    Request::DurableSync { request }.put_frame(&mut source);
+    let subscriber = requests([
+        hello(),
+        Request::Follow { request, since, until: Until::Never },
+        Request::SetOnSlow { request, policy: OnSlow::CatchUp },
+        Request::SubscribeAll {
+            request,
+            prefix: "sam".into(),
+            filter: "i >= 0".into(),
+            params: Params::new(),
+        },
+        Request::Read { request },
+    ]);
+    [vec![TO_ROUTER], joined([steps(1, &source), steps(0, &subscriber), vec![script::wait(3)]].concat())]
+        .concat()
+}
+
 fn seeds() -> Vec<Vec<u8>> {
     let (request, id) = (RequestId(1), SubscriptionId(1));
     let params = Params::new().with("p", 1.5).with_list("l", [Param::Int(1), Param::Untyped("2".into())]);
@@ -98,5 +126,8 @@ fn seeds() -> Vec<Vec<u8>> {
     Reply::Changed { id, filter, params: params.clone() }.put_frame(&mut replies);
     replies.extend(events(1));
     Reply::Type { id: TypeId(0), schema: Generator::new(1).grown(&SCHEMA) }.put_frame(&mut replies);
+    Mark::At { stamp: Stamp::default(), source: "a@b".into() }.put_frame(&mut replies);
+    Mark::put_skip(2, &mut replies);
+    let to_router = to_router.chain([Since::Start, Since::Cursor(Cursor::default())].map(history));
     to_router.chain([[vec![TO_CLIENT], joined(steps(0, &[replies, events(2)].concat()))].concat()]).collect()
 }

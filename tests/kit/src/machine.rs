@@ -40,7 +40,7 @@ impl Machine {
     pub fn new(seed: u8, tuning: Tuning) -> Self {
         let (placement, now) = (Placement::new(1), Instant::now());
         let mut control = Control::new(format!("r{seed}"), tuning, placement, [seed; 32], now);
-        let cores = SimulatedCores::new(placement, control.settings(), control.routes());
+        let cores = SimulatedCores::new(placement, control.settings(), control.routes(), control.history());
         Self {
             control,
             committer: Committer::default(),
@@ -136,7 +136,7 @@ impl Machine {
             _ => {}
         });
         let (forwarder, routes) = self.cores.forwarder(CORE);
-        forwarder.end_round(routes);
+        forwarder.end_round(routes, Duration::default);
         while forwarder.poll_attention().is_some() {}
         for (&id, port) in &self.ports {
             let socket = &mut self.sockets[port.0];

@@ -45,7 +45,7 @@ pub enum Action {
         /// Stop after this many events
         #[arg(long, value_name = "N")]
         count: Option<NonZeroU64>,
-        /// drop, disconnect, block or conflate:FIELD
+        /// drop, disconnect, block, catch-up or conflate:FIELD
         #[arg(long, value_name = "POLICY", default_value = "drop")]
         on_slow: String,
     },

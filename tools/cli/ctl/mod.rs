@@ -65,6 +65,8 @@ pub enum Action {
         #[command(subcommand)]
         action: Option<Subscriptions>,
     },
+    /// List streams and sources, and how much of each history holds
+    Streams,
     /// List, add and remove links to other routers
     Links {
         #[command(subcommand)]
@@ -102,6 +104,9 @@ impl Command {
             }
             Action::Subscriptions { action } => {
                 action.unwrap_or(Subscriptions::List { connection: None }).run(api, show)
+            }
+            Action::Streams => {
+                show.list("stream origin oldest newest last_seen publishers", api.pages("/v1/streams?"))
             }
             Action::Links { action } => action.unwrap_or(Links::List).run(api, show),
             Action::Network => resources::network(api, show),

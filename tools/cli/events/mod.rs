@@ -2,6 +2,8 @@
 
 mod params;
 mod publish;
+mod receiver;
+mod resume;
 mod schema;
 mod subscribe;
 
@@ -11,8 +13,8 @@ use crate::Outcome;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    Pub(publish::Publish),
-    Sub(subscribe::Subscribe),
+    Pub(Box<publish::Publish>),
+    Sub(Box<subscribe::Subscribe>),
     /// Work with schema files
     #[command(subcommand)]
     Schema(schema::Command),

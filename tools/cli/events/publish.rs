@@ -6,11 +6,11 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, anyhow};
+use anyhow::{Context, anyhow, bail};
 use tamis_client::{Client, Error};
 use tamis_files::{Events, FileError, Options, Source, Target, Watcher};
 use tamis_paid::{Sales, Seller};
-use tamis_wire::Schema;
+use tamis_wire::{Event, FieldId, FieldType, Schema, Value};
 
 use super::counted;
 use crate::Outcome;
@@ -38,6 +38,18 @@ pub struct Publish {
     /// Append an optional field to the type for each column that it lacks
     #[arg(long)]
     grow: bool,
+    /// If the connection breaks, try for this long to connect again. Only a --source sends its events again
+    #[arg(long, value_name = "SECONDS", value_parser = super::positive)]
+    reconnect: Option<f64>,
+    /// Publish as a named source. Publishers with the same NAME@RUN are copies of one stream, and NAME is a new run
+    #[arg(long, value_name = "NAME[@RUN]", help_heading = "History")]
+    source: Option<String>,
+    /// Take the source's numbers from this field. Repeats are dropped, and a number that no copy has is a gap
+    #[arg(long, value_name = "FIELD", requires = "source", help_heading = "History")]
+    number: Option<String>,
+    /// Succeed only once the events are on the router's disk; it must run with --history
+    #[arg(long, help_heading = "History")]
+    durable: bool,
     /// Print the count of events as a JSON object
     #[arg(long)]
     json: bool,
@@ -77,7 +89,10 @@ impl Publish {
     pub fn run(self) -> anyhow::Result<Outcome> {
         let defined = self.schema.as_deref().map(|path| self.defined_in(path)).transpose()?;
         let source = Source::open(&self.file)?;
-        let mut client = self.connect.client("tamis pub")?;
+        let mut options = self.connect.options("tamis pub")?;
+        options.reconnect = Duration::from_secs_f64(self.reconnect.unwrap_or(0.0));
+        (options.source, options.durable) = (self.source.clone(), self.durable);
+        let mut client = Client::connect_with(self.connect.address(), &options)?;
         if let Some(schema) = &defined {
             client.declare(schema.clone())?;
         }
@@ -99,7 +114,11 @@ impl Publish {
         let seller = seller.filter(|_| taken.is_ok() && (ended.is_ok() || published > 0));
         let sales = seller.map(|seller| seller.finish(self.sell.linger)).transpose();
         match (ended, taken) {
-            (Ok(()), Ok(())) => self.report(published, sales?),
+            (Ok(()), Ok(())) => self.report(published, outlet.client.borrow().repeats(), sales?),
+            (Ok(()), Err(doubt @ Error::Unconfirmed { .. })) => {
+                say!("{doubt}");
+                Ok(Outcome::EventsLost)
+            }
             (Err(error), Ok(())) => Err(anyhow!("{error:#}\n{} published before this", were(published))),
             (Err(error), Err(_)) if error.is::<Error>() => {
                 Err(anyhow!("{error}\n{}", unconfirmed(published)))
@@ -130,6 +149,7 @@ impl Publish {
             Target::Inferred(_) => 0,
         };
         let mut events = Events::open(source, &self.options, target, outlet)?;
+        let numbers = self.number.as_deref().map(|name| number_field(events.schema(), name)).transpose()?;
         *seller = self.sell.start(&self.connect, events.schema())?;
         let mut publication = outlet.client.borrow_mut().advertise(events.schema().clone())?;
         announce(events.schema(), known);
@@ -146,6 +166,9 @@ impl Publish {
                 std::thread::sleep(wait);
             }
             let place = || format!("{file}, line {line}");
+            if let Some(field) = numbers {
+                client.set_number(number_of(event, field).with_context(place)?)?;
+            }
             let event = seller.as_mut().map_or(Ok(event), |seller| seller.seal(event)).with_context(place)?;
             client.publish(&publication, event).with_context(place)?;
             outlet.published.update(|count| count + 1);
@@ -153,20 +176,43 @@ impl Publish {
         Ok(())
     }
 
-    fn report(&self, published: u64, sales: Option<Sales>) -> anyhow::Result<Outcome> {
+    fn report(&self, published: u64, repeats: u64, sales: Option<Sales>) -> anyhow::Result<Outcome> {
+        if repeats > 0 {
+            say!("{} dropped: the source had had those numbers", counted(repeats, "repeat"));
+        }
         if let Some(Sales { keys, requests, .. }) = sales {
             say!("sealed under {}; the audit log has {}", counted(keys, "key"), counted(requests, "request"));
         }
         if self.json {
-            writeln!(
-                io::stdout(),
-                "{}",
-                serde_json::json!({ "type": self.type_name, "published": published })
-            )?;
+            let mut counts = serde_json::json!({ "type": self.type_name, "published": published });
+            if self.source.is_some() {
+                counts["repeats"] = repeats.into();
+            }
+            writeln!(io::stdout(), "{counts}")?;
         } else {
             say!("published {} of `{}`", counted(published, "event"), self.type_name);
         }
         Ok(Outcome::Success)
+    }
+}
+
+fn number_field(schema: &Schema, name: &str) -> anyhow::Result<FieldId> {
+    let field = schema
+        .find(name)
+        .with_context(|| format!("--number: type `{}` has no field {name:?}", schema.name()))?;
+    match schema.fields()[field.index()].kind {
+        FieldType::I32 | FieldType::I64 | FieldType::U32 | FieldType::U64 => Ok(field),
+        kind => bail!("--number takes a field of whole numbers, and {name:?} is {kind}"),
+    }
+}
+
+fn number_of(event: Event<'_>, field: FieldId) -> anyhow::Result<u64> {
+    match event.get(field) {
+        Some(Value::UInt(number)) => Ok(number),
+        Some(Value::Int(number)) => {
+            number.try_into().ok().with_context(|| format!("its number, {number}, is negative"))
+        }
+        _ => bail!("it has no value for --number"),
     }
 }
 

@@ -13,8 +13,8 @@ use tamis_server::{Config, Credentials, IoMode, Tls, log};
 
 use super::tokens;
 
-/// The newest format of the configuration file.
-const VERSION: u64 = 1;
+/// The newest format of the configuration file. Version 1 has no `history`.
+const VERSION: u64 = 2;
 const LOOPBACK: IpAddr = IpAddr::V4(Ipv4Addr::LOCALHOST);
 const DEFAULT_LISTEN: SocketAddr = SocketAddr::new(LOOPBACK, 7420);
 const DEFAULT_API: SocketAddr = SocketAddr::new(LOOPBACK, 7421);
@@ -59,6 +59,9 @@ pub struct Settings {
     /// Keep the types, links and tuning that are set through the API here
     #[arg(long, value_name = "DIR")]
     state: Option<PathBuf>,
+    /// Keep history here, and not only in memory; the tuning key history.bytes says how much
+    #[arg(long, value_name = "DIR")]
+    history: Option<PathBuf>,
     /// Keep the accounts of paid streams under --state, and sell their keys; one router does this for all
     #[arg(long)]
     billing: bool,
@@ -105,8 +108,9 @@ impl Settings {
     pub fn read(path: &Path) -> anyhow::Result<Self> {
         let mut file = tamis_files::read_toml::<Self, VERSION>(path)?;
         tune(Tuning::default(), &file.tuning).with_context(|| path.display().to_string())?;
-        let Self { schemas, shm, state, tokens, peer_token_file, tls_cert, tls_key, tls_ca, .. } = &mut file;
-        let named = [shm, state, tokens, peer_token_file, tls_cert, tls_key, tls_ca];
+        let Self { schemas, shm, state, history, tokens, peer_token_file, tls_cert, tls_key, tls_ca, .. } =
+            &mut file;
+        let named = [shm, state, history, tokens, peer_token_file, tls_cert, tls_key, tls_ca];
         for named in named.into_iter().flatten().chain(schemas) {
             *named = beside(path, named);
         }
@@ -128,6 +132,7 @@ impl Settings {
             xdp: self.xdp.or(file.xdp),
             shm: self.shm.or(file.shm),
             state: self.state.or(file.state),
+            history: self.history.or(file.history),
             billing: self.billing || file.billing,
             tuning: [file.tuning, self.tuning].concat(),
             log_format: self.log_format.or(file.log_format),
@@ -163,6 +168,7 @@ impl Settings {
             api: Some(self.api.unwrap_or(DEFAULT_API)),
             api_hosts: self.api_hosts.clone(),
             state: self.state.clone(),
+            history: self.history.clone(),
             billing: self.billing,
         })
     }

@@ -13,7 +13,7 @@ use tamis_wire::filter::{DEFAULT_NESTING, check_syntax};
 
 use super::settings::beside;
 
-/// The newest format of the tokens file. Version 1 has no quotas.
+/// The newest format of the tokens file. Version 1 has no quotas, and no `history`.
 const VERSION: u64 = 2;
 const ADMIN_VARIABLE: &str = "TAMIS_ADMIN_TOKEN";
 const PEER_VARIABLE: &str = "TAMIS_PEER_TOKEN";
@@ -40,6 +40,7 @@ struct Entry {
     filter: Option<String>,
     declare: bool,
     block: bool,
+    history: bool,
     peer: bool,
     read: bool,
     administer: bool,
@@ -99,7 +100,9 @@ impl Entry {
     fn grant(self) -> anyhow::Result<Grant> {
         let Self { max_connections, max_subscriptions, max_memory_bytes, max_events_per_second, .. } = self;
         let quotas = Quotas { max_connections, max_subscriptions, max_memory_bytes, max_events_per_second };
-        let Self { name, publish, subscribe, filter, declare, block, peer, read, administer, .. } = self;
+        let Self {
+            name, publish, subscribe, filter, declare, block, history, peer, read, administer, ..
+        } = self;
         ensure!(!name.is_empty(), "give it a `name`");
         ensure!(
             !(peer && publish.is_empty() && subscribe.is_empty()),
@@ -111,7 +114,19 @@ impl Entry {
         if let Some(filter) = &filter {
             check_syntax(filter, DEFAULT_NESTING).context("its filter")?;
         }
-        Ok(Grant { name, publish, subscribe, filter, declare, block, peer, read, administer, quotas })
+        Ok(Grant {
+            name,
+            publish,
+            subscribe,
+            filter,
+            declare,
+            block,
+            history,
+            peer,
+            read,
+            administer,
+            quotas,
+        })
     }
 }
 

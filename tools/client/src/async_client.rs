@@ -13,7 +13,7 @@ use tokio::time::timeout_at;
 
 use crate::connection::{Connection, Operation, Step};
 use crate::typed::Encoders;
-use crate::{Error, Event, EventType, Message, Options, Params, Publication, Schema, SubscriptionId};
+use crate::{Cursor, Error, Event, EventType, Message, Options, Params, Publication, Schema, SubscriptionId};
 
 /// [`Client`](crate::Client) for a tokio runtime with I/O and time enabled. It spawns no task.
 ///
@@ -87,6 +87,24 @@ impl AsyncClient {
         Ok(self.connection.session_mut().announce_gap(publication, count)?)
     }
 
+    /// Gives a [source](Options::source)'s next event this number, and those after it count up. Numbers start at 1
+    /// otherwise. One that no copy of the source sends is a gap.
+    pub async fn set_number(&mut self, number: u64) -> Result<(), Error> {
+        self.make_room().await?;
+        Ok(self.connection.session_mut().set_number(number, false)?)
+    }
+
+    /// The same, but the numbers that are passed over stand for no event, and so are no gap.
+    pub async fn skip_to_number(&mut self, number: u64) -> Result<(), Error> {
+        self.make_room().await?;
+        Ok(self.connection.session_mut().set_number(number, true)?)
+    }
+
+    /// How many of a source's events the router had had already, as of the last [`sync`](Self::sync).
+    pub fn repeats(&self) -> u64 {
+        self.connection.session().repeats()
+    }
+
     /// Sends the batch. It waits for as long as a `block` subscriber holds this publisher back.
     pub async fn flush(&mut self) -> Result<(), Error> {
         self.run(Connection::flush).await
@@ -117,6 +135,19 @@ impl AsyncClient {
         params: Params,
     ) -> Result<SubscriptionId, Error> {
         self.subscribe(T::NAME, filter, params).await
+    }
+
+    /// Subscribes to every type whose name starts with `prefix`, those declared later too. A [`Message::Matched`]
+    /// tells of each subscription that this makes, and does again, with a new id, after a reconnection.
+    pub async fn subscribe_all(&mut self, prefix: &str, filter: &str, params: Params) -> Result<(), Error> {
+        self.connection.session_mut().subscribe_all(prefix, filter, params)?;
+        self.settle().await
+    }
+
+    /// The place after the last message received, for another client's [`since`](Options::since). It has one once
+    /// it has [positions](Options::positions) and a subscription, and if it begins in the past, has begun to receive.
+    pub fn cursor(&self) -> Option<&Cursor> {
+        self.connection.session().cursor()
     }
 
     /// Replaces a filter and its parameters, atomically. No event that fails them follows the return.

@@ -9,7 +9,7 @@ use tamis_session::{Question, Ready};
 
 use crate::connection::{Connection, Step};
 use crate::typed::Encoders;
-use crate::{Error, Event, EventType, Message, Options, Params, Publication, Schema, SubscriptionId};
+use crate::{Cursor, Error, Event, EventType, Message, Options, Params, Publication, Schema, SubscriptionId};
 
 /// One connection to a router, for any number of publications and subscriptions.
 ///
@@ -77,6 +77,24 @@ impl Client {
         self.flush_if_full()
     }
 
+    /// Gives a [source](Options::source)'s next event this number, and those after it count up. Numbers start at 1
+    /// otherwise. One that no copy of the source sends is a gap.
+    pub fn set_number(&mut self, number: u64) -> Result<(), Error> {
+        self.restore_if_interrupted()?;
+        Ok(self.connection.session_mut().set_number(number, false)?)
+    }
+
+    /// The same, but the numbers that are passed over stand for no event, and so are no gap.
+    pub fn skip_to_number(&mut self, number: u64) -> Result<(), Error> {
+        self.restore_if_interrupted()?;
+        Ok(self.connection.session_mut().set_number(number, true)?)
+    }
+
+    /// How many of a source's events the router had had already, as of the last [`sync`](Self::sync).
+    pub fn repeats(&self) -> u64 {
+        self.connection.session().repeats()
+    }
+
     /// Sends the batch. It waits for as long as a `block` subscriber holds this publisher back.
     pub fn flush(&mut self) -> Result<(), Error> {
         self.connection.block_on(Connection::flush)
@@ -108,6 +126,19 @@ impl Client {
         params: Params,
     ) -> Result<SubscriptionId, Error> {
         self.subscribe(T::NAME, filter, params)
+    }
+
+    /// Subscribes to every type whose name starts with `prefix`, those declared later too. A [`Message::Matched`]
+    /// tells of each subscription that this makes, and does again, with a new id, after a reconnection.
+    pub fn subscribe_all(&mut self, prefix: &str, filter: &str, params: Params) -> Result<(), Error> {
+        self.connection.session_mut().subscribe_all(prefix, filter, params)?;
+        self.settle()
+    }
+
+    /// The place after the last message received, for another client's [`since`](Options::since). It has one once
+    /// it has [positions](Options::positions) and a subscription, and if it begins in the past, has begun to receive.
+    pub fn cursor(&self) -> Option<&Cursor> {
+        self.connection.session().cursor()
     }
 
     /// Replaces a filter and its parameters, atomically. No event that fails them follows the return.

@@ -16,7 +16,7 @@ use crate::pace::Pace;
 use crate::redial::Redial;
 use crate::silence::{Silence, Verdict};
 use crate::transport::{Stream, or_nothing};
-use crate::{Code, Error, Message, OnSlow, Options, Refusal, Schema};
+use crate::{Code, Error, Message, OnSlow, Options, Refusal, Schema, Since, opening};
 
 /// Output is sent by itself once this much has gathered.
 const BATCH_BYTES: usize = 128 << 10;
@@ -61,6 +61,7 @@ pub struct Connection {
 impl Connection {
     /// Connects and greets the router. This alone blocks.
     pub fn open(address: &str, options: &Options) -> Result<Self, Error> {
+        let options = &opening::with_run(options);
         let mut connection = Self {
             session: Session::new(FEATURES, options.name.clone(), options.token.clone()),
             transport: Stream::connect(address, options)?,
@@ -77,14 +78,14 @@ impl Connection {
         };
         connection.block_on(|connection| connection.listen_until(Session::is_welcome))?;
         if let Some((carrier, wish)) = connection.transport.prepare_lane(options.transport)? {
-            connection.ask_first(Question::OpenLane(wish))?;
+            connection.session.ask(Question::OpenLane(wish));
+            connection.await_first_answers()?;
             let (key, offer) =
                 connection.session.poll_lane_offer().ok_or_else(|| Error::protocol("no lane was offered"))?;
             connection.transport.open_lane(carrier, key, &offer, options)?;
         }
-        if options.on_slow != OnSlow::Drop {
-            connection.ask_first(Question::SetOnSlow(options.on_slow.clone()))?;
-        }
+        opening::ask(&mut connection.session, options)?;
+        connection.await_first_answers()?;
         if connection.may_drop() {
             connection.session.limit_inbox(options.inbox_bytes);
         }
@@ -95,8 +96,7 @@ impl Connection {
         Ok(connection)
     }
 
-    fn ask_first(&mut self, question: Question) -> Result<(), Error> {
-        self.session.ask(question);
+    fn await_first_answers(&mut self) -> Result<(), Error> {
         self.block_on(|connection| connection.listen_until(Session::is_settled))?;
         Ok(self.session.poll_failure()?)
     }
@@ -153,8 +153,16 @@ impl Connection {
         self.redial.is_some() || !self.session.is_restored()
     }
 
+    /// A durable publisher also waits while it is far ahead of the router's disk.
     pub fn flush(&mut self) -> Result<Step<()>, Error> {
-        self.persist(Self::send)
+        self.persist(|connection| {
+            connection.session.sync_if_due();
+            if connection.session.is_near_disk() {
+                connection.send()
+            } else {
+                connection.listen_until(Session::is_near_disk)
+            }
+        })
     }
 
     /// Is done when every request has its answer.
@@ -171,6 +179,7 @@ impl Connection {
     pub fn receive(&mut self) -> Result<Step<Ready>, Error> {
         self.session.poll_failure()?;
         self.persist(|connection| {
+            connection.session.start_reading();
             // A failed send shows again as a failed read, after whatever the router had sent.
             match connection.send() {
                 Ok(Step::Wait(ready, deadline)) => return Ok(Step::Wait(ready, deadline)),
@@ -235,6 +244,9 @@ impl Connection {
 
     #[cold]
     fn start_redial(&mut self) -> Result<(), Error> {
+        if let Some(cursor) = self.session.handle_break() {
+            self.options.since = Since::Cursor(cursor);
+        }
         self.redial = Some(Redial::start(self.address.clone(), self.options.clone()).map_err(Error::Broken)?);
         self.generation += 1;
         Ok(())
@@ -261,6 +273,10 @@ impl Connection {
             return Ok(wait);
         }
         self.session.poll_answers()?;
+        // An answer may have had a source send its events again.
+        if !self.session.poll_output().is_empty() {
+            return Ok(Step::Again);
+        }
         if is_done(&self.session) {
             return Ok(Step::Done(()));
         }

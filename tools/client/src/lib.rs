@@ -43,6 +43,7 @@ mod error;
 #[doc(hidden)]
 mod matcher;
 mod message;
+mod opening;
 mod options;
 mod pace;
 mod redial;
@@ -59,8 +60,10 @@ pub use options::{Options, Transport};
 #[cfg(feature = "derive")]
 pub use tamis_derive::EventType;
 #[doc(inline)]
-pub use tamis_session::{Gap, Publication};
+pub use tamis_session::{Gap, Position, Publication};
 pub use tamis_wire::filter::{Param, Params, Warning};
+#[doc(inline)]
+pub use tamis_wire::message::history::{Cursor, PlaceError, Since, Until};
 pub use tamis_wire::message::{Code, GapReason, OnSlow, Refusal, SubscriptionId};
 pub use tamis_wire::{
     BuildError, Decimal, Event, EventBuilder, Field, FieldId, FieldType, Schema, SchemaError, Value,

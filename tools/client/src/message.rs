@@ -7,7 +7,7 @@ use tamis_session::{Notice, Ready};
 
 use crate::connection::Session;
 use crate::matcher::IndexMatcher;
-use crate::{Error, Event, EventType, Gap, Refusal, Schema, SubscriptionId};
+use crate::{Error, Event, EventType, Gap, Position, Refusal, Schema, SubscriptionId};
 
 /// The next thing in a subscriber's stream.
 #[derive(Debug)]
@@ -21,6 +21,13 @@ pub enum Message<'a> {
     Active(SubscriptionId),
     /// A subscription is gone: it did not fit the type that it waited for, or an operator removed it.
     Ended(SubscriptionId, Refusal),
+    /// [`subscribe_all`](crate::Client::subscribe_all) has made a subscription to the type with this name. `Active`
+    /// follows, or `Ended` if the filter does not fit the type.
+    Matched(SubscriptionId, String),
+    /// The past has been read, and what follows is live.
+    Level,
+    /// The client has come to its [`until`](crate::Options::until), and gets no more events.
+    End,
 }
 
 /// The message that `session` has just found.
@@ -32,6 +39,9 @@ pub fn read_message(session: &mut Session, ready: Ready) -> Result<Message<'_>, 
             Notice::Gap(gap) => Message::Gap(gap),
             Notice::Active(id) => Message::Active(id),
             Notice::Ended(id, refusal) => Message::Ended(id, refusal),
+            Notice::Matched(id, type_name) => Message::Matched(id, type_name),
+            Notice::Level => Message::Level,
+            Notice::End => Message::End,
         }),
     }
 }
@@ -56,6 +66,12 @@ impl<'a> Delivery<'a> {
     #[inline]
     pub fn decode<T: EventType<'a>>(&self) -> Result<T, Error> {
         T::from_event(self.event())
+    }
+
+    /// Its position, if the client [asked for those](crate::Options::positions). An event from another router has
+    /// none, and neither do those just after a lost datagram.
+    pub fn position(&self) -> Option<Position<'a>> {
+        self.0.position()
     }
 
     /// The subscriptions that match it, ascending. The first call indexes them, in this process.

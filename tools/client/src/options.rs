@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use crate::OnSlow;
+use crate::{OnSlow, Since, Until};
 
 /// What carries a client's events. Its session is on TCP in every case.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -59,8 +59,36 @@ pub struct Options {
     /// For how long to try to connect again when the connection breaks. With zero, the default, a break is
     /// an error at once; with [`Duration::MAX`] it never is.
     ///
-    /// The client then declares, advertises and subscribes again, and the stream has a [`Gap`](crate::Gap) there.
+    /// The client then declares, advertises and subscribes again, and the stream has a [`Gap`](crate::Gap) there
+    /// unless it [resumes](Self::resume).
     pub reconnect: Duration,
+    /// Where its subscriptions begin. If that is in the past, the events of all that are made before the first call to
+    /// receive come in the order of their arrival.
+    pub since: Since,
+    /// Where they end, with [`Message::End`](crate::Message::End).
+    pub until: Until,
+    /// Asks for each event's [position](crate::Delivery::position), and for a [cursor](crate::Client::cursor). So do
+    /// `since`, `until` and the `CatchUp` policy. A client with positions resumes when it reconnects.
+    pub positions: bool,
+    /// Asks for positions only if they can be had: not from a router of release 1, nor with the `Conflate` policy.
+    pub resume: bool,
+    /// Publishes as a named source, `NAME` or `NAME@RUN`. After a reconnection it sends its recent events again, and
+    /// the router drops repeats. Clients with the same `NAME@RUN` are copies of one stream, and `NAME` is a new run.
+    pub source: Option<String>,
+    /// How much of a source's recent events is kept for that.
+    pub resend_bytes: usize,
+    /// Makes [`sync`](crate::Client::sync) wait until the events are on the router's disk, and paces the publisher by it.
+    pub durable: bool,
+}
+
+impl Options {
+    /// Whether it cannot do without positions.
+    pub(crate) fn needs_positions(&self) -> bool {
+        self.positions
+            || self.since != Since::Now
+            || self.until != Until::Never
+            || self.on_slow == OnSlow::CatchUp
+    }
 }
 
 impl Default for Options {
@@ -76,6 +104,13 @@ impl Default for Options {
             heartbeat: Duration::ZERO,
             inbox_bytes: 128 << 20,
             reconnect: Duration::ZERO,
+            since: Since::Now,
+            until: Until::Never,
+            positions: false,
+            resume: false,
+            source: None,
+            resend_bytes: 32 << 20,
+            durable: false,
         }
     }
 }

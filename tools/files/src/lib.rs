@@ -34,6 +34,6 @@ mod value;
 pub use error::{FileError, Place};
 pub use events::{Events, Target, Watcher, infer};
 pub use options::{DateOrder, DecimalMark, Epoch, Format, Options};
-pub use printer::{Printer, Style};
+pub use printer::{Extra, MATCHED, Printer, Style};
 pub use settings::{Version, read_filters, read_schemas, read_toml, schema_to_toml};
 pub use source::Source;

@@ -13,7 +13,8 @@ const BATCH_BYTES: usize = 64 << 10;
 const BATCH_ROWS: usize = 1000;
 /// A longer cell pushes the rest of its own row along, and leaves the other rows alone.
 const MAX_COLUMN_WIDTH: usize = 48;
-const MATCHED: &str = "_matched";
+/// The name under which the filters that an event matched are printed.
+pub const MATCHED: &str = "_matched";
 
 /// How events are printed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
@@ -28,7 +29,10 @@ pub enum Style {
     Table,
 }
 
-/// Prints events of one type, in whole lines.
+/// What is printed beside an event's fields, by name.
+pub type Extra<'a> = (&'a str, serde_json::Value);
+
+/// Prints events in whole lines. CSV takes only those of one type.
 pub struct Printer<W> {
     out: W,
     style: Style,
@@ -36,6 +40,8 @@ pub struct Printer<W> {
     batch_bytes: usize,
     /// How many fields the latest header has.
     headed: Option<usize>,
+    /// The type that a table's latest header is of.
+    headed_type: String,
     csv: csv::WriterBuilder,
     table: Table,
 }
@@ -49,6 +55,7 @@ impl<W: Write> Printer<W> {
             buffer: vec![],
             batch_bytes: BATCH_BYTES,
             headed: None,
+            headed_type: String::new(),
             csv: csv::WriterBuilder::new(),
             table: Table::default(),
         }
@@ -61,19 +68,23 @@ impl<W: Write> Printer<W> {
 
     /// Adds an event, with the lines of the filters that it matched if those are wanted.
     pub fn print(&mut self, event: Event<'_>, matched: Option<&[u64]>) -> io::Result<()> {
-        let matched = matched.map(serde_json::to_string).transpose()?;
-        match (self.style, matched.as_deref()) {
-            (Style::Json, matched) => {
-                json::write_event(
-                    &event,
-                    &[],
-                    matched.map(|lines| (MATCHED, lines)).as_slice(),
-                    &mut self.buffer,
-                );
+        self.print_with(event, [&[], matched.map(|lines| (MATCHED, lines.into())).as_slice()])
+    }
+
+    /// Adds an event, between what goes before its fields and what goes after them.
+    pub fn print_with(&mut self, event: Event<'_>, extras: [&[Extra<'_>]; 2]) -> io::Result<()> {
+        match self.style {
+            Style::Json => {
+                let texts = extras
+                    .map(|side| Vec::from_iter(side.iter().map(|(name, value)| (*name, value.to_string()))));
+                let [before, after] = texts
+                    .each_ref()
+                    .map(|side| Vec::from_iter(side.iter().map(|(name, text)| (*name, &text[..]))));
+                json::write_event(&event, &before, &after, &mut self.buffer);
                 self.buffer.push(b'\n');
             }
-            (Style::Csv, matched) => self.add_csv(event, matched),
-            (Style::Table, matched) => self.add_table(event, matched),
+            Style::Csv => self.add_csv(event, extras),
+            Style::Table => self.add_table(event, extras),
         }
         if self.buffer.len() >= self.batch_bytes || self.table.rows.len() >= BATCH_ROWS {
             self.flush()
@@ -94,12 +105,11 @@ impl<W: Write> Printer<W> {
         self.out.flush()
     }
 
-    fn add_csv(&mut self, event: Event<'_>, matched: Option<&str>) {
+    fn add_csv(&mut self, event: Event<'_>, [before, after]: [&[Extra<'_>]; 2]) {
         let fields = event.schema().fields();
         if self.headed.is_none() {
-            self.add_record(
-                fields.iter().map(|field| inert(&field.name)).chain(matched.map(|_| MATCHED.into())),
-            );
+            let [first, last] = [before, after].map(|side| side.iter().map(|(name, _)| Cow::from(*name)));
+            self.add_record(first.chain(fields.iter().map(|field| inert(&field.name))).chain(last));
         }
         let count = *self.headed.get_or_insert(fields.len());
         let cells = (0..).map(FieldId).take(count).map(|id| match event.get(id) {
@@ -107,7 +117,9 @@ impl<W: Write> Printer<W> {
             Some(bytes @ Value::Bytes(_)) => inert(&cell(Some(bytes))).into_owned().into(),
             value => cell(value).into(),
         });
-        self.add_record(cells.chain(matched.map(Cow::from)));
+        let [first, last] =
+            [before, after].map(|side| side.iter().map(|it| inert(&extra_cell(it)).into_owned().into()));
+        self.add_record(first.chain(cells).chain(last));
     }
 
     fn add_record<'a>(&mut self, cells: impl Iterator<Item = Cow<'a, str>>) {
@@ -116,18 +128,32 @@ impl<W: Write> Printer<W> {
         record.write_record(None::<&str>).expect("a Vec takes every write");
     }
 
-    fn add_table(&mut self, event: Event<'_>, matched: Option<&str>) {
+    fn add_table(&mut self, event: Event<'_>, [before, after]: [&[Extra<'_>]; 2]) {
         let schema = event.schema();
-        if self.headed.replace(schema.fields().len()) != Some(schema.fields().len()) {
+        if self.headed.replace(schema.fields().len()) != Some(schema.fields().len())
+            || self.headed_type != schema.name()
+        {
+            schema.name().clone_into(&mut self.headed_type);
             self.table.write(&mut self.buffer);
             let is_number = |kind| {
                 !matches!(kind, FieldType::String | FieldType::Bytes | FieldType::Bool | FieldType::Timestamp)
             };
             let columns = schema.fields().iter().map(|field| (field.name.as_str(), is_number(field.kind)));
-            self.table = Table::new(columns.chain(matched.map(|_| (MATCHED, false))));
+            let [first, last] =
+                [before, after].map(|side| side.iter().map(|(name, value)| (*name, value.is_number())));
+            self.table = Table::new(first.chain(columns).chain(last));
         }
         let cells = schema.iter().map(|(id, _)| printable(cell(event.get(id))));
-        self.table.rows.push(cells.chain(matched.map(str::to_owned)).collect());
+        let [first, last] = [before, after].map(|side| side.iter().map(|extra| printable(extra_cell(extra))));
+        self.table.rows.push(first.chain(cells).chain(last).collect());
+    }
+}
+
+fn extra_cell((_, value): &Extra<'_>) -> String {
+    match value {
+        serde_json::Value::Null => String::new(),
+        serde_json::Value::String(text) => text.clone(),
+        value => value.to_string(),
     }
 }
 

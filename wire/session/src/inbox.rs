@@ -3,7 +3,7 @@
 use tamis_wire::frame::{self, Frame, Kind, PreambleError};
 
 /// A byte's place in the router's stream.
-pub type Position = u64;
+pub type Offset = u64;
 
 /// A buffer that a backlog has made larger than this is given back once that has been read.
 const KEPT_READS: usize = 16;
@@ -12,7 +12,7 @@ const KEPT_READS: usize = 16;
 pub struct Inbox {
     buffer: Vec<u8>,
     /// The position of `buffer[0]`.
-    base: Position,
+    base: Offset,
     /// Where the first byte that the application has not had lies in `buffer`.
     start: usize,
     end: usize,
@@ -24,7 +24,7 @@ impl Inbox {
         // Move only what is no more than was consumed, so that a backlog is moved in linear time.
         if self.start >= self.unread_bytes() {
             self.buffer.copy_within(self.start..self.end, 0);
-            self.base += self.start as Position;
+            self.base += self.start as Offset;
             (self.start, self.end) = (0, self.unread_bytes());
             if self.end < read_bytes && self.buffer.len() > KEPT_READS * read_bytes {
                 self.buffer.truncate(2 * read_bytes);
@@ -54,8 +54,8 @@ impl Inbox {
     }
 
     #[inline]
-    pub fn position(&self) -> Position {
-        self.base + self.start as Position
+    pub fn position(&self) -> Offset {
+        self.base + self.start as Offset
     }
 
     pub fn unread_bytes(&self) -> usize {
@@ -67,7 +67,7 @@ impl Inbox {
     }
 
     /// Puts fewer bytes in the place of the unread ones before `position`. Later positions stay as they are.
-    pub fn replace_before(&mut self, position: Position, bytes: &[u8]) {
+    pub fn replace_before(&mut self, position: Offset, bytes: &[u8]) {
         let end = (position - self.base) as usize;
         debug_assert!(bytes.len() <= end - self.start);
         self.start = end - bytes.len();
@@ -75,7 +75,7 @@ impl Inbox {
     }
 
     /// Puts other bytes in the place of all from `position` on.
-    pub fn replace_from(&mut self, position: Position, bytes: &[u8]) {
+    pub fn replace_from(&mut self, position: Offset, bytes: &[u8]) {
         let start = (position - self.base) as usize;
         self.end = start + bytes.len();
         self.buffer.resize(self.buffer.len().max(self.end), 0);
@@ -85,19 +85,19 @@ impl Inbox {
     /// What has arrived from `position` on, which is not before [`position`](Self::position) was
     /// when room was last made.
     #[inline]
-    pub fn bytes_from(&self, position: Position) -> &[u8] {
+    pub fn bytes_from(&self, position: Offset) -> &[u8] {
         &self.buffer[(position - self.base) as usize..self.end]
     }
 
     /// The frame at `position`, if all of it has arrived.
     #[inline]
-    pub fn frame_at(&self, position: Position) -> Option<Frame<'_>> {
+    pub fn frame_at(&self, position: Offset) -> Option<Frame<'_>> {
         Frame::split_off(&mut self.bytes_from(position))
     }
 
     /// Consumes the first frame, if all of it has arrived. It stays readable until room is next made.
     #[inline]
-    pub fn pop_frame(&mut self) -> Option<(Position, Kind)> {
+    pub fn pop_frame(&mut self) -> Option<(Offset, Kind)> {
         let at = self.position();
         let header = self.frame_at(at)?.header;
         self.consume(header.frame_bytes());

@@ -7,12 +7,15 @@
 //! - `inbox`: the bytes from the router, which are read in place. `thinning` shortens it for a slow reader.
 //! - `types`: what the router's type ids stand for.
 //! - `publications` and `subscriptions`: what is in force, kept so that it can be asked for again.
+//! - `source` and `durability`: what a publisher can send again, and what it knows to be on the disk.
+//! - `tracker`: the positions of events, and the cursor.
 //! - `recovery`: how far that has got, after a reconnection.
 //! - `message`: what a subscriber receives. A [`Matcher`] tells which subscriptions an event matched.
 
 #![doc(hidden)]
 #![forbid(unsafe_code)]
 
+mod durability;
 mod error;
 mod inbox;
 mod matcher;
@@ -21,9 +24,11 @@ mod publications;
 mod recovery;
 mod requests;
 mod session;
+mod source;
 mod subscriptions;
 mod terms;
 mod thinning;
+mod tracker;
 mod types;
 
 pub use error::Error;
@@ -34,3 +39,4 @@ pub use requests::Question;
 pub use session::Session;
 pub use subscriptions::{Subscription, SubscriptionTable, Wording};
 pub use terms::Terms;
+pub use tracker::Position;

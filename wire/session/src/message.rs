@@ -7,9 +7,10 @@ use tamis_wire::frame::TypeId;
 use tamis_wire::message::{GapReason, Refusal, SubscriptionId};
 use tamis_wire::{Event, Schema};
 
-use crate::Matcher;
-use crate::inbox::Position;
+use crate::inbox::Offset;
 use crate::subscriptions::Subscriptions;
+use crate::tracker::Tracker;
+use crate::{Matcher, Position};
 
 /// The next thing in a subscriber's stream. It borrows nothing, so a driver can loop until it has one.
 pub enum Ready {
@@ -20,16 +21,16 @@ pub enum Ready {
 }
 
 /// Where an event is in its session's inbox. It holds until the session next gives out its input buffer.
-pub struct EventPlace(Position);
+pub struct EventPlace(Offset);
 
 impl EventPlace {
     #[inline]
-    pub(crate) fn new(position: Position) -> Self {
+    pub(crate) fn new(position: Offset) -> Self {
         Self(position)
     }
 
     #[inline]
-    pub(crate) fn position(&self) -> Position {
+    pub(crate) fn position(&self) -> Offset {
         self.0
     }
 }
@@ -43,6 +44,12 @@ pub enum Notice {
     Active(SubscriptionId),
     /// A subscription is gone.
     Ended(SubscriptionId, Refusal),
+    /// The router has made a subscription to this type, for a pattern.
+    Matched(SubscriptionId, String),
+    /// The past has been read, and what follows is live.
+    Level,
+    /// The subscriber has come to its end.
+    End,
 }
 
 /// An event, read in place in the inbox.
@@ -51,6 +58,8 @@ pub struct Delivery<'a, M> {
     schema: &'a Arc<Schema>,
     event: Event<'a>,
     subscriptions: &'a mut Subscriptions<M>,
+    /// With the router's name.
+    tracker: Option<(&'a Tracker, &'a str)>,
 }
 
 impl<'a, M: Matcher> Delivery<'a, M> {
@@ -60,9 +69,10 @@ impl<'a, M: Matcher> Delivery<'a, M> {
         schema: &'a Arc<Schema>,
         bytes: &'a [u8],
         subscriptions: &'a mut Subscriptions<M>,
+        tracker: Option<(&'a Tracker, &'a str)>,
     ) -> Self {
         // The router has checked it, and a view of bad bytes is harmless.
-        Self { type_id, schema, event: Event::trusted(schema, bytes), subscriptions }
+        Self { type_id, schema, event: Event::trusted(schema, bytes), subscriptions, tracker }
     }
 
     /// The event.
@@ -75,6 +85,11 @@ impl<'a, M: Matcher> Delivery<'a, M> {
     #[inline]
     pub fn schema(&self) -> &'a Arc<Schema> {
         self.schema
+    }
+
+    /// Its position, if those were asked for and it has one.
+    pub fn position(&self) -> Option<Position<'a>> {
+        self.tracker.and_then(|(tracker, origin)| tracker.position(origin))
     }
 
     /// The subscriptions that match it, ascending.

@@ -28,6 +28,11 @@ impl Publication {
     pub fn schema(&self) -> &Arc<Schema> {
         &self.schema
     }
+
+    #[inline]
+    pub(crate) fn slot(&self) -> Option<usize> {
+        self.slot
+    }
 }
 
 /// Tells a client or a connection from every other in the process.
@@ -139,15 +144,29 @@ impl Publications {
         }
     }
 
-    /// The connection has broken, so whatever was not confirmed may be lost.
-    pub fn interrupt(&mut self) {
-        self.connection = Serial::default();
-        let unconfirmed = self.published - self.accounted;
-        self.in_doubt += unconfirmed;
-        (self.accounted, self.published_earlier) = (self.published, self.published);
-        for held in &mut self.advertised {
-            held.unannounced |= unconfirmed > 0;
+    /// The connection has broken. Unless events `are_resent`, whatever was not confirmed may be lost.
+    pub fn interrupt(&mut self, are_resent: bool) {
+        (self.connection, self.published_earlier) = (Serial::default(), self.published);
+        if !are_resent {
+            let unconfirmed = self.published - std::mem::replace(&mut self.accounted, self.published);
+            self.in_doubt += unconfirmed;
+            self.advertised.iter_mut().for_each(|held| held.unannounced |= unconfirmed > 0);
         }
+    }
+
+    /// At least so many events are in doubt.
+    pub fn raise_doubt(&mut self, events: u64) {
+        self.in_doubt = self.in_doubt.max(events);
+    }
+
+    /// The present connection begins with so many events of earlier ones.
+    pub fn handle_resent(&mut self, events: u64) {
+        self.published_earlier = self.published_earlier.saturating_sub(events);
+    }
+
+    /// The id that an advertisement's type has on the present connection.
+    pub fn id_of_slot(&self, slot: usize) -> Option<TypeId> {
+        self.advertised.get(slot)?.type_id.as_ref().ok().copied()
     }
 
     pub fn declarations(&self) -> Vec<Arc<Schema>> {

@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use tamis_wire::Schema;
+use tamis_wire::message::history::{Since, Until};
 use tamis_wire::message::lane::LaneWish;
 use tamis_wire::message::{OnSlow, Request, RequestId, SubscriptionId};
 
@@ -17,6 +18,8 @@ pub enum Question {
     Advertise(Arc<Schema>),
     SetOnSlow(OnSlow),
     OpenLane(LaneWish),
+    Follow(Since, Until),
+    Source(String),
 }
 
 impl Question {
@@ -27,6 +30,8 @@ impl Question {
             Self::Advertise(schema) => Request::Advertise { request, schema: schema.clone() },
             Self::SetOnSlow(policy) => Request::SetOnSlow { request, policy: policy.clone() },
             &Self::OpenLane(wish) => Request::OpenLane { request, wish },
+            Self::Follow(since, until) => Request::Follow { request, since: since.clone(), until: *until },
+            Self::Source(name) => Request::Source { request, name: name.clone() },
         }
     }
 }
@@ -35,6 +40,8 @@ impl Question {
 pub enum Pending {
     Question(Box<Question>),
     Sync { published: u64 },
+    Read,
+    SubscribeAll(String),
     Subscribe(SubscriptionId),
     Update(SubscriptionId),
     Unsubscribe(SubscriptionId),
@@ -46,6 +53,7 @@ pub enum Restore {
     Type,
     Publication(usize),
     Subscription(SubscriptionId),
+    Pattern,
 }
 
 #[derive(Default)]
@@ -58,6 +66,11 @@ pub struct Requests {
 impl Requests {
     pub fn unanswered(&self) -> usize {
         self.pending.len()
+    }
+
+    /// Whether the router may still be making subscriptions for one.
+    pub fn has_pattern(&self) -> bool {
+        self.pending.iter().any(|pending| matches!(pending, Pending::SubscribeAll(_)))
     }
 
     /// The id of the request that is pushed next.

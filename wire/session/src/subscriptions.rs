@@ -70,6 +70,8 @@ pub type SubscriptionTable = BTreeMap<SubscriptionId, Subscription>;
 #[derive(Default)]
 pub struct Subscriptions<M> {
     table: SubscriptionTable,
+    /// What is asked of every type whose name starts so.
+    patterns: BTreeMap<String, Wording>,
     last_id: u64,
     matcher: M,
 }
@@ -83,8 +85,34 @@ impl<M: Matcher> Subscriptions<M> {
         self.table.keys().copied()
     }
 
-    /// Another connection numbers its types afresh.
+    pub fn patterns(&self) -> impl Iterator<Item = (&String, &Wording)> {
+        self.patterns.iter()
+    }
+
+    pub fn pattern(&self, prefix: &str) -> Option<&Wording> {
+        self.patterns.get(prefix)
+    }
+
+    /// Returns false if it has one with that prefix.
+    pub fn add_pattern(&mut self, prefix: &str, wording: Wording) -> bool {
+        !self.patterns.contains_key(prefix) && self.patterns.insert(prefix.to_owned(), wording).is_none()
+    }
+
+    pub fn remove_pattern(&mut self, prefix: &str) {
+        self.patterns.remove(prefix);
+    }
+
+    /// The router has made a subscription for a pattern.
+    pub fn handle_match(&mut self, id: SubscriptionId, prefix: &str, type_name: String) {
+        if let Some(current) = self.patterns.get(prefix).cloned() {
+            self.table.insert(id, Subscription { type_name, waiting: true, current, proposed: vec![] });
+            self.matcher.handle_change(&self.table, id);
+        }
+    }
+
+    /// Another connection numbers its types afresh, and the subscriptions that it makes for patterns.
     pub fn handle_reconnection(&mut self) {
+        self.table.retain(|id, _| id.0 <= self.last_id);
         self.matcher = M::default();
     }
 

@@ -25,6 +25,7 @@ mod predicate;
 mod region;
 mod shortcut;
 mod sum;
+mod typed;
 mod values;
 mod warnings;
 
@@ -41,6 +42,8 @@ pub use error::FilterError;
 pub use normal::{NormalForm, Term};
 pub use params::{Param, Params};
 use predicate::Predicate;
+#[doc(hidden)]
+pub use typed::typed_params;
 pub use warnings::{Warning, warnings};
 #[doc(hidden)]
 pub use warnings::{parameters, unused_parameters};

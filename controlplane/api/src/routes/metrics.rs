@@ -1,5 +1,6 @@
 //! Prometheus metrics, read from the counters at each scrape.
 
+use std::collections::BTreeMap;
 use std::fmt::{Display, Write};
 
 use axum::extract::State;
@@ -7,15 +8,19 @@ use axum::http::header;
 use axum::response::IntoResponse;
 use tamis_controlplane::admin::{ConnectionView, LinkState, LinkView, Overview, TokenView};
 use tamis_controlplane::counters::Flow;
+use tamis_store::History;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use super::connections::{cost, lag, worst};
 use super::status::Durations;
+use super::streams::StreamView;
 use crate::{Context, Problem, RouterInfo, log};
 
 /// Only so many connections get series of their own, however many there are.
 const LAGGARDS: usize = 10;
+/// And only so many names of sources.
+const SOURCES: usize = 1_000;
 
 pub fn routes() -> OpenApiRouter<Context> {
     OpenApiRouter::new().routes(routes!(metrics))
@@ -38,6 +43,7 @@ async fn metrics(State(context): State<Context>) -> Result<impl IntoResponse, Pr
     page.cores(context.router().info());
     let help = "The time from a change of subscription to its acknowledgement.";
     page.histogram("update_delay_seconds", help, &update_delay);
+    page.history(&context.router().info().history);
     page.links(&links);
     page.tokens(&overview.tokens);
     page.laggards(&worst(&context, lag, LAGGARDS).await?);
@@ -113,6 +119,41 @@ impl Page {
         }
         let help = "For each event, the time from a core's taking its batch to its handing the batch on.";
         self.histogram("transit_seconds", help, &Durations::of(cores.iter().map(|core| &core.transit)));
+    }
+
+    fn history(&mut self, history: &History) {
+        for (name, help, value) in [
+            ("history_bytes", "What history holds, in its folder or else in memory.", history.bytes() as f64),
+            ("history_limit_bytes", "The most that history may hold.", history.limit_bytes() as f64),
+            (
+                "history_span_seconds",
+                "For how long back history has every event.",
+                history.span().as_secs_f64(),
+            ),
+            (
+                "history_disk_failures_total",
+                "How often history's folder has not taken events, or has not given them back.",
+                history.disk_failures() as f64,
+            ),
+        ] {
+            self.metric(name, help);
+            self.sample(&[], value);
+        }
+        // A source's runs count as one, so that its series outlive them.
+        let mut sources = BTreeMap::<String, (u64, Option<f64>)>::new();
+        for StreamView { source, publishers, silent_seconds, .. } in StreamView::all(history, "", (0, 0)) {
+            if let Some(name) = source.filter(|name| sources.len() < SOURCES || sources.contains_key(name)) {
+                let (all, least) = sources.entry(name).or_default();
+                (*all, *least) =
+                    (*all + publishers, silent_seconds.into_iter().chain(*least).reduce(f64::min));
+            }
+        }
+        self.metric("source_publishers", "The publishers that are connected, by `source`.");
+        sources.iter().for_each(|(name, (publishers, _))| self.sample(&[("source", name)], publishers));
+        self.metric("source_silent_seconds", "The time since the newest event arrived, by `source`.");
+        for (name, seconds) in sources.iter().filter_map(|(name, (_, seconds))| Some((name, (*seconds)?))) {
+            self.sample(&[("source", name)], seconds);
+        }
     }
 
     fn links(&mut self, links: &[LinkView]) {

@@ -8,7 +8,9 @@ mod links;
 mod metrics;
 mod page;
 mod params;
+mod sse;
 mod status;
+mod streams;
 mod subscriptions;
 mod tuning;
 mod types;
@@ -50,6 +52,7 @@ impl Routes {
             types::routes(),
             connections::routes(),
             subscriptions::routes(),
+            streams::routes(),
             links::routes(),
             tuning::routes(),
         ];
@@ -58,7 +61,7 @@ impl Routes {
             .identified
             .merge(explain::routes())
             .route_layer(from_fn(body::hold_parsed))
-            .merge(events::routes().route_layer(from_fn(body::hold_raw)))
+            .merge(events::routes().merge(sse::routes()).route_layer(from_fn(body::hold_raw)))
             .merge(operators.route_layer(from_fn(body::hold_parsed)).route_layer(from_fn(guard::authorize)))
             .route_layer(from_fn_with_state(context.clone(), guard::identify));
         for operation in operations(identified.get_openapi_mut()) {

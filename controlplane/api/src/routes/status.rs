@@ -99,6 +99,14 @@ struct Stats {
     memory_bytes: usize,
     /// What `limit.memory_bytes` comes to.
     memory_limit_bytes: usize,
+    /// What history holds, in its folder or else in memory.
+    history_bytes: usize,
+    /// The most that it may.
+    history_limit_bytes: usize,
+    /// For how long back it has every event.
+    history_span_seconds: f64,
+    /// How often its folder has not taken events, or has not given them back.
+    history_disk_failures: u64,
     /// What each token's holders use.
     tokens: Vec<TokenView>,
     /// `events_in`, `events_out`, `bytes_in` and the rest: the counters of `/metrics`, over all cores.
@@ -151,7 +159,7 @@ async fn stats(State(context): State<Context>) -> Result<Json<Stats>, Problem> {
     let (overview, update_delay) = context
         .ask(|control| (control.view().overview(), Durations::of([control.view().update_delay()])))
         .await?;
-    let RouterInfo { address, io, cores, queue_memory, lanes, .. } = context.router().info();
+    let RouterInfo { address, io, cores, queue_memory, lanes, history, .. } = context.router().info();
     let total =
         |readings: fn(&CoreCounters) -> Vec<Reading>| counts(cores.iter().flat_map(|core| readings(core)));
     let drops = total(|core| core.drops.readings());
@@ -174,6 +182,10 @@ async fn stats(State(context): State<Context>) -> Result<Json<Stats>, Problem> {
         queue_bytes: queue_memory.bytes(),
         memory_bytes: overview.memory_bytes,
         memory_limit_bytes: overview.memory_limit_bytes,
+        history_bytes: history.bytes(),
+        history_limit_bytes: history.limit_bytes(),
+        history_span_seconds: history.span().as_secs_f64(),
+        history_disk_failures: history.disk_failures(),
         tokens: overview.tokens,
         flow: total(|core| core.flow.readings()),
         events_dropped: drops.values().sum(),

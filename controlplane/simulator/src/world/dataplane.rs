@@ -127,7 +127,7 @@ impl Dataplane {
             _ => {}
         });
         let (forwarder, routes) = self.cores.forwarder(core);
-        forwarder.end_round(routes);
+        forwarder.end_round(routes, Default::default);
         while let Some(id) =
             self.turns[core].writable.pop().or_else(|| self.cores.forwarder(core).0.poll_attention())
         {

@@ -62,7 +62,7 @@ impl Router {
         let (placement, seed) = (Placement::new(host.cores), fabric.random().random());
         let mut control =
             Control::new(format!("r{number}"), tuning, placement, seed, fabric.clock().instant());
-        let cores = SimulatedCores::new(placement, control.settings(), control.routes());
+        let cores = SimulatedCores::new(placement, control.settings(), control.routes(), control.history());
         let mut router = Self {
             number,
             life: fabric.random().random(),

@@ -178,6 +178,7 @@ impl Buyer {
             Message::Gap(gap) => notice(Message::Gap(gap)),
             Message::Active(id) => notice(Message::Active(id)),
             Message::Ended(id, refusal) => notice(Message::Ended(id, refusal)),
+            Message::End => notice(Message::End),
             _ => return Ok(()),
         };
         self.waiting.push_back(waiting);

@@ -1,27 +1,29 @@
 //! The control plane's parts, wired together: notices and time in, commits out.
 
+mod operating;
+
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
-use tamis_dataplane::memory::{Account, Memory};
+use tamis_dataplane::memory::Memory;
 use tamis_dataplane::{Command, Commit, Ending, InterfaceId, Notice, Placement, Routes, Settings};
-use tamis_wire::Schema;
-use tamis_wire::filter::Params;
+use tamis_store::{Epoch, History, Limits};
 use tamis_wire::frame::Frame;
 use tamis_wire::message::link::{Adjacency, LinkId, RouterId};
-use tamis_wire::message::{Code, FEATURES, OnSlow, Refusal, SubscriptionId};
+use tamis_wire::message::{FEATURES, Refusal};
 
-use crate::access::{Access, Grant, Secret};
 use crate::acks::Acks;
-use crate::admin::Views;
 use crate::catalog::{self, Activation, Catalog, Party};
 use crate::network::{Context, Link, Network};
 use crate::outbox::Outbox;
+use crate::patterns::Patterns;
+use crate::positions::Positions;
 use crate::requests::Requests;
 use crate::scheduler::{Input, QUANTUM, Scheduler, Turn};
 use crate::sessions::{self, Closed, Handshakes, LaneEndpoints, Lanes, Message, Origin, Session, Sessions};
+use crate::sources::Sources;
 use crate::tuning::{Tuning, ms};
 
 /// How often deadlines and heartbeats are looked at.
@@ -36,6 +38,11 @@ pub struct Control {
     handshakes: Handshakes,
     lanes: Lanes,
     catalog: Catalog,
+    positions: Positions,
+    sources: Sources,
+    patterns: Patterns,
+    history: Arc<History>,
+    placement: Placement,
     network: Network,
     acks: Acks,
     outbox: Outbox,
@@ -57,7 +64,16 @@ impl Control {
     /// A router with no types and no connections. Everything that it draws at random follows from `seed`.
     pub fn new(name: String, tuning: Tuning, placement: Placement, seed: [u8; 32], now: Instant) -> Self {
         let (mut random, memory) = (StdRng::from_seed(seed), Arc::<Memory>::default());
+        // It is drawn apart, so that the other draws do not depend on it.
+        let mut drawn = StdRng::from_seed(seed.map(|byte| !byte));
+        let history =
+            Arc::new(History::new(Epoch::new(drawn.random(), 0, placement.cores()), now, drawn.random()));
         let mut control = Self {
+            positions: Positions::new(history.clone()),
+            sources: Sources::new(history.clone(), memory.clone(), placement, now),
+            patterns: Patterns::default(),
+            history,
+            placement,
             catalog: Catalog::new(random.random(), memory.clone()),
             network: Network::new(RouterId(random.random()), name),
             lanes: Lanes::new(placement, StdRng::from_rng(&mut random)),
@@ -84,6 +100,27 @@ impl Control {
     pub fn set_default_memory(&mut self, bytes: usize) {
         self.default_memory_bytes = bytes;
         self.memory.set_limit(self.tuning.memory_limit(bytes));
+        self.history.set_limits(self.history_limits());
+        self.memory.set_aside(self.history.pool_bytes());
+    }
+
+    /// How much history the tuning allows.
+    pub fn history_limits(&self) -> Limits {
+        self.tuning.history_limits(self.memory.limit())
+    }
+
+    /// Gives it another history than the one it has, in memory and by a clock that starts at zero. No connection
+    /// may be open yet.
+    pub fn set_history(&mut self, history: Arc<History>) {
+        self.positions = Positions::new(history.clone());
+        self.sources = Sources::new(history.clone(), self.memory.clone(), self.placement, self.now);
+        self.history = history;
+        self.set_default_memory(self.default_memory_bytes);
+    }
+
+    /// Where the cores are to record.
+    pub fn history(&self) -> &Arc<History> {
+        &self.history
     }
 
     /// The settings for the cores to start with.
@@ -156,6 +193,9 @@ impl Control {
             self.next_tick = self.now + TICK;
             self.tick();
         }
+        if self.network.has_peers() {
+            self.positions.handle_linked(self.now);
+        }
         let budget = self.tuning.snapshot_changes as usize;
         self.scheduler.start_round(budget);
         while let Some(turn) = self.scheduler.poll_turn() {
@@ -168,6 +208,9 @@ impl Control {
         self.has_backlog = activated >= budget || summarized >= budget || needs_upkeep;
         self.transmit();
         self.acknowledge();
+        while let Some((reader, wants)) = self.catalog.poll_wants() {
+            self.outbox.before().push(reader, Command::Want(Arc::new(wants)));
+        }
         self.sessions.handle_commit();
         self.outbox.poll_commit(self.catalog.poll_routes())
     }
@@ -198,6 +241,7 @@ impl Control {
 impl Control {
     fn tick(&mut self) {
         self.handshakes.tokens_mut().handle_tick(self.now);
+        self.sources.handle_tick(self.now, &self.tuning);
         let (network, mut context) = self.network();
         for (link, refusal) in network.handle_tick(&mut context) {
             self.end(link, Ending::Refused(refusal));
@@ -334,6 +378,9 @@ impl Control {
             if let catalog::Event::Declared { type_id, schema, has_grown: true } = &event {
                 self.sessions.handle_growth(*type_id, schema, &mut self.outbox);
             }
+            if let catalog::Event::Declared { schema, has_grown: false, .. } = &event {
+                self.patterns.handle_declared(schema.name());
+            }
             let (network, mut context) = self.network();
             match event {
                 catalog::Event::Declared { type_id, schema, .. } => {
@@ -348,6 +395,9 @@ impl Control {
     }
 
     fn handle_closed(&mut self, closed: &Closed) {
+        self.positions.handle_close(closed.interface);
+        self.sources.handle_close(closed.interface, self.now);
+        self.patterns.handle_close(closed.interface);
         for &type_id in &closed.advertised {
             self.catalog.remove_publisher(type_id);
         }
@@ -370,6 +420,10 @@ impl Control {
             self.requests(interface).handle_activation(id, outcome);
             total += work;
         }
+        while total < limit && self.patterns.is_searching() {
+            let found = self.patterns.poll_match(&self.catalog);
+            total += found.map_or(1, |found| self.requests(found.client).handle_match(found));
+        }
         total
     }
 
@@ -386,7 +440,7 @@ impl Control {
 
     /// Nothing is confirmed, to a peer or to a client, while subscriptions wait for a declared type.
     fn acknowledge(&mut self) {
-        let is_complete = !self.catalog.is_activating();
+        let is_complete = !self.catalog.is_activating() && !self.patterns.is_searching();
         if is_complete {
             self.network.poll_echoes(&mut self.outbox);
         }
@@ -402,120 +456,27 @@ impl Control {
     }
 
     fn requests(&mut self, client: InterfaceId) -> Requests<'_> {
-        let Self { now, tuning, sessions, lanes, catalog, acks, outbox, .. } = self;
-        Requests { client, now: *now, tuning, sessions, lanes, catalog, acks, outbox }
+        let Self {
+            now, tuning, sessions, lanes, catalog, positions, sources, patterns, acks, outbox, ..
+        } = self;
+        Requests {
+            client,
+            now: *now,
+            tuning,
+            sessions,
+            lanes,
+            catalog,
+            positions,
+            sources,
+            patterns,
+            acks,
+            outbox,
+        }
     }
 
     fn network(&mut self) -> (&mut Network, Context<'_>) {
         let Self { now, tuning, catalog, outbox, network, .. } = self;
         (network, Context { now: *now, tuning, catalog, outbox })
-    }
-}
-
-/// For operators. A call runs on the control thread, so each does little work.
-impl Control {
-    /// The tuning in force.
-    pub fn tuning(&self) -> Tuning {
-        self.tuning
-    }
-
-    /// Applies a tuning, without touching any connection.
-    pub fn tune(&mut self, tuning: Tuning) {
-        if tuning.summary_budget != self.tuning.summary_budget {
-            self.catalog.set_summary_budget(tuning.summary_budget as usize);
-        }
-        self.tuning = tuning;
-        self.set_default_memory(self.default_memory_bytes);
-        self.outbox.tune(self.settings());
-    }
-
-    /// The tokens in force.
-    pub fn access(&self) -> &Access {
-        self.handshakes.access()
-    }
-
-    /// Replaces the tokens, and ends each connection whose token is gone or has other rights.
-    pub fn set_access(&mut self, access: Access, peer_token: Option<Secret>) {
-        self.handshakes.set_access(access, peer_token);
-        let refusal = Refusal::new(Code::Denied, "its token was revoked or changed");
-        self.sessions.end_all(
-            |session| self.handshakes.is_revoked(session),
-            &refusal,
-            self.now,
-            &mut self.outbox,
-        );
-        self.propagate();
-    }
-
-    /// Adds or grows a type.
-    pub fn declare(&mut self, schema: Arc<Schema>) -> Result<(), Refusal> {
-        self.catalog.declare(schema, None, &self.tuning)?;
-        self.propagate();
-        Ok(())
-    }
-
-    /// Removes a type that nothing uses.
-    pub fn remove_type(&mut self, name: &str) -> Result<(), Refusal> {
-        self.catalog.undeclare(name, self.network.links().count())
-    }
-
-    /// Starts dialling `HOST:PORT`. Returns whether it is a new peer.
-    pub fn add_peer(&mut self, address: &str) -> Result<bool, Refusal> {
-        self.network.peers_mut().add(address, self.now)
-    }
-
-    /// Stops dialling a peer, and ends the link to it. A peer that dials in will come back.
-    pub fn remove_peer(&mut self, address: &str) -> Result<(), Refusal> {
-        let was_dialled = self.network.peers_mut().remove(address);
-        let refusal = Refusal::new(Code::Removed, "an operator removed the link");
-        let was_linked =
-            self.sessions.end_all(|it| it.leads_to_peer(address), &refusal, self.now, &mut self.outbox);
-        self.propagate();
-        let unknown = || Refusal::new(Code::NotFound, format!("there is no link to {address:?}"));
-        if was_dialled || was_linked { Ok(()) } else { Err(unknown()) }
-    }
-
-    /// Ends a connection, after its queue has drained.
-    pub fn disconnect(&mut self, connection: u64) -> Result<(), Refusal> {
-        let id = self.sessions.find_open(connection)?;
-        self.end(id, Ending::Refused(Refusal::new(Code::Removed, "an operator ended the connection")));
-        Ok(())
-    }
-
-    /// Changes what happens when a client falls behind.
-    pub fn change_on_slow(&mut self, connection: u64, policy: OnSlow) -> Result<(), Refusal> {
-        self.requests(self.sessions.find_client(connection)?).set_on_slow(policy)?;
-        self.propagate();
-        Ok(())
-    }
-
-    /// Replaces a subscription's filter, and tells its client.
-    pub fn change_subscription(
-        &mut self,
-        connection: u64,
-        id: SubscriptionId,
-        filter: String,
-        params: Params,
-    ) -> Result<(), Refusal> {
-        self.requests(self.sessions.find_client(connection)?).change_subscription(id, filter, params)
-    }
-
-    /// Ends a subscription, and tells its client.
-    pub fn remove_subscription(&mut self, connection: u64, id: SubscriptionId) -> Result<(), Refusal> {
-        self.requests(self.sessions.find_client(connection)?).remove_subscription(id)
-    }
-
-    /// An account for what the holder of a token makes the API hold.
-    pub fn open_account(&self, grant: &Grant) -> Arc<Account> {
-        let usage = self.handshakes.tokens().get(&grant.name);
-        Account::new(self.memory.clone(), usage.map(|usage| usage.quota.clone()))
-    }
-
-    /// What there is to see.
-    pub fn view(&self) -> Views<'_> {
-        let Self { sessions, catalog, network, acks, memory, now, .. } = self;
-        let (tokens, uptime) = (self.handshakes.tokens(), *now - self.started);
-        Views { sessions, catalog, network, acks, tokens, memory, now: *now, uptime }
     }
 }
 

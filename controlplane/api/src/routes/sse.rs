@@ -1,0 +1,245 @@
+//! Subscribing by server-sent events.
+
+use std::convert::Infallible;
+use std::num::NonZeroU64;
+use std::str::FromStr;
+use std::time::Duration;
+
+use axum::Extension;
+use axum::body::Body;
+use axum::extract::State;
+use axum::http::{HeaderMap, header};
+use axum::response::{IntoResponse, Response};
+use futures_util::{StreamExt, stream};
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use tamis_controlplane::memory::Term;
+use tamis_session::{Gap, Notice, Question, Ready, Session};
+use tamis_wire::Schema;
+use tamis_wire::filter::{Params, Warning, typed_params, warnings};
+use tamis_wire::message::OnSlow;
+use tamis_wire::message::history::{Cursor, PlaceError, Since, Until};
+use utoipa::IntoParams;
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
+
+use crate::connection::Connection;
+use crate::places::Place;
+use crate::{Caller, Context, Path, Problem, Query};
+
+/// Proxies end a response that stays silent.
+const KEEPALIVE: Duration = Duration::from_secs(15);
+const CHUNK_BYTES: usize = 16 << 10;
+/// What a stream holds beside its session: the chunks that wait for its socket, and the socket pair's buffer.
+const STREAM_BYTES: usize = 160 << 10;
+
+pub fn routes() -> OpenApiRouter<Context> {
+    OpenApiRouter::new().routes(routes!(subscribe))
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+struct Wish {
+    /// Without it, every event of the type.
+    filter: Option<String>,
+    /// `drop`, `disconnect`, `block`, `catch-up` or `conflate:FIELD`.
+    on_slow: Option<String>,
+    /// End the stream after this many events.
+    #[param(value_type = Option<u64>, minimum = 1)]
+    count: Option<NonZeroU64>,
+    /// Begin in the past: `start`, a duration such as `10s`, or a time.
+    since: Option<String>,
+    /// End there: `now`, or a time.
+    until: Option<String>,
+    /// Give each event an `id`. A request that has one as its `Last-Event-ID` goes on from there.
+    #[serde(default)]
+    resume: bool,
+}
+
+impl Wish {
+    const KEYS: [&str; 6] = ["filter", "on_slow", "count", "since", "until", "resume"];
+
+    /// The values of the query's `param.NAME` keys.
+    fn params(&self, query: &[(String, String)]) -> Result<Params, Problem> {
+        let unknown =
+            query.iter().find(|(key, _)| !Self::KEYS.contains(&&key[..]) && !key.starts_with("param."));
+        if let Some((key, _)) = unknown {
+            let known = Self::KEYS.join("`, `");
+            return Err(Problem::invalid(format!(
+                "unknown field {key:?}, expected one of `{known}` or `param.NAME`"
+            )));
+        }
+        let given = query.iter().filter_map(|(key, value)| Some((key.strip_prefix("param.")?, &value[..])));
+        Ok(typed_params(self.filter.as_deref().unwrap_or_default(), given))
+    }
+
+    /// The request for positions, if it needs them.
+    fn follow(&self, last_id: Option<&str>, policy: &OnSlow) -> Result<Option<Question>, Problem> {
+        let since = parse("`Last-Event-ID`", last_id)?
+            .map(Since::Cursor)
+            .or(parse("`since`", self.since.as_deref())?);
+        let until: Option<Until> = parse("`until`", self.until.as_deref())?;
+        let is_needed = self.resume || since.is_some() || until.is_some() || *policy == OnSlow::CatchUp;
+        Ok(is_needed.then(|| Question::Follow(since.unwrap_or_default(), until.unwrap_or_default())))
+    }
+}
+
+fn parse<T: FromStr<Err = PlaceError>>(name: &str, text: Option<&str>) -> Result<Option<T>, Problem> {
+    text.map(str::parse).transpose().map_err(|error| Problem::invalid(format!("{name}: {error}")))
+}
+
+/// Subscribe
+///
+/// The response starts once the subscription is in force, with the comment `: subscribed`; or with `: waiting`
+/// if the type is not declared yet. A comment `: warning` follows for each likely mistake in the filter. Each event
+/// is an unnamed message. A message named `gap` stands where events were lost, with `reason` and `count`. One named
+/// `end` is the last, and says why, unless `until` has been reached: then the last is named `done`.
+///
+/// `param.NAME=VALUE` gives the filter's `:NAME` a value; for `IN :NAME`, values between commas.
+#[utoipa::path(get, path = "/v1/events/{type}", tag = "events", params(("type" = String, Path), Wish),
+    responses((status = OK, description = "Server-sent events", content(("text/event-stream")))))]
+async fn subscribe(
+    State(context): State<Context>,
+    Extension(caller): Extension<Caller>,
+    Path(type_name): Path<String>,
+    Query(wish): Query<Wish>,
+    Query(query): Query<Vec<(String, String)>>,
+    Extension(place): Extension<Place>,
+    headers: HeaderMap,
+) -> Result<Response, Problem> {
+    let last_id =
+        headers.get("last-event-id").map(|id| id.to_str().unwrap_or("?")).filter(|id| !id.is_empty());
+    let policy = wish.on_slow.as_deref().map(str::parse).transpose()?.unwrap_or_default();
+    let (params, follow) = (wish.params(&query)?, wish.follow(last_id, &policy)?);
+    let mut connection = Connection::open(&context, &caller, "HTTP subscriber").await?;
+    connection.charge(STREAM_BYTES, Term::Lasting, "a stream of events")?;
+    for question in follow.into_iter().chain((policy != OnSlow::Drop).then_some(Question::SetOnSlow(policy)))
+    {
+        connection.session().ask(question);
+        connection.settle().await?;
+    }
+    let filter = wish.filter.unwrap_or_default();
+    let id = connection.session().subscribe_unchecked(&type_name, &filter, params.clone());
+    connection.settle().await?;
+    connection.session().start_reading();
+    connection.send().await;
+    let opening = if connection.session().is_waiting(id) { b": waiting\n\n" } else { SUBSCRIBED };
+    let schema = connection.session().schema(&type_name).cloned();
+    let notes = context.aside(move || Ok(warning_comments(schema.as_deref(), &filter, &params))).await?;
+    let (left, has_ids) = (wish.count.map_or(u64::MAX, NonZeroU64::get), wish.resume || last_id.is_some());
+    let feed = Feed { connection, left, ids: has_ids.then(Ids::default) };
+    let chunks = stream::iter([[opening, &notes].concat()]).chain(stream::unfold(feed, Feed::next_chunk));
+    place.leave();
+    let headers = [
+        (header::CONTENT_TYPE.as_str(), "text/event-stream"),
+        ("x-accel-buffering", "no"),
+        ("connection", "close"),
+    ];
+    Ok((headers, Body::from_stream(chunks.map(Ok::<_, Infallible>))).into_response())
+}
+
+const SUBSCRIBED: &[u8] = b": subscribed\n\n";
+
+fn warning_comments(schema: Option<&Schema>, filter: &str, params: &Params) -> Vec<u8> {
+    let comment = |warning: Warning| format!(": warning: {}\n\n", warning.to_string().replace('\n', "\n: "));
+    warnings(schema, filter, params).into_iter().flat_map(|it| comment(it).into_bytes()).collect()
+}
+
+/// It reads from the router only as fast as the caller reads from it, so a slow caller meets its policy.
+struct Feed {
+    connection: Connection,
+    /// The events still to send. Zero ends the stream.
+    left: u64,
+    ids: Option<Ids>,
+}
+
+/// The ids of a stream's messages, which are cursors.
+#[derive(Default)]
+struct Ids {
+    last: Option<Cursor>,
+}
+
+impl Ids {
+    /// The latest sources that an id names. It must fit in a header.
+    const SOURCES: usize = 2;
+
+    /// Appends an `id` line, if the session has moved on. Returns whether it has.
+    fn put(&mut self, session: &Session, chunk: &mut Vec<u8>) -> bool {
+        let Some(mut cursor) = session.cursor().cloned() else { return false };
+        cursor.sources.drain(..cursor.sources.len().saturating_sub(Self::SOURCES));
+        let has_moved = self.last.as_ref() != Some(&cursor);
+        if has_moved {
+            chunk.extend(format!("id: {cursor}\n").as_bytes());
+            self.last = Some(cursor);
+        }
+        has_moved
+    }
+
+    /// A message with only an id, which moves a browser's own past what did not match.
+    fn put_alone(&mut self, session: &Session, chunk: &mut Vec<u8>) {
+        if self.put(session, chunk) {
+            chunk.push(b'\n');
+        }
+    }
+}
+
+impl Feed {
+    async fn next_chunk(mut self) -> Option<(Vec<u8>, Self)> {
+        let mut chunk = vec![];
+        while self.left > 0 && chunk.is_empty() {
+            if let Err(problem) = self.gather(&mut chunk).await {
+                put_message("end", &problem, &mut chunk);
+                self.left = 0;
+            }
+        }
+        (!chunk.is_empty()).then_some((chunk, self))
+    }
+
+    async fn gather(&mut self, chunk: &mut Vec<u8>) -> Result<(), Problem> {
+        let session = self.connection.session();
+        while self.left > 0 && chunk.len() < CHUNK_BYTES {
+            match session.poll_message()? {
+                Some(Ready::Event(place)) => {
+                    self.ids.iter_mut().for_each(|ids| _ = ids.put(session, chunk));
+                    let event = session.delivery(place)?.event();
+                    chunk.extend(b"data: ");
+                    tamis_wire::json::write_event(&event, &[], &[], chunk);
+                    chunk.extend(b"\n\n");
+                    self.left -= 1;
+                }
+                Some(Ready::Notice(notice)) => match *notice {
+                    Notice::Gap(Gap { reason, count, .. }) => {
+                        put_message("gap", &json!({ "reason": reason, "count": count }), chunk);
+                    }
+                    Notice::Active(_) => chunk.extend(SUBSCRIBED),
+                    Notice::Ended(_, refusal) => return Err(refusal.into()),
+                    Notice::End => {
+                        self.ids.iter_mut().for_each(|ids| _ = ids.put(session, chunk));
+                        put_message("done", &json!({}), chunk);
+                        self.left = 0;
+                    }
+                    Notice::Level | Notice::Matched(..) => {}
+                },
+                None => {
+                    self.ids.iter_mut().for_each(|ids| ids.put_alone(session, chunk));
+                    session.check_open()?;
+                    break;
+                }
+            }
+        }
+        // A few large events may wait to be sent, and a chunk of small ones is part of the stream's own memory.
+        let large_bytes = if chunk.len() > 2 * CHUNK_BYTES { 2 * chunk.capacity() } else { 0 };
+        self.connection.charge(STREAM_BYTES + large_bytes, Term::Brief, "this stream's events")?;
+        if chunk.is_empty() {
+            match tokio::time::timeout(KEEPALIVE, self.connection.read()).await {
+                Ok(read) => read?,
+                Err(_) => chunk.extend(b":\n\n"),
+            }
+        }
+        Ok(())
+    }
+}
+
+fn put_message(name: &str, data: &impl Serialize, chunk: &mut Vec<u8>) {
+    chunk.extend(format!("event: {name}\ndata: {}\n\n", json!(data)).as_bytes());
+}

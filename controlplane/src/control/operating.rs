@@ -1,0 +1,126 @@
+//! What operators may ask of the control plane. A call runs on the control thread, so each does little work.
+
+use std::sync::Arc;
+
+use tamis_dataplane::Ending;
+use tamis_dataplane::memory::Account;
+use tamis_wire::Schema;
+use tamis_wire::filter::Params;
+use tamis_wire::frame::TypeId;
+use tamis_wire::message::{Code, OnSlow, Refusal, SubscriptionId};
+
+use super::Control;
+use crate::access::{Access, Grant, Secret};
+use crate::admin::Views;
+use crate::tuning::Tuning;
+
+impl Control {
+    /// The tuning in force.
+    pub fn tuning(&self) -> Tuning {
+        self.tuning
+    }
+
+    /// Applies a tuning, without touching any connection.
+    pub fn tune(&mut self, tuning: Tuning) {
+        if tuning.summary_budget != self.tuning.summary_budget {
+            self.catalog.set_summary_budget(tuning.summary_budget as usize);
+        }
+        self.tuning = tuning;
+        self.set_default_memory(self.default_memory_bytes);
+        self.outbox.tune(self.settings());
+    }
+
+    /// The tokens in force.
+    pub fn access(&self) -> &Access {
+        self.handshakes.access()
+    }
+
+    /// Replaces the tokens, and ends each connection whose token is gone or has other rights.
+    pub fn set_access(&mut self, access: Access, peer_token: Option<Secret>) {
+        self.handshakes.set_access(access, peer_token);
+        let refusal = Refusal::new(Code::Denied, "its token was revoked or changed");
+        self.sessions.end_all(
+            |session| self.handshakes.is_revoked(session),
+            &refusal,
+            self.now,
+            &mut self.outbox,
+        );
+        self.propagate();
+    }
+
+    /// Adds or grows a type.
+    pub fn declare(&mut self, schema: Arc<Schema>) -> Result<(), Refusal> {
+        self.declare_with_id(schema).map(drop)
+    }
+
+    /// The same, and gives the type's id.
+    pub fn declare_with_id(&mut self, schema: Arc<Schema>) -> Result<TypeId, Refusal> {
+        let type_id = self.catalog.declare(schema, None, &self.tuning)?;
+        self.propagate();
+        Ok(type_id)
+    }
+
+    /// Removes a type that nothing uses.
+    pub fn remove_type(&mut self, name: &str) -> Result<(), Refusal> {
+        self.catalog.undeclare(name, self.network.links().count())
+    }
+
+    /// Starts dialling `HOST:PORT`. Returns whether it is a new peer.
+    pub fn add_peer(&mut self, address: &str) -> Result<bool, Refusal> {
+        self.network.peers_mut().add(address, self.now)
+    }
+
+    /// Stops dialling a peer, and ends the link to it. A peer that dials in will come back.
+    pub fn remove_peer(&mut self, address: &str) -> Result<(), Refusal> {
+        let was_dialled = self.network.peers_mut().remove(address);
+        let refusal = Refusal::new(Code::Removed, "an operator removed the link");
+        let was_linked =
+            self.sessions.end_all(|it| it.leads_to_peer(address), &refusal, self.now, &mut self.outbox);
+        self.propagate();
+        let unknown = || Refusal::new(Code::NotFound, format!("there is no link to {address:?}"));
+        if was_dialled || was_linked { Ok(()) } else { Err(unknown()) }
+    }
+
+    /// Ends a connection, after its queue has drained.
+    pub fn disconnect(&mut self, connection: u64) -> Result<(), Refusal> {
+        let id = self.sessions.find_open(connection)?;
+        self.end(id, Ending::Refused(Refusal::new(Code::Removed, "an operator ended the connection")));
+        Ok(())
+    }
+
+    /// Changes what happens when a client falls behind.
+    pub fn change_on_slow(&mut self, connection: u64, policy: OnSlow) -> Result<(), Refusal> {
+        self.requests(self.sessions.find_client(connection)?).set_on_slow(policy)?;
+        self.propagate();
+        Ok(())
+    }
+
+    /// Replaces a subscription's filter, and tells its client.
+    pub fn change_subscription(
+        &mut self,
+        connection: u64,
+        id: SubscriptionId,
+        filter: String,
+        params: Params,
+    ) -> Result<(), Refusal> {
+        self.requests(self.sessions.find_client(connection)?).change_subscription(id, filter, params)
+    }
+
+    /// Ends a subscription, and tells its client.
+    pub fn remove_subscription(&mut self, connection: u64, id: SubscriptionId) -> Result<(), Refusal> {
+        self.requests(self.sessions.find_client(connection)?).remove_subscription(id)
+    }
+
+    /// An account for what the holder of a token makes the API hold.
+    pub fn open_account(&self, grant: &Grant) -> Arc<Account> {
+        let usage = self.handshakes.tokens().get(&grant.name);
+        Account::new(self.memory.clone(), usage.map(|usage| usage.quota.clone()))
+    }
+
+    /// What there is to see.
+    pub fn view(&self) -> Views<'_> {
+        let Self { sessions, catalog, network, acks, memory, now, .. } = self;
+        let (tokens, uptime) = (self.handshakes.tokens(), *now - self.started);
+        Views { sessions, catalog, network, acks, tokens, memory, now: *now, uptime }
+    }
+}

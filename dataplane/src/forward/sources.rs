@@ -1,0 +1,166 @@
+//! The sources whose home is this core. Each number of one is passed on once, and in order, whichever copy has it.
+
+use std::collections::btree_map::Entry;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use arrayvec::ArrayVec;
+use tamis_index::{BURST, InterfaceId};
+use tamis_store::{Stream, TrackId};
+use tamis_wire::frame::{Frame, Header, Kind, TypeId};
+use tamis_wire::message::history::Stamp;
+use tamis_wire::message::{GapReason, Loss};
+
+use super::burst::Burst;
+use super::inbound::Parts;
+use super::round::{DELIVERY_WORK, EVENT_WORK};
+
+/// The most that may wait on one core for another copy to fill a hole.
+const MAX_HELD_BYTES: usize = 16 << 20;
+const HELD_OVERHEAD_BYTES: usize = 128;
+
+/// What a copy has sent: `count` events from this number on, or one gap; or, without frames, so many empty numbers.
+#[derive(Clone, Copy)]
+pub struct Stretch<F> {
+    pub from: InterfaceId,
+    pub number: u64,
+    pub count: u64,
+    pub frames: F,
+}
+
+/// A stretch, and the time at which it waits no longer.
+type Held = (Stretch<Vec<u8>>, Duration);
+
+struct Source {
+    stream: Arc<Stream>,
+    track: TrackId,
+    /// What came after a hole, by its number and then by its turn.
+    held: BTreeMap<(u64, u64), Held>,
+    /// The types that it has carried. A hole may be of any.
+    types: BTreeSet<TypeId>,
+}
+
+#[derive(Default)]
+pub struct Sources {
+    by_stream: BTreeMap<u32, Source>,
+    /// Those that hold anything.
+    waiting: BTreeSet<u32>,
+    held_bytes: usize,
+    turn: u64,
+}
+
+impl Sources {
+    pub fn handle_stretch(&mut self, stream: u32, stretch: Stretch<&[u8]>, parts: &mut Parts<'_>) {
+        let shared = &mut parts.egress.shared;
+        let source = match self.by_stream.entry(stream) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(place) => {
+                let Some(stream) = shared.history().stream(stream) else { return };
+                let track = shared.recorder.join_source(&stream);
+                place.insert(Source { stream, track, held: BTreeMap::new(), types: BTreeSet::new() })
+            }
+        };
+        if stretch.count == 0 || source.stream.next().is_none_or(|next| stretch.number <= next) {
+            source.pass(stretch, parts);
+        } else {
+            let wait =
+                if source.stream.publishers() > 1 { shared.settings.source_wait } else { Duration::ZERO };
+            let Stretch { from, number, count, frames } = stretch;
+            (self.turn, self.held_bytes) =
+                (self.turn + 1, self.held_bytes + HELD_OVERHEAD_BYTES + frames.len());
+            let held = Stretch { from, number, count, frames: frames.to_vec() };
+            source.held.insert((number, self.turn), (held, shared.now + wait));
+        }
+        self.release(stream, parts);
+    }
+
+    /// Gives up the holes that nobody has filled in time.
+    pub fn handle_time(&mut self, parts: &mut Parts<'_>) {
+        for stream in std::mem::take(&mut self.waiting) {
+            self.release(stream, parts);
+        }
+    }
+
+    /// When that is next due.
+    pub fn deadline(&self) -> Option<Duration> {
+        let firsts =
+            self.waiting.iter().filter_map(|stream| self.by_stream.get(stream)?.held.first_key_value());
+        firsts.map(|(_, &(_, deadline))| deadline).min()
+    }
+
+    /// Forgets those that have no publisher. Their streams know where they had got to.
+    pub fn tidy(&mut self, parts: &mut Parts<'_>) {
+        let idle = self.by_stream.extract_if(.., |_, it| it.stream.publishers() == 0 && it.held.is_empty());
+        idle.for_each(|(_, source)| parts.egress.shared.recorder.leave(source.track));
+    }
+
+    fn release(&mut self, stream: u32, parts: &mut Parts<'_>) {
+        let Some(source) = self.by_stream.get_mut(&stream) else { return };
+        while let Some(first) = source.held.first_entry() {
+            let ((Stretch { number, .. }, deadline), next) = (first.get(), source.stream.next().unwrap_or(0));
+            if *number > next && parts.egress.shared.now < *deadline && self.held_bytes <= MAX_HELD_BYTES {
+                self.waiting.insert(stream);
+                return;
+            }
+            let (Stretch { from, number, count, frames }, _) = first.remove();
+            self.held_bytes -= HELD_OVERHEAD_BYTES + frames.len();
+            if number > next {
+                source.types.extend(Header::peek(&frames).map(Header::type_id));
+                let count = (source.types.len() == 1).then_some(number - next);
+                for &type_id in &source.types {
+                    parts.announce(
+                        from,
+                        true,
+                        Some(source.track),
+                        type_id,
+                        Loss { reason: GapReason::Source, count },
+                    );
+                }
+            }
+            source.pass(Stretch { from, number, count, frames: &frames }, parts);
+        }
+    }
+}
+
+impl Source {
+    /// Forwards and records what is new in a stretch, which no hole precedes any more.
+    fn pass(&mut self, Stretch { from, number, count, mut frames }: Stretch<&[u8]>, parts: &mut Parts<'_>) {
+        let (next, end) = (self.stream.next().unwrap_or(number), number.saturating_add(count));
+        let Some(first) = Frame::split_off(&mut { frames }) else {
+            return self.stream.skip_to(next.max(end));
+        };
+        let type_id = first.header.type_id();
+        if first.header.kind() == Kind::GAP {
+            return first
+                .decode()
+                .into_iter()
+                .for_each(|loss| parts.announce(from, true, Some(self.track), type_id, loss));
+        }
+        let repeats = next.saturating_sub(number).min(count);
+        if repeats > 0 {
+            parts.egress.shared.handoff.report_repeats(from, repeats);
+            (0..repeats).for_each(|_| _ = Frame::split_off(&mut frames));
+        }
+        let Some(table) = parts.routes.filters.table(type_id).filter(|_| repeats < count) else { return };
+        self.types.insert(type_id);
+        let shared = &parts.egress.shared;
+        let stamp = Stamp { number: number + repeats, ..shared.recorder.stamp(self.track, shared.time_ns) };
+        parts.matcher.meter().set_share(shared.settings.residual_share, &parts.routes.links);
+        let (mut rest, mut sent, mut events) = (frames, 0, ArrayVec::new());
+        while !rest.is_empty() {
+            let burst =
+                Burst::trusted(table.schema(), rest, BURST, &mut events).stamped(Some(stamp.after(sent)));
+            let found = parts.matcher.route(table, &events).len();
+            parts.egress.deliver(parts.routes, from, parts.matcher.deliveries().iter().copied(), &burst);
+            parts.egress.defer(parts.routes, from, parts.matcher.deferred(), &burst);
+            parts
+                .egress
+                .shared
+                .round
+                .add(events.len() * EVENT_WORK + parts.matcher.work() + found * DELIVERY_WORK);
+            (rest, sent) = (&rest[burst.frames().len()..], sent + burst.len() as u64);
+        }
+        parts.egress.shared.record(self.track, (type_id, table.schema()), stamp, sent as u32, frames);
+    }
+}

@@ -1,0 +1,118 @@
+//! What a block is made of, in memory and on disk alike.
+//!
+//! ```text
+//! run   frame header (kind 1, the type) | u32 count | u64 number | u64 arrival | u64 time | frames
+//! ```
+//!
+//! The frames are `count` events of that type, as they came; or, if `count` is 0, one gap.
+
+use tamis_wire::Event;
+use tamis_wire::Schema;
+use tamis_wire::frame::{Frame, HEADER_BYTES, Header, Kind, TypeId};
+use tamis_wire::message::history::Stamp;
+
+/// Other kinds are kept for runs of several types, and for deletes.
+const ONE_TYPE: Kind = Kind(1);
+pub const HEAD_BYTES: usize = HEADER_BYTES + 28;
+
+/// Events of one type that arrived together, or one gap.
+#[derive(Clone, Copy)]
+pub struct Run<'a> {
+    pub type_id: TypeId,
+    pub count: u32,
+    /// Those of its first event.
+    pub number: u64,
+    pub arrival: u64,
+    pub time_ns: u64,
+    pub frames: &'a [u8],
+}
+
+impl<'a> Run<'a> {
+    #[inline]
+    pub fn new(
+        type_id: TypeId,
+        Stamp { number, arrival, time_ns, .. }: Stamp,
+        count: u32,
+        frames: &'a [u8],
+    ) -> Self {
+        Self { type_id, count, number, arrival, time_ns, frames }
+    }
+
+    /// Takes the first run off a block's bytes.
+    #[inline]
+    pub fn split_off(bytes: &mut &'a [u8]) -> Option<Self> {
+        let Frame { header, body } = Frame::split_off(bytes).filter(|it| it.header.kind() == ONE_TYPE)?;
+        let (count, body) = body.split_first_chunk()?;
+        let (words, frames) = body.split_first_chunk::<24>()?;
+        let [number, arrival, time_ns] = [0, 1, 2].map(|nth| u64::from_le_bytes(words.as_chunks().0[nth]));
+        Some(Self {
+            type_id: header.type_id(),
+            count: u32::from_le_bytes(*count),
+            number,
+            arrival,
+            time_ns,
+            frames,
+        })
+    }
+
+    /// Each run of a block.
+    pub fn all(mut bytes: &'a [u8]) -> impl Iterator<Item = Self> {
+        std::iter::from_fn(move || Self::split_off(&mut bytes))
+    }
+
+    /// What precedes its frames.
+    #[inline]
+    pub fn head(&self) -> [u8; HEAD_BYTES] {
+        let mut head = [0; HEAD_BYTES];
+        head[..8]
+            .copy_from_slice(&Header::new(ONE_TYPE, self.type_id, self.bytes() - HEADER_BYTES).to_bytes());
+        head[8..12].copy_from_slice(&self.count.to_le_bytes());
+        head[12..]
+            .copy_from_slice([self.number, self.arrival, self.time_ns].map(u64::to_le_bytes).as_flattened());
+        head
+    }
+
+    #[inline]
+    pub fn bytes(&self) -> usize {
+        HEAD_BYTES + self.frames.len()
+    }
+
+    /// The arrival after its last. A gap takes one arrival, and no number.
+    #[inline]
+    pub fn end_arrival(&self) -> u64 {
+        self.arrival.saturating_add(self.count.max(1).into())
+    }
+
+    #[inline]
+    pub fn end_number(&self) -> u64 {
+        self.number.saturating_add(self.count.into())
+    }
+
+    pub fn events(&self, schema: &'a Schema) -> impl Iterator<Item = Event<'a>> + use<'a> {
+        let mut frames = if self.count == 0 { &[] } else { self.frames };
+        std::iter::from_fn(move || Some(Event::trusted(schema, Frame::split_off(&mut frames)?.body)))
+    }
+}
+
+/// The number and the bytes of the first frames, for as long as those with the next one still `fit`.
+pub fn measure(frames: &[u8], fit: impl Fn(u32, usize) -> bool) -> (u32, usize) {
+    let (mut rest, mut measured) = (frames, (0, 0));
+    while Frame::split_off(&mut rest).is_some() && fit(measured.0 + 1, frames.len() - rest.len()) {
+        measured = (measured.0 + 1, frames.len() - rest.len());
+    }
+    measured
+}
+
+/// Gives the runs of a block, and their frames, other ids for their types.
+pub fn retag(mut bytes: &mut [u8], new_id: impl Fn(TypeId) -> TypeId) {
+    while let Some(header) = Header::peek(bytes) {
+        let Some(run) = bytes.split_off_mut(..header.frame_bytes()) else { return };
+        let type_id = new_id(header.type_id());
+        let mut at = 0;
+        while let Some(header) = run.get(at..).and_then(Header::peek) {
+            let retagged = Header::new(header.kind(), type_id, header.body_bytes());
+            run[at..][..HEADER_BYTES].copy_from_slice(&retagged.to_bytes());
+            at += if at == 0 { HEAD_BYTES } else { header.frame_bytes() };
+        }
+    }
+}

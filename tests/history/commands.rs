@@ -1,0 +1,231 @@
+//! `tamis sub` and `tamis pub`, as people use them.
+
+use std::fs::{self, File};
+use std::io::{BufRead, BufReader, Write};
+use std::path::Path;
+use std::process::{Child, ChildStderr, Command, Stdio};
+use std::time::Duration;
+
+use rand::rngs::StdRng;
+use rand::{RngExt, SeedableRng};
+use rustix::process::{Pid, Signal};
+use serde_json::{Value, json};
+use tamis_kit::process::{Router, eventually, real_data, tamis};
+use tempfile::TempDir;
+
+struct Site {
+    router: Router,
+    folder: TempDir,
+}
+
+/// What a command came to.
+#[derive(Debug)]
+struct Ran {
+    status: Option<i32>,
+    rows: Vec<Value>,
+    said: String,
+}
+
+impl Site {
+    fn new() -> Self {
+        Self { router: Router::start(&["--name", "here"]), folder: TempDir::new().unwrap() }
+    }
+
+    fn command(&self, args: &[&str]) -> Command {
+        let mut command = tamis();
+        command.args(args).args(["--router", &self.router.address]).current_dir(self.folder.path());
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        command
+    }
+
+    fn run(&self, args: &[&str], input: &str) -> Ran {
+        let mut child = self.command(args).spawn().unwrap();
+        child.stdin.take().unwrap().write_all(input.as_bytes()).ok();
+        let output = child.wait_with_output().unwrap();
+        Ran {
+            status: output.status.code(),
+            rows: rows(&output.stdout),
+            said: String::from_utf8(output.stderr).unwrap(),
+        }
+    }
+
+    fn publish(&self, type_name: &str, input: &str) {
+        assert_eq!(self.run(&["pub", type_name], input).status, Some(0));
+    }
+
+    /// Starts `tamis sub` with its output in a file, and waits for its first line on standard error.
+    fn subscribe(&self, args: &[&str], output: &str) -> (Child, BufReader<ChildStderr>) {
+        let output = File::create(self.folder.path().join(output)).unwrap();
+        let mut child = self.command(&[&["sub"], args].concat()).stdout(output).spawn().unwrap();
+        let (mut said, mut line) = (BufReader::new(child.stderr.take().unwrap()), String::new());
+        said.read_line(&mut line).unwrap();
+        assert!(line.starts_with("subscribed") || line.starts_with("waiting"), "{line}");
+        (child, said)
+    }
+
+    fn output(&self, name: &str) -> Vec<Value> {
+        rows(&fs::read(self.folder.path().join(name)).unwrap())
+    }
+}
+
+/// A last line that a kill has cut short is left out.
+fn rows(bytes: &[u8]) -> Vec<Value> {
+    let lines = bytes.split_inclusive(|&byte| byte == b'\n').filter(|line| line.ends_with(b"\n"));
+    lines.map(|line| serde_json::from_slice(line).unwrap()).collect()
+}
+
+/// Publishes a file while its subscriber is stopped, killed and resumed at random. Returns the subscriber's rows,
+/// less the repeats that follow a kill.
+fn resume_at_random(path: &Path, filter: &str) -> Vec<Value> {
+    let (site, mut rng) = (Site::new(), StdRng::seed_from_u64(5));
+    let args = ["row", filter, "--resume", "place", "--meta"];
+    let (mut subscriber, mut _said) = site.subscribe(&args, "out");
+    let mut publisher =
+        site.command(&["pub", "row", path.to_str().unwrap(), "--rate", "10000"]).spawn().unwrap();
+    let (mut all, mut was_killed, mut stops) = (Vec::<Value>::new(), false, 0);
+    let mut gather = |rows: Vec<Value>, may_repeat: bool| {
+        let last = all.last().map_or(0, |row| row["_number"].as_u64().unwrap());
+        let repeats = rows.iter().take_while(|row| row["_number"].as_u64().unwrap() <= last).count();
+        assert!(repeats == 0 || may_repeat, "{repeats} repeats after a clean end");
+        all.extend_from_slice(&rows[repeats..]);
+        may_repeat && repeats == rows.len()
+    };
+    while publisher.try_wait().unwrap().is_none() {
+        // The moment is meant to be arbitrary.
+        std::thread::sleep(Duration::from_millis(rng.random_range(0..250)));
+        let signal = [Signal::TERM, Signal::INT, Signal::KILL][stops % 3];
+        rustix::process::kill_process(Pid::from_child(&subscriber), signal).unwrap();
+        assert_eq!(subscriber.wait().unwrap().code(), (signal != Signal::KILL).then_some(0));
+        let is_still_behind = gather(site.output("out"), was_killed);
+        (was_killed, stops) = (signal == Signal::KILL || is_still_behind, stops + 1);
+        (subscriber, _said) = site.subscribe(&args, "out");
+    }
+    rustix::process::kill_process(Pid::from_child(&subscriber), Signal::TERM).unwrap();
+    assert!(subscriber.wait().unwrap().success() && publisher.wait().unwrap().success() && stops >= 3);
+    was_killed = gather(site.output("out"), was_killed);
+    let last = site.run(&[&["sub"], &args[..], &["--until", "now"]].concat(), "");
+    assert_eq!(last.status, Some(0), "{}", last.said);
+    gather(last.rows, was_killed);
+    all
+}
+
+#[test]
+fn a_subscriber_that_is_stopped_killed_and_resumed_misses_nothing() {
+    let file = tempfile::NamedTempFile::with_suffix(".csv").unwrap();
+    fs::write(
+        &file,
+        String::from_iter(["n\n".to_owned()].into_iter().chain((0..15_000).map(|n| format!("{n}\n")))),
+    )
+    .unwrap();
+    let rows = resume_at_random(file.path(), "n % 3 = 0");
+    assert!(rows.iter().map(|row| row["n"].as_u64().unwrap()).eq((0..15_000).step_by(3)));
+}
+
+#[test]
+#[ignore = "reads ../shared"]
+fn so_it_is_with_the_real_ships() {
+    const SQLITE_S_COUNT: usize = 4_970;
+    let path = real_data("events/ships.csv");
+    let rows = resume_at_random(&path, "NOT (Draft < 5)");
+    let text = fs::read_to_string(path).unwrap();
+    let lines = Vec::from_iter(text.lines());
+    assert_eq!(rows.len(), SQLITE_S_COUNT);
+    assert!(rows.is_sorted_by(|a, b| a["_number"].as_u64() < b["_number"].as_u64()));
+    for row in rows {
+        assert!(lines[row["_number"].as_u64().unwrap() as usize].starts_with(&format!("{},", row["MMSI"])));
+        assert!(row["Draft"].as_f64() >= Some(5.0));
+    }
+}
+
+#[test]
+fn a_place_that_is_lost_or_damaged_is_never_passed_over_in_silence() {
+    let mut site = Site::new();
+    let args = ["sub", "t", "--resume", "place", "--until", "now"];
+    site.publish("t", "{\"n\":1}");
+    assert_eq!(site.run(&args, "").rows, [] as [Value; 0]);
+    site.router = Router::start(&[]);
+    site.publish("t", "{\"n\":2}");
+    let ran = site.run(&args, "");
+    assert!(
+        ran.status == Some(3) && ran.said.contains("restarted") && ran.rows == [json!({"n": 2})],
+        "{ran:?}"
+    );
+    assert_eq!(site.run(&args, "").status, Some(0));
+    for (text, words) in [
+        ("{\"version\":2}", "version 2"),
+        ("{\"vers", "damaged"),
+        ("{\"version\":1,\"cursor\":\"AQ\"}", "damaged"),
+    ] {
+        fs::write(site.folder.path().join("place"), text).unwrap();
+        let ran = site.run(&args, "");
+        assert!(ran.status == Some(1) && ran.said.contains(words), "{ran:?}");
+    }
+    assert!(
+        site.run(&["sub", "t", "--resume", "no/such/place"], "").said.contains("cannot write no/such/place")
+    );
+}
+
+#[test]
+fn several_types_come_in_order_live_and_from_history_those_declared_later_too() {
+    let site = Site::new();
+    site.publish("book.add", "{\"id\":0}");
+    let args = ["--subscribe", "book.*: id > 0", "--subscribe", "trade"];
+    let (mut subscriber, _said) = site.subscribe(&[&args[..], &["--count", "4"]].concat(), "out");
+    let events = [("book.add", 1), ("book.cancel", 1), ("bookish", 1), ("trade", 0), ("book.add", 2)];
+    site.publish("book.halt", "{\"why\":\"it has no id\"}");
+    events.iter().for_each(|(name, id)| site.publish(name, &json!({ "id": id }).to_string()));
+    let expected = Vec::from_iter(
+        events.iter().filter(|it| it.0 != "bookish").map(|(name, id)| json!({ "_type": name, "id": id })),
+    );
+    assert!(subscriber.wait().unwrap().success());
+    assert_eq!(site.output("out"), expected);
+    let ran = site.run(&[&["sub", "--since", "start", "--until", "now"], &args[..]].concat(), "");
+    assert!(ran.rows == expected && ran.said.contains("`book.halt` is left out"), "{ran:?}");
+    assert_eq!(site.run(&["sub", "--subscribe", "book.*", "--format", "csv"], "").status, Some(2));
+}
+
+#[test]
+fn copies_of_a_source_are_numbered_by_their_data() {
+    let site = Site::new();
+    let publish = |numbers: &[i64]| {
+        let input = String::from_iter(numbers.iter().map(|seq| format!("{{\"seq\":{seq}}}\n")));
+        site.run(&["pub", "t", "--source", "feed@1", "--number", "seq"], &input)
+    };
+    assert_eq!(publish(&[10, 11]).status, Some(0));
+    assert!(publish(&[10, 11, 12, 15]).said.contains("2 repeats dropped"));
+    assert!(publish(&[-1]).said.contains("line 1: its number, -1, is negative"));
+    let ran = site.run(&["sub", "t", "--since", "start", "--until", "now", "--meta"], "");
+    assert!(ran.status == Some(3) && ran.said.contains("2 events of `t` were lost"), "{ran:?}");
+    assert!(ran.rows.iter().map(|row| &row["_number"]).eq(&[10, 11, 12, 15]));
+    assert_eq!(["_origin", "_source", "_stream"].map(|key| &ran.rows[0][key]), ["here", "feed", "feed@1"]);
+}
+
+#[test]
+fn a_reconnection_is_no_gap() {
+    use std::net::{Shutdown, TcpListener, TcpStream};
+    let mut site = Site::new();
+    site.publish("t", "{\"n\":0}");
+    let (listener, router) = (TcpListener::bind("127.0.0.1:0").unwrap(), site.router.address.clone());
+    let relay = || {
+        let sockets = [listener.accept().unwrap().0, TcpStream::connect(&router).unwrap()];
+        for (from, to) in [(0, 1), (1, 0)] {
+            let [mut from, mut to] = [from, to].map(|nth| sockets[nth].try_clone().unwrap());
+            std::thread::spawn(move || std::io::copy(&mut from, &mut to).ok());
+        }
+        sockets
+    };
+    site.router.address = listener.local_addr().unwrap().to_string();
+    let (first, (mut subscriber, _said)) = std::thread::scope(|scope| {
+        let first = scope.spawn(relay);
+        let subscriber = site.subscribe(&["t", "--reconnect", "60", "--count", "3"], "out");
+        (first.join().unwrap(), subscriber)
+    });
+    site.router.address.clone_from(&router);
+    site.publish("t", "{\"n\":1}");
+    eventually("the first has come", || (site.output("out").len() == 1).then_some(()));
+    first.iter().for_each(|socket| socket.shutdown(Shutdown::Both).unwrap());
+    site.publish("t", "{\"n\":2}\n{\"n\":3}");
+    let _second = relay();
+    assert_eq!(subscriber.wait().unwrap().code(), Some(0));
+    assert_eq!(site.output("out"), [1, 2, 3].map(|n| json!({ "n": n })));
+}

@@ -1,0 +1,143 @@
+//! A publisher's side of a named source: its numbers, and the recent events that it can send again.
+
+use std::collections::VecDeque;
+
+use tamis_wire::frame::{self, Frame, TypeId};
+use tamis_wire::message::history::Mark;
+
+const CHUNK_BYTES: usize = 256 << 10;
+const CHUNK_OVERHEAD_BYTES: usize = 64;
+
+/// Events whose numbers follow one another. Their frames carry their advertisements' slots for type ids.
+struct Chunk {
+    first: u64,
+    count: u64,
+    /// The numbers from this one to `first` were declared empty.
+    empty_from: Option<u64>,
+    frames: Vec<u8>,
+}
+
+pub struct Source {
+    /// The number of the next event.
+    next: u64,
+    window: VecDeque<Chunk>,
+    window_bytes: usize,
+    max_window_bytes: usize,
+    /// How many events have left the window.
+    forgotten: u64,
+    /// What the router last said that it takes next.
+    wanted: Option<u64>,
+    /// On earlier connections, and on this one.
+    repeats: (u64, u64),
+}
+
+impl Source {
+    pub fn new(max_window_bytes: usize) -> Self {
+        Self {
+            next: 1,
+            window: VecDeque::new(),
+            window_bytes: 0,
+            max_window_bytes,
+            forgotten: 0,
+            wanted: None,
+            repeats: (0, 0),
+        }
+    }
+
+    pub fn repeats(&self) -> u64 {
+        self.repeats.0.saturating_add(self.repeats.1)
+    }
+
+    /// How many of the first events it can no longer send again.
+    pub fn forgotten(&self) -> u64 {
+        self.forgotten
+    }
+
+    pub fn handle_report(&mut self, wanted: Option<u64>, repeats: u64) {
+        (self.wanted, self.repeats.1) = (wanted, repeats);
+    }
+
+    /// Goes on over the connection on which `greeted` has named the same source.
+    pub fn handle_reconnection(&mut self, greeted: &Self) {
+        (self.wanted, self.repeats) = (greeted.wanted, (self.repeats(), 0));
+    }
+
+    /// Gives the next event this number. Those passed over are a gap, unless they `are_empty`.
+    pub fn set_number(&mut self, number: u64, are_empty: bool, output: &mut Vec<u8>) {
+        if number != self.next {
+            let empty_from = (are_empty && number > self.next).then_some(self.next);
+            (if empty_from.is_some() { Mark::EmptyUntil(number) } else { Mark::Number(number) })
+                .put_frame(output);
+            self.next = number;
+            self.open_chunk(empty_from);
+        }
+    }
+
+    #[inline]
+    pub fn handle_event(&mut self, slot: usize, event: &[u8]) {
+        if self.max_window_bytes == 0 {
+            self.forgotten += 1;
+        } else {
+            if self.window.back().is_none_or(|chunk| chunk.frames.len() >= CHUNK_BYTES) {
+                self.open_chunk(None);
+            }
+            if let Some(chunk) = self.window.back_mut() {
+                frame::put_event(TypeId(slot as u32), event, &mut chunk.frames);
+                chunk.count += 1;
+                self.window_bytes += frame::HEADER_BYTES + event.len();
+            }
+        }
+        self.next = self.next.saturating_add(1);
+    }
+
+    /// How many numbers the router lacks that have left the window, as far as it can tell.
+    pub fn missing(&self) -> u64 {
+        let oldest = self.window.front().map_or(self.next, |chunk| chunk.empty_from.unwrap_or(chunk.first));
+        self.wanted.map_or(0, |wanted| oldest.saturating_sub(wanted).min(self.forgotten))
+    }
+
+    /// Whether the router has heard of the source before.
+    pub fn is_known(&self) -> bool {
+        self.wanted.is_some()
+    }
+
+    /// Sends again what the router lacks, under the ids that the slots now have. Returns how many events that is.
+    pub fn resend(&self, type_id: impl Fn(usize) -> Option<TypeId>, output: &mut Vec<u8>) -> u64 {
+        let (wanted, mut expected, mut sent) = (self.wanted.unwrap_or(0), None, 0);
+        for Chunk { first, count, empty_from, frames } in &self.window {
+            if let Some(from) = empty_from.filter(|_| *first > wanted) {
+                Mark::Number(from).put_frame(output);
+                Mark::EmptyUntil(*first).put_frame(output);
+            }
+            let mut frames = &frames[..];
+            for number in (0..*count).map(|nth| first.saturating_add(nth)) {
+                let Some(Frame { header, body }) = Frame::split_off(&mut frames) else { break };
+                let Some(type_id) = type_id(header.type_id().index()).filter(|_| number >= wanted) else {
+                    continue;
+                };
+                if expected.replace(number.saturating_add(1)) != Some(number) {
+                    Mark::Number(number).put_frame(output);
+                }
+                frame::put_event(type_id, body, output);
+                sent += 1;
+            }
+        }
+        Mark::Number(self.next).put_frame(output);
+        sent
+    }
+
+    fn open_chunk(&mut self, empty_from: Option<u64>) {
+        if self.max_window_bytes == 0 {
+            return;
+        }
+        while self.window_bytes > self.max_window_bytes
+            && let Some(chunk) = self.window.pop_front()
+        {
+            self.window_bytes -= CHUNK_OVERHEAD_BYTES + chunk.frames.len();
+            self.forgotten += chunk.count;
+        }
+        self.window.back_mut().into_iter().for_each(|chunk| chunk.frames.shrink_to_fit());
+        self.window.push_back(Chunk { first: self.next, count: 0, empty_from, frames: vec![] });
+        self.window_bytes += CHUNK_OVERHEAD_BYTES;
+    }
+}
