@@ -62,6 +62,9 @@ fn panel(
         .draw()?;
     for (product, colour) in Product::ALL.into_iter().zip(COLOURS) {
         let dots = (0..).zip(rows).filter_map(|(nth, row)| Some((row.1[product as usize]?, count - nth)));
+        if dots.clone().next().is_none() {
+            continue;
+        }
         chart
             .draw_series(dots.map(|dot| Circle::new(dot, 5, colour.filled())))?
             .label(product.name())

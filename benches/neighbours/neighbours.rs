@@ -11,13 +11,14 @@ use std::time::{Duration, Instant};
 
 use anyhow::{anyhow, ensure};
 use rustix::event::{PollFd, PollFlags, Timespec};
-use tamis_client::{Client, OnSlow, Options, Params};
+use tamis_client::{Client, Message, OnSlow, Options, Params, Since, Until};
 use tamis_load::process::Server;
 
 use crate::quotes::{Metronome, OTHER, OWN, Publisher};
 
 const RESIDUALS: i64 = 30_000;
 const STREAMS: i64 = 1_000;
+const PAST_EVENTS: i64 = 1_000_000;
 const POLL: Duration = Duration::from_millis(50);
 
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
@@ -28,6 +29,7 @@ pub enum Neighbour {
     Loading,
     StalledConflating,
     EventStreams,
+    HistoryReaders,
     Flood,
     FanOutFlood,
 }
@@ -41,6 +43,7 @@ impl Neighbour {
             Self::Loading => "A million subscriptions, loaded and dropped again and again",
             Self::StalledConflating => "100 stalled conflating readers of a flood of 1,000 keys",
             Self::EventStreams => "1,000 event streams, each with 10 events/s",
+            Self::HistoryReaders => "100 readers of a million past events, again and again",
             Self::Flood => "A flood to one reader",
             Self::FanOutFlood => "A flood to 100 readers",
         }
@@ -85,6 +88,11 @@ impl Crowd {
                     metronome.wait();
                     publisher.send(10).map(|()| 10)
                 });
+                return Ok(crowd);
+            }
+            Neighbour::HistoryReaders => {
+                publisher.send(PAST_EVENTS)?;
+                crowd.read_history();
                 return Ok(crowd);
             }
             Neighbour::Flood => crowd.drain(crowd.subscribers(1, &OnSlow::Drop)?),
@@ -157,6 +165,32 @@ impl Crowd {
             }
             loaded += BATCH;
             Ok(client.recv_timeout(Duration::ZERO).map(|_| BATCH)?)
+        });
+    }
+
+    /// Each reader wants a tenth of the events, by a field that lets it skip no block.
+    fn read_history(&mut self) {
+        let address = self.address.clone();
+        let mut options = Options::default();
+        (options.since, options.until) = (Since::Start, Until::Now);
+        let mut readers: Vec<Option<Client>> = (0..100).map(|_| None).collect();
+        self.repeat(move || {
+            let mut events = 0;
+            for place in &mut readers {
+                let Some(reader) = place else {
+                    let reader = place.insert(Client::connect_with(&address, &options)?);
+                    reader.subscribe(OTHER, "size <= 9", Params::new())?;
+                    continue;
+                };
+                while let Some(message) = reader.recv_timeout(Duration::ZERO)? {
+                    if let Message::End = message {
+                        *place = None;
+                        break;
+                    }
+                    events += 1;
+                }
+            }
+            Ok(events)
         });
     }
 
