@@ -9,6 +9,7 @@ use tamis_controlplane::tuning::Tuning;
 use tamis_kit::machine::{Machine, Port};
 use tamis_wire::filter::Params;
 use tamis_wire::frame::{Frame, Header, Kind, PREAMBLE, TypeId, put_event};
+use tamis_wire::message::history::Mark;
 use tamis_wire::message::link::LinkMessage;
 use tamis_wire::message::{Loss, Reply, Request, RequestId, SubscriptionId};
 use tamis_wire::{EventBuilder, Schema};
@@ -143,6 +144,8 @@ fn check_stream(stream: &[u8]) {
             Kind::GAP => drop(frame.decode::<Loss>().unwrap()),
             Kind::REPLY => drop(frame.decode::<Reply>().unwrap()),
             Kind::LINK => drop(frame.decode::<LinkMessage>().unwrap()),
+            Kind::MARK if frame.body.is_empty() => {}
+            Kind::MARK => drop(frame.decode::<Mark>().unwrap()),
             kind => panic!("the router sent a frame of {kind:?}"),
         }
     }
