@@ -9,6 +9,7 @@ use tamis_wire::message::link::LinkMessage;
 pub(crate) struct Outbox {
     settings: Option<Settings>,
     before: Commands,
+    introduces_type: bool,
     after: Commands,
 }
 
@@ -20,6 +21,11 @@ impl Outbox {
     /// The commands that are obeyed before any event meets the new routes.
     pub fn before(&mut self) -> &mut Commands {
         &mut self.before
+    }
+
+    /// One of those tells a client of a type that is new to it.
+    pub fn note_introduction(&mut self) {
+        self.introduces_type = true;
     }
 
     /// The commands that follow every event that met the old routes.
@@ -34,8 +40,8 @@ impl Outbox {
 
     /// Empties the outbox into a commit.
     pub fn poll_commit(&mut self, routes: Option<Routes>) -> Commit {
-        let Self { settings, before, after } = std::mem::take(self);
-        Commit { settings, before: before.commands, routes, after: after.commands }
+        let Self { settings, before, introduces_type, after } = std::mem::take(self);
+        Commit { settings, before: before.commands, introduces_type, routes, after: after.commands }
     }
 }
 

@@ -17,6 +17,9 @@ pub struct Commit {
     pub settings: Option<Settings>,
     /// What must hold before an event meets the new routes, such as a subscriber knowing its type.
     pub before: Vec<(InterfaceId, Command)>,
+    /// Whether `before` tells a client of a type that is new to it. An earlier command may make a gap notice,
+    /// which goes by the newest routes, so even a lone core must have obeyed them all before it gets those.
+    pub introduces_type: bool,
     /// The new routes, if they changed.
     pub routes: Option<Routes>,
     /// What says that they are in force, and so must follow every event that met the old ones.
@@ -69,14 +72,15 @@ pub struct Committer {
 impl Committer {
     /// Hands over as much of a commit as can go now.
     pub fn handle_commit(&mut self, commit: Commit, cores: &mut impl Cores) {
-        let Commit { settings, before, routes, after } = commit;
+        let Commit { settings, before, introduces_type, routes, after } = commit;
         // Room to read is the one thing that no event depends on.
         let prepares = before.iter().any(|(_, command)| !matches!(command, Command::Consumed(_)));
         let concludes = routes.is_some() || !after.is_empty();
         self.steps.extend(settings.into_iter().flat_map(|it| [Step::Tune(it), Step::Confirmation]));
         self.steps.push_back(Step::Commands(before));
+        self.steps.extend(introduces_type.then_some(Step::Confirmation));
         if let Some(routes) = routes {
-            self.steps.extend(prepares.then_some(Step::Barrier));
+            self.steps.extend((prepares && !introduces_type).then_some(Step::Barrier));
             self.steps.push_back(Step::Publish(routes));
         }
         self.steps.extend(concludes.then_some(Step::Barrier));
@@ -118,5 +122,57 @@ impl Committer {
             }
         }
         cores.flush();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tamis_index::Writer;
+
+    use super::*;
+
+    /// One core, and what it has been handed.
+    #[derive(Default)]
+    struct Lone(Vec<&'static str>);
+
+    impl Cores for Lone {
+        fn count(&self) -> usize {
+            1
+        }
+
+        fn tune(&mut self, _: Settings) {
+            self.0.push("settings");
+        }
+
+        fn command(&mut self, _: InterfaceId, _: Command) {
+            self.0.push("command");
+        }
+
+        fn barrier(&mut self) {
+            self.0.push("barrier");
+        }
+
+        fn publish(&mut self, _: Routes) {
+            self.0.push("routes");
+        }
+
+        fn flush(&mut self) {}
+    }
+
+    #[test]
+    fn a_lone_core_gets_the_routes_only_after_it_has_introduced_a_type() {
+        let commit = |introduces_type| Commit {
+            before: vec![(InterfaceId(0), Command::Send(vec![]))],
+            introduces_type,
+            routes: Some(Routes::new(Writer::with_seed(0).snapshot(), Writer::with_seed(0).snapshot())),
+            ..Commit::default()
+        };
+        let (mut committer, mut core) = (Committer::default(), Lone::default());
+        committer.handle_commit(commit(false), &mut core);
+        assert_eq!(std::mem::take(&mut core.0), ["command", "routes"]);
+        committer.handle_commit(commit(true), &mut core);
+        assert_eq!(core.0, ["command", "barrier"]);
+        committer.handle_barrier_passed(&mut core);
+        assert_eq!(core.0, ["command", "barrier", "routes"]);
     }
 }

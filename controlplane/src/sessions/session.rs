@@ -219,6 +219,7 @@ impl Session {
         let is_news = self.handle_described(id, schema);
         if is_news {
             outbox.before().reply(self.id, &Reply::Type { id, schema: schema.clone() });
+            outbox.note_introduction();
         }
     }
 

@@ -282,6 +282,7 @@ fn update_under_load(seed: u64) -> Vec<Heard> {
             rig.commit(Commit {
                 settings: None,
                 before: send(Heard::Before),
+                introduces_type: false,
                 routes,
                 after: send(Heard::After),
             });

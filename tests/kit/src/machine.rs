@@ -114,7 +114,9 @@ impl Machine {
             self.control.handle_applied(self.now);
             // Nobody answers. `dial` makes the connections that a test wants.
             while self.control.poll_dial().is_some() {}
-            self.turn();
+            while self.turn() {
+                self.committer.handle_barrier_passed(&mut self.cores);
+            }
             let notices: Vec<_> = self.cores.forwarder(CORE).0.poll_notices().collect();
             if notices.is_empty()
                 && !self.cores.forwarder(CORE).0.has_work()
@@ -127,10 +129,11 @@ impl Machine {
         panic!("the router never runs out of work");
     }
 
-    /// The core obeys and sends. A connection that it closes with nothing left to send is over at once.
-    fn turn(&mut self) {
+    /// The core obeys and sends. A connection that it closes with nothing left to send is over at once. Returns
+    /// whether it has come to a barrier.
+    fn turn(&mut self) -> bool {
         let (mut closed, mut over) = (vec![], vec![]);
-        self.cores.catch_up(CORE, |id, command| match command {
+        let barriers = self.cores.catch_up(CORE, |id, command| match command {
             Command::Close => closed.push(id),
             Command::Abort => over.push(id),
             _ => {}
@@ -155,5 +158,6 @@ impl Machine {
                 self.sockets[port.0].interface = None;
             }
         }
+        barriers > 0
     }
 }
