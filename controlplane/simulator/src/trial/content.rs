@@ -84,7 +84,7 @@ pub struct Wish {
     /// One bit for each tag that passes.
     tags: u8,
     /// Whether it also has a condition that is always true, and that no index can serve.
-    has_residual: bool,
+    pub has_residual: bool,
 }
 
 impl Wish {

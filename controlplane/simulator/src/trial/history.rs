@@ -69,7 +69,7 @@ impl Subscription {
 #[derive(Clone, Copy, Debug)]
 pub enum Item {
     Event(Stamp),
-    Gap { of_type: usize, loss: Loss },
+    Gap { of_type: Option<usize>, loss: Loss },
 }
 
 #[derive(Default)]
@@ -126,7 +126,7 @@ impl Observer for History {
         match heard {
             Heard::Event(event) => client.stream.push((now, Item::Event(Stamp::of(event)))),
             Heard::Gap(schema, loss) => {
-                client.stream.push((now, Item::Gap { of_type: type_of(schema), loss }))
+                client.stream.push((now, Item::Gap { of_type: schema.map(type_of), loss }))
             }
             Heard::Reply(Reply::Done { request }) => client.answer(request, now, false, false),
             Heard::Reply(Reply::Waiting { request }) => client.answer(request, now, false, true),

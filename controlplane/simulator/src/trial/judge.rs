@@ -9,6 +9,9 @@ use super::Findings;
 use super::history::{Answer, Client, History, Item, Publication, Published, Subscription};
 use super::plan::Weather;
 
+/// The longest that a deferred event waits for its test: a handoff and a turn, each at the greatest lag of a core.
+const DEFERRAL: Duration = Duration::from_millis(4);
+
 pub struct Judge<'a> {
     pub history: &'a History,
     pub weather: Weather,
@@ -102,13 +105,26 @@ impl Judge<'_> {
             let Item::Gap { loss, .. } = item else { continue };
             let has_cause = match loss.reason {
                 GapReason::Route => self.weather == Weather::Stormy || client.router >= self.founders,
+                // Until a first acknowledgement, links upstream may not know that they are to block.
+                _ if self.weather == Weather::Stormy
+                    && !client
+                        .requests()
+                        .any(|it| it.acknowledged().is_some_and(|answer| answer.at <= at)) =>
+                {
+                    true
+                }
                 // What a `block` subscriber held back comes in a rush when it lets go.
                 _ if self.weather == Weather::Stormy || self.is_ever_blocked() => {
                     client.on_slow != OnSlow::Block
                 }
                 _ => client.has_stalled && client.on_slow == OnSlow::Drop,
             };
-            require!(has_cause && at < self.calm, "nothing caused the gap at {at:?}: {loss:?}");
+            require!(
+                has_cause && at < self.calm,
+                "nothing caused the gap at {at:?}, under {:?} with the farewell {:?}: {loss:?}",
+                client.on_slow,
+                client.farewell
+            );
             findings.gaps += 1;
         }
         Ok(())
@@ -127,11 +143,15 @@ impl Judge<'_> {
         findings: &mut Findings,
     ) -> Result<(), String> {
         let (mut next, mut previous, mut announced) = (0, None, false);
+        let mut wishes = client.subscriptions.iter().flat_map(|it| &it.versions).flat_map(|it| &it.wish);
+        let deferral = if wishes.any(|wish| wish.has_residual) { DEFERRAL } else { Duration::ZERO };
         let mut check = |missed: Range<usize>, between: Between, announced: bool| {
             for number in missed {
                 let event = &publication.events[number];
-                if let Some(owed) =
-                    client.subscriptions.iter().find(|it| self.is_owed(it, publication, event, between))
+                if let Some(owed) = client
+                    .subscriptions
+                    .iter()
+                    .find(|it| self.is_owed(it, publication, (event, deferral), between))
                 {
                     let router = self.history.clients[id].router;
                     require!(
@@ -146,7 +166,7 @@ impl Judge<'_> {
         let mut delivered = 0;
         for (place, &(at, item)) in client.stream.iter().enumerate() {
             match item {
-                Item::Gap { of_type, .. } => announced |= of_type == publication.of_type,
+                Item::Gap { of_type, .. } => announced |= of_type.is_none_or(|it| it == publication.of_type),
                 Item::Event(stamp) if stamp.publisher == id => {
                     require!(stamp.number >= next, "{stamp:?} came at {at:?}, after event {}", next - 1);
                     check(next..stamp.number, Between { previous, next: Some(at) }, announced)?;
@@ -163,12 +183,13 @@ impl Judge<'_> {
         Ok(())
     }
 
-    /// Whether a subscription was promised an event that did not come.
+    /// Whether a subscription was promised an event that did not come. It was not if it may have been tested
+    /// against a later filter, which it fails; and it was tested within `deferral` of being read.
     fn is_owed(
         &self,
         subscription: &Subscription,
         publication: &Publication,
-        event: &Published,
+        (event, deferral): (&Published, Duration),
         between: Between,
     ) -> bool {
         let (versions, Some(last_read)) = (&subscription.versions, event.last_read) else { return false };
@@ -181,7 +202,8 @@ impl Judge<'_> {
         let before_event = |answer: &Answer| answer.at < event.at;
         let acknowledged = |nth: usize| Some((nth, versions[nth].asked.acknowledged().filter(before_event)?));
         let Some((current, _)) = (0..versions.len()).rev().find_map(acknowledged) else { return false };
-        let mut overlapping = versions[current..].iter().filter(|version| version.asked.at <= last_read);
+        let mut overlapping =
+            versions[current..].iter().filter(|version| version.asked.at <= last_read + deferral);
         if !overlapping.all(|version| version.wish.as_ref().is_some_and(|wish| wish.matches(event.content))) {
             return false;
         }

@@ -20,7 +20,7 @@ pub struct ClientId(pub usize);
 #[allow(missing_docs)]
 pub enum Heard<'a> {
     Event(Event<'a>),
-    Gap(&'a Schema, Loss),
+    Gap(Option<&'a Schema>, Loss),
     Reply(Reply),
     Closed,
 }
@@ -97,7 +97,10 @@ impl Client {
             Kind::EVENT => {
                 Heard::Event(Event::parse(self.types.get(&type_id).expect(SOUND), frame.body).expect(SOUND))
             }
-            Kind::GAP => Heard::Gap(self.types.get(&type_id).expect(SOUND), frame.decode().expect(SOUND)),
+            Kind::GAP => {
+                let schema = (type_id != TypeId::ANY).then(|| &**self.types.get(&type_id).expect(SOUND));
+                Heard::Gap(schema, frame.decode().expect(SOUND))
+            }
             _ => {
                 let reply = frame.decode().expect(SOUND);
                 if let Reply::Type { id, schema } = &reply {
