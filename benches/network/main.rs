@@ -1,15 +1,18 @@
-//! Networks of routers: the paper's workloads, simulated and real, and failover.
+//! Networks of routers: the paper's workloads, simulated and real, and what links must bear.
 //! `docs/network.md` has the method and the figures.
 
+mod cable;
+mod links;
 mod processes;
 mod simulated;
+mod upgrade;
 mod workload;
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Parser, ValueEnum};
-use rustix::process::Signal;
-use tamis_load::score::{Scorecard, TURNS, Target};
+use tamis_load::score::Scorecard;
 
 use crate::workload::Workload;
 
@@ -19,14 +22,20 @@ struct Args {
     /// What to measure [default: everything]
     parts: Vec<Part>,
     /// The virtual time for each row of a simulation
-    #[arg(long, default_value_t = 1000, value_parser = clap::value_parser!(u64).range(1..))]
+    #[arg(long, default_value_t = 500, value_parser = clap::value_parser!(u64).range(1..))]
     virtual_ms: u64,
+    /// The virtual time for which events and updates flow before that, since summaries adapt to both
+    #[arg(long, default_value_t = 3000)]
+    warm_up_ms: u64,
     /// The updates per second to simulate, for each edge router or trading subscriber
     #[arg(long, value_delimiter = ',', default_value = "10,50,100")]
     rates: Vec<u64>,
     /// How long the real processes trade
     #[arg(long, default_value_t = 10, value_parser = clap::value_parser!(u64).range(1..=600))]
     seconds: u64,
+    /// A build of release 1, for `upgrade`
+    #[arg(long)]
+    baseline: Option<PathBuf>,
     /// Cargo passes this
     #[arg(long, hide = true)]
     bench: bool,
@@ -42,29 +51,38 @@ enum Part {
     Processes,
     /// The time to recover from a router's death in a triangle
     Failover,
+    /// Alarms and a failover beside a flood on a slow link; needs root, iproute2 and ethtool
+    Congestion,
+    /// A million subscriptions behind a link
+    Million,
+    /// A full mesh against a tree
+    Mesh,
+    /// A ring of release 1 routers, upgraded under traffic
+    Upgrade,
 }
 
 fn main() -> anyhow::Result<()> {
     let args = Args::parse();
-    let simulate =
-        |workload| simulated::measure(workload, &args.rates, Duration::from_millis(args.virtual_ms));
+    let (mut card, virtual_times) =
+        (Scorecard::default(), [args.warm_up_ms, args.virtual_ms].map(Duration::from_millis));
     for part in if args.parts.is_empty() { Part::value_variants() } else { &args.parts } {
         match part {
-            Part::Traffic => simulate(Workload::Traffic),
-            Part::Trading => simulate(Workload::Trading),
+            Part::Traffic => simulated::measure(Workload::Traffic, &args.rates, virtual_times, &mut card),
+            Part::Trading => simulated::measure(Workload::Trading, &args.rates, virtual_times, &mut card),
             Part::Processes => processes::measure(Duration::from_secs(args.seconds))?,
-            Part::Failover => failover(),
+            Part::Failover => links::failover(&mut card),
+            Part::Congestion if !rustix::process::geteuid().is_root() => {
+                card.skip("Congestion", "it needs root")
+            }
+            Part::Congestion => links::congestion(&mut card),
+            Part::Million => links::million(&mut card),
+            Part::Mesh => links::mesh(&mut card),
+            Part::Upgrade => match &args.baseline {
+                Some(release_1) => upgrade::run(release_1),
+                None => card.skip("Upgrade", "it needs --baseline"),
+            },
         }
     }
-    Ok(())
-}
-
-fn failover() {
-    let mut card = Scorecard::default();
-    for (name, signal, limit_ms) in [("-9", Signal::KILL, 1_000.0), ("-STOP", Signal::STOP, 5_000.0)] {
-        let worst = (0..TURNS).map(|_| tamis_kit::network::fail_over(signal)).max().unwrap_or_default();
-        let what = format!("Outage after `kill {name}`, worst of {TURNS}");
-        card.judge(what, worst.as_secs_f64() * 1e3, Target::AtMost(limit_ms), " ms");
-    }
     print!("{card}");
+    Ok(())
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use rand::rngs::Xoshiro256PlusPlus as Rng;
 use rand::{RngExt, SeedableRng};
 use tamis_controlplane::tuning::Tuning;
-use tamis_load::score::{amount, figures, noted, table};
+use tamis_load::score::{Scorecard, Target, amount, figures, noted, table};
 use tamis_simulator::{ClientId, Heard, Host, LinkTraffic, Observer, Path, World};
 use tamis_wire::EventBuilder;
 use tamis_wire::message::{Reply, Request, SubscriptionId};
@@ -16,7 +16,7 @@ const PATH: Path = Path::with_delay(Duration::from_millis(10));
 const TICK: Duration = Duration::from_millis(1);
 /// Long enough for anything to cross the network and come back, several times over.
 const SETTLING: Duration = Duration::from_secs(5);
-const HEADS: [&str; 11] = [
+const HEADS: [&str; 12] = [
     "Updates/s",
     "Budget",
     "Changed by",
@@ -28,6 +28,7 @@ const HEADS: [&str; 11] = [
     "Events/s on links",
     "Control messages/s",
     "Control bytes/s",
+    "All bytes/s on links",
 ];
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -37,21 +38,50 @@ enum Method {
     Resubscription,
 }
 
-pub fn measure(workload: Workload, rates: &[u64], duration: Duration) {
+/// What the targets are about, for one row.
+#[derive(Clone, Copy)]
+struct Costs {
+    bytes: f64,
+    control_bytes: f64,
+    acknowledgement_ms: f64,
+}
+
+pub fn measure(workload: Workload, rates: &[u64], [warm_up, duration]: [Duration; 2], card: &mut Scorecard) {
     let mut rows = vec![];
-    for budget in [Tuning::default().summary_budget, 1] {
-        // Both methods meet the same tree, the same events and the same changes.
-        for (method, name) in [(Method::Update, "update"), (Method::Resubscription, "re-subscription")] {
+    for &rate in rates {
+        // Each meets the same tree, the same events and the same changes.
+        let default = Tuning::default().summary_budget;
+        let variants = [(default, Method::Update), (default, Method::Resubscription), (1, Method::Update)];
+        let [updated, resubscribed, coarse] = variants.map(|(budget, method)| {
             let mut run = Run::start(workload, budget);
-            for &rate in rates {
-                let figures = run.measure(rate, method, duration).join(" | ");
-                rows.push((rate, noted(format!("| {rate} | {budget} | {name} | {figures} |"))));
-            }
+            run.pass(rate, method, warm_up);
+            let (figures, costs) = run.measure(rate, method, duration);
+            let name = if method == Method::Update { "update" } else { "re-subscription" };
+            rows.push(noted(format!("| {rate} | {budget} | {name} | {} |", figures.join(" | "))));
+            costs
+        });
+        let ratios = [
+            ("all bytes on links, against one lub", updated.bytes / coarse.bytes, 0.85),
+            ("acknowledgement, against one lub", updated.acknowledgement_ms / coarse.acknowledgement_ms, 1.3),
+            (
+                "control bytes, against re-subscription",
+                updated.control_bytes / resubscribed.control_bytes,
+                0.5,
+            ),
+            (
+                "acknowledgement, against that",
+                updated.acknowledgement_ms / resubscribed.acknowledgement_ms,
+                0.5,
+            ),
+        ];
+        for (what, ratio, most) in ratios.into_iter().filter(|_| workload == Workload::Traffic) {
+            card.judge(format!("Traffic at {rate} updates/s: {what}"), ratio, Target::AtMost(most), "×");
         }
     }
-    rows.sort_by_key(|(rate, _)| *rate);
-    let rows: Vec<_> = rows.into_iter().map(|(_, row)| row).collect();
-    println!("{workload:?}, {duration:?} of virtual time for each row\n\n{}", table(&HEADS, &rows));
+    println!(
+        "{workload:?}, {duration:?} of virtual time for each row, after {warm_up:?}\n\n{}",
+        table(&HEADS, &rows)
+    );
 }
 
 struct Subscription {
@@ -179,42 +209,44 @@ impl Run {
         run
     }
 
-    fn measure(&mut self, rate: u64, method: Method, duration: Duration) -> [String; 8] {
+    fn measure(&mut self, rate: u64, method: Method, duration: Duration) -> ([String; 9], Costs) {
         let subscriptions =
             self.audience.subscribers.iter_mut().flat_map(|it| it.subscriptions.iter_mut().flatten());
         subscriptions.for_each(|subscription| subscription.changed = None);
         self.audience.metrics = Metrics::default();
         self.world.take_traffic();
-        let due = |per_second: u64, tick: u64| (tick + 1) * per_second / 1_000 - tick * per_second / 1_000;
-        for tick in 0..duration.as_millis() as u64 {
-            (0..due(self.workload.events_per_second(), tick)).for_each(|_| self.publish());
-            (0..due(self.workload.updates_per_second(rate), tick)).for_each(|_| self.change(method));
-            self.world.run(TICK, &mut self.audience);
-        }
+        self.pass(rate, method, duration);
+        let (traffic, metrics) = (self.world.take_traffic(), std::mem::take(&mut self.audience.metrics));
         self.world.run(SETTLING, &mut self.audience);
         assert!(
             self.audience.subscribers.iter().all(|it| it.unanswered.is_empty()),
             "requests are unanswered"
         );
 
-        let (metrics, seconds) = (&self.audience.metrics, duration.as_secs_f64());
+        let seconds = duration.as_secs_f64();
         let each = |count: u32| figures(f64::from(count) / seconds / self.audience.subscribers.len() as f64);
-        let LinkTraffic { events, control_messages, control_bytes } = self.world.take_traffic();
-        let [events, messages, bytes] =
-            [events, control_messages, control_bytes].map(|it| amount(it as f64 / seconds));
+        let LinkTraffic { events, control_messages, control_bytes, bytes, .. } = traffic;
+        let costs = Costs {
+            bytes: bytes as f64,
+            control_bytes: control_bytes as f64,
+            acknowledgement_ms: metrics.acknowledgement.ms(),
+        };
+        let [events, messages, control_bytes, bytes] =
+            [events, control_messages, control_bytes, bytes].map(|it| amount(it as f64 / seconds));
         let [latency, delay, acknowledged] =
             [&metrics.latency, &metrics.update_delay, &metrics.acknowledgement]
                 .map(|mean| figures(mean.ms()));
-        [
-            each(metrics.latency.count),
-            latency,
-            delay,
-            each(metrics.spurious),
-            acknowledged,
-            events,
-            messages,
-            bytes,
-        ]
+        let [delivered, spurious] = [metrics.latency.count, metrics.spurious].map(each);
+        ([delivered, latency, delay, spurious, acknowledged, events, messages, control_bytes, bytes], costs)
+    }
+
+    fn pass(&mut self, rate: u64, method: Method, duration: Duration) {
+        let due = |per_second: u64, tick: u64| (tick + 1) * per_second / 1_000 - tick * per_second / 1_000;
+        for tick in 0..duration.as_millis() as u64 {
+            (0..due(self.workload.events_per_second(), tick)).for_each(|_| self.publish());
+            (0..due(self.workload.updates_per_second(rate), tick)).for_each(|_| self.change(method));
+            self.world.run(TICK, &mut self.audience);
+        }
     }
 
     fn publish(&mut self) {

@@ -10,7 +10,7 @@ use tamis_kit::hosts::DEVICE;
 use tamis_lane::{Batch, Datagram, Merger, Splitter, Terms};
 use tamis_wire::frame::{self, Frame, Kind, PREAMBLE, TypeId};
 use tamis_wire::message::lane::{LaneOffer, LaneWish};
-use tamis_wire::message::{FEATURES, Reply, Request, RequestId, SubscriptionId};
+use tamis_wire::message::{FEATURES, REPAIR, Reply, Request, RequestId, SubscriptionId};
 use tamis_xdp::{Path, Program, Queue};
 
 /// A publisher of one event, over and over, and a subscriber to it.
@@ -110,7 +110,8 @@ impl Fast {
 
     fn ask_for_lane(session: &mut TcpStream) -> anyhow::Result<Terms> {
         let (mut bytes, request) = (PREAMBLE.to_vec(), RequestId(0));
-        Request::Hello { features: FEATURES, name: "fast".into(), token: None }.put_frame(&mut bytes);
+        Request::Hello { features: FEATURES & !REPAIR, name: "fast".into(), token: None }
+            .put_frame(&mut bytes);
         let wish = LaneWish::Udp { datagram_bytes: u16::MAX, window: Self::WINDOW };
         Request::OpenLane { request, wish }.put_frame(&mut bytes);
         session.write_all(&bytes)?;
@@ -123,7 +124,7 @@ impl Fast {
             session.read_exact(&mut body)?;
             match (Frame { header, body: &body }).decode()? {
                 Reply::Lane { key, offer: LaneOffer::Udp { datagram_bytes, window, .. } } => {
-                    terms = Some(Terms { key, datagram_bytes, window: Some(window) })
+                    terms = Some(Terms { key, datagram_bytes, window: Some(window), resends: false })
                 }
                 Reply::Welcome { .. } => {}
                 last => return terms.with_context(|| format!("the router said {last:?}")),

@@ -8,10 +8,10 @@
 //! - `sessions`: the connections, each with the rights that [`access`] gave it.
 //! - `tokens`: what the holders of each token use together.
 //! - `requests`: what a client asks for.
-//! - `positions`: where a subscriber may begin in history. `sources`: the streams that publishers name.
+//! - `positions`: where a subscriber may begin in history, by its `passes`. `sources`: the streams that publishers name.
 //! - `patterns`: subscriptions to several types.
 //! - `catalog`: types and the interest in them, as the index and as summaries.
-//! - `network`: links, the spanning tree, and what routers tell each other.
+//! - `network`: links, the spanning tree, and what routers tell each other. `history_watch`: whether history spans a failover.
 //! - `acks`: answers, held until what they acknowledge is in force.
 //! - `outbox`: the commands that all this produces, gathered into a commit for the cores.
 //!
@@ -26,8 +26,10 @@ mod acks;
 pub mod admin;
 mod catalog;
 mod control;
+mod history_watch;
 mod network;
 mod outbox;
+mod passes;
 mod patterns;
 mod positions;
 mod requests;
@@ -39,5 +41,6 @@ mod tokens;
 pub mod tuning;
 
 pub use control::Control;
+pub use network::peer_address;
 pub use sessions::{LaneEndpoints, Origin};
 pub use tamis_dataplane::{counters, memory};

@@ -1,6 +1,6 @@
 //! The commands that the control plane has decided on, until they are committed.
 
-use tamis_dataplane::{Command, Commit, InterfaceId, Routes, Settings};
+use tamis_dataplane::{Command, Commit, InterfaceId, LinkCommand, Routes, Settings};
 use tamis_wire::message::Reply;
 use tamis_wire::message::link::LinkMessage;
 
@@ -61,6 +61,10 @@ enum Order {
 impl Commands {
     pub fn push(&mut self, interface: InterfaceId, command: Command) {
         self.commands.push((interface, command));
+    }
+
+    pub fn link(&mut self, link: InterfaceId, command: LinkCommand) {
+        self.push(link, Command::Link(Box::new(command)));
     }
 
     /// Sends a reply behind every event so far.

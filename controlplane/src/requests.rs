@@ -12,7 +12,7 @@ use tamis_wire::message::lane::LaneWish;
 use tamis_wire::message::{Code, HISTORY, OnSlow, Refusal, Reply, Request, RequestId, SubscriptionId};
 
 use crate::acks::{Acks, Due, Scope};
-use crate::catalog::{Catalog, Standing, no_subscription};
+use crate::catalog::{Advertisement, Catalog, Standing, no_subscription};
 use crate::outbox::Outbox;
 use crate::patterns::{Match, Pattern, Patterns};
 use crate::positions::Positions;
@@ -217,7 +217,8 @@ impl Requests<'_> {
         self.describe(type_id);
         let is_new = self.sessions[self.client].handle_advertise(type_id);
         if is_new {
-            self.catalog.add_publisher(type_id);
+            let source = self.sources.digest_of(self.client);
+            self.catalog.add_publisher(Advertisement { type_id, source, has_published: false });
             self.outbox.after().push(self.client, Command::Admit(type_id, Some(type_id)));
         }
         Ok(Granted::Everywhere)
@@ -293,7 +294,7 @@ impl Requests<'_> {
 
     fn sync(&mut self) -> Granted {
         if self.sources.is_publisher(self.client) {
-            self.outbox.after().push(self.client, Command::ReportSource);
+            self.outbox.after().push(self.client, Command::ReportSource(self.positions.are_sources_shared()));
         }
         Granted::Synced
     }

@@ -57,6 +57,11 @@ impl Sources {
         self.by_publisher.contains_key(&client)
     }
 
+    /// The digest of the source that a client publishes, or 0.
+    pub fn digest_of(&self, client: InterfaceId) -> u64 {
+        self.by_publisher.get(&client).map_or(0, |name| self.by_name[name].stream.stamp().source)
+    }
+
     /// Makes a client a copy of one of its token's sources. Returns its stream and its home.
     pub fn handle_publisher(
         &mut self,

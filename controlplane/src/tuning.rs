@@ -99,6 +99,8 @@ keys! {
     "history.sync_ms" history_sync_ms = 200, numbers(2, HOUR_MS);
     /// How long the events of a source that has several publishers wait for another to fill the hole before them.
     "source.wait_ms" source_wait_ms = 50, numbers(0, HOUR_MS);
+    /// How long lost events are waited for before a gap is announced: those of a router that cannot be reached, and those of a stream that a link falls ever further behind with.
+    "repair.hold_ms" repair_hold_ms = 5_000, numbers(0, HOUR_MS);
     /// The most requests that go into one snapshot.
     "snapshot.max_changes" snapshot_changes = 256, numbers(1, 1 << 20);
     /// The least time between two snapshots. A change after a quiet spell never waits for it.
@@ -113,6 +115,10 @@ keys! {
     "link.timeout_ms" link_timeout_ms = 3_000, numbers(200, HOUR_MS);
     /// The longest wait before a peer is dialled again.
     "link.retry_ms" retry_ms = 2_000, numbers(50, HOUR_MS);
+    /// How long a mended link must stay up before the tree returns to it for being cheaper.
+    "link.return_ms" return_ms = 3_000, numbers(0, HOUR_MS);
+    /// How long `/readyz` waits for the links to the configured peers.
+    "timeout.ready_ms" ready_ms = 10_000, numbers(0, HOUR_MS);
     /// How long an acknowledgement waits for other routers before it reports a time-out.
     "timeout.ack_ms" ack_ms = 5_000, numbers(50, HOUR_MS);
     /// How long a new connection has for its handshake.
@@ -224,7 +230,7 @@ impl Tuning {
     }
 
     /// The part that cores use, where `limit.memory_bytes` comes to so many.
-    pub(crate) fn settings(&self, memory_bytes: usize) -> Settings {
+    pub(crate) fn settings(&self, memory_bytes: usize, is_networked: bool) -> Settings {
         Settings {
             spin: Duration::from_micros(self.spin_us),
             burst_events: self.burst_events as usize,
@@ -237,6 +243,8 @@ impl Tuning {
             conflate_bytes: self.conflate_bytes as usize,
             residual_share: self.residual_share,
             source_wait: ms(self.source_wait_ms),
+            repair_hold: ms(self.repair_hold_ms),
+            is_networked,
             memory_bytes,
             client_timeout: ms(self.client_ms),
         }

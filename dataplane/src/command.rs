@@ -7,6 +7,8 @@ use tamis_index::{InterfaceId, Snapshot};
 use tamis_lane::Terms;
 use tamis_store::{Start, Stream, Wants};
 use tamis_wire::frame::TypeId;
+use tamis_wire::message::history::{Progress, SourceProgress};
+use tamis_wire::message::repair::Fetch;
 use tamis_wire::message::{GapReason, OnSlow, Refusal, RequestId};
 
 use crate::counters::Traffic;
@@ -19,6 +21,8 @@ pub struct Routes {
     pub audiences: Arc<Snapshot>,
     /// The interfaces that are never deferred: a link's messages must keep their place among its events.
     pub links: Arc<[InterfaceId]>,
+    /// The other routers at which events may enter, by ascending epoch.
+    pub origins: Arc<[Origin]>,
     /// Higher than that of all earlier routes.
     pub version: u64,
 }
@@ -26,8 +30,37 @@ pub struct Routes {
 impl Routes {
     /// A router's first routes, with no links.
     pub fn new(filters: Snapshot, audiences: Snapshot) -> Self {
-        Self { filters, audiences: Arc::new(audiences), links: Arc::default(), version: 0 }
+        Self {
+            filters,
+            audiences: Arc::new(audiences),
+            links: Arc::default(),
+            origins: Arc::default(),
+            version: 0,
+        }
     }
+}
+
+/// Another router, as a follower needs to know it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Origin {
+    /// Its present epoch.
+    pub epoch: u64,
+    /// The earlier ones in its history, oldest first.
+    pub earlier_epochs: Vec<u64>,
+    /// That of what it has last said of itself.
+    pub version: u64,
+    /// Its name.
+    pub name: Arc<str>,
+    /// What its passes are checked with.
+    pub key: Vec<u8>,
+    /// Its clock is at least so far ahead of this router's.
+    pub clock_offset_ns: i64,
+    /// Whether it has ever had a publisher.
+    pub is_active: bool,
+    /// Whether a router that was started later has its history.
+    pub is_superseded: bool,
+    /// When it could last be reached, by this router's clock, if it has been given up.
+    pub gone_ns: Option<u64>,
 }
 
 /// How an interface's id names its core and its slot there.
@@ -81,6 +114,9 @@ pub struct Settings {
     pub conflate_bytes: usize,
     pub residual_share: u64,
     pub source_wait: Duration,
+    pub repair_hold: Duration,
+    /// Whether the router has ever had a peer.
+    pub is_networked: bool,
     pub memory_bytes: usize,
     pub client_timeout: Duration,
 }
@@ -106,7 +142,55 @@ pub struct Plan {
     pub ends_now: bool,
     /// Why events are missing before its start, if they are.
     pub gap: Option<GapReason>,
+    /// How far it had got with each source, on an earlier connection.
+    pub sources: Vec<SourceProgress>,
+    /// Where it begins with the events of other routers.
+    pub remote: RemotePlan,
 }
+
+/// Where a subscriber begins with the events of other routers.
+#[derive(Clone, Debug, Default)]
+pub struct RemotePlan {
+    /// How far it had got with some, on an earlier connection.
+    pub origins: Vec<Progress>,
+    /// Where it begins with the others.
+    pub start: RemoteStart,
+    /// It may not have what arrived before this time, by this router's clock.
+    pub floor_ns: Option<u64>,
+    /// Whether routers may yet be found that this one does not know.
+    pub is_patient: bool,
+    /// The epochs that its cursor names in vain.
+    pub forgotten: Vec<u64>,
+}
+
+/// Where a subscriber begins with an origin that its cursor does not name.
+#[derive(Clone, Copy, Debug, Default)]
+pub enum RemoteStart {
+    /// With the next event.
+    #[default]
+    Now,
+    /// With the oldest.
+    Oldest,
+    /// At the moment when this router's clock showed this.
+    Ago(u64),
+    /// At the moment when the origin's did.
+    Time(u64),
+    /// As `Ago`, for a subscriber that was being served then.
+    Resumed(u64),
+}
+
+/// What a page of history is known by to the interface that waits for it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Ticket {
+    /// Whose history it is.
+    pub origin: u64,
+    /// The interface's number for it.
+    pub id: u64,
+    /// Whether the interface is a link that only passes it on, and that number is its peer's.
+    pub is_relayed: bool,
+}
+
+tamis_wire::codec_struct!(Ticket { origin, id, is_relayed });
 
 /// Who is at the other end of an interface.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -156,8 +240,14 @@ pub enum Command {
     Read,
     /// Its events are a copy of this source, whose home is the core with this number.
     Source(Arc<Stream>, usize),
-    /// Tells it how its source stands.
-    ReportSource,
+    /// Tells it how its source stands, and whether all routers drop the repeats of what another has taken.
+    ReportSource(bool),
+    /// No page will come for this ticket, and events of these types may be missing.
+    NoPage(Ticket, Vec<TypeId>),
+    /// Tells this router's own subscribers to these types that events may be missing. Any interface's id will do.
+    Announce(Vec<TypeId>),
+    /// One for a link.
+    Link(Box<LinkCommand>),
     /// Tells it when its events so far are on the disk.
     Store(RequestId),
     /// Its filters are about to go, so the events that are untested are announced as lost.
@@ -170,6 +260,44 @@ pub enum Command {
     Abort,
 }
 
+/// From the control plane, about one link.
+#[derive(Debug)]
+#[allow(missing_docs)]
+pub enum LinkCommand {
+    /// Says whether it numbers its events from now on.
+    Number(bool),
+    /// It brings an origin's events from this progress on, once its peer has answered the `Join` with this number.
+    Join { serial: u64, progress: Progress },
+    /// No longer. [`LinkNotice::Left`] answers it.
+    Leave { origin: u64 },
+    /// Asks for [`LinkNotice::Reached`] when it has brought these arrivals.
+    Watch { origin: u64, arrivals: Vec<u64> },
+    /// It brings the page with this number, for an interface. [`LinkNotice::Fetched`] follows its end.
+    Expect { fetch: u64, to: InterfaceId, ticket: Ticket, bytes: u32 },
+    /// Its peer has joined an origin. The first page has been asked for, with this ticket.
+    Supply { serial: u64, progress: Progress, ticket: u64 },
+    /// Its peer has left an origin.
+    StopSupply { origin: u64 },
+    /// It gets a page of this router's history.
+    Serve { ticket: Ticket, fetch: Fetch, wants: Arc<Wants> },
+    /// The streams of these types, ascending, are held back when it is slow.
+    Block(Vec<TypeId>),
+}
+
+/// To the control plane, about the events of other routers.
+#[derive(Debug)]
+#[allow(missing_docs)]
+pub enum LinkNotice {
+    /// The interface, a client or a link, needs a page.
+    Fetch { ticket: Ticket, fetch: Fetch },
+    /// A page of about this size has come over the link, or has failed.
+    Fetched { bytes: u32 },
+    /// The link brings an origin's events no longer, and had brought so many.
+    Left(Progress),
+    /// It has brought the arrivals that were watched for.
+    Reached { origin: u64 },
+}
+
 /// To the control plane, about one interface.
 #[derive(Debug)]
 pub enum Notice {
@@ -179,6 +307,8 @@ pub enum Notice {
     Ended(Ending),
     /// The core has forgotten it.
     Gone,
+    /// It has no place among the others.
+    Link(Box<LinkNotice>),
 }
 
 /// Why an interface takes part no more.

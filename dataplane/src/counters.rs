@@ -75,8 +75,10 @@ counters! {
         events_rejected,
         /// Events queued for subscribers and links.
         events_out,
-        /// Those of them that came from history.
+        /// Those of them that came from history, for a subscriber.
         events_replayed,
+        /// Those that came from history for a link, after a change of route or a full queue.
+        events_repaired,
         /// Events of a source that were dropped, because it had had their numbers.
         events_repeated,
         /// Bytes received.
@@ -158,6 +160,8 @@ pub struct Traffic {
     pub drops: Drops,
     /// Bytes that wait to be sent to it.
     pub queued_bytes: Counter,
+    /// Bytes that wait in a link's queues for its streams, in front of that.
+    pub stream_bytes: Counter,
     /// Bytes that have left its queue for TLS or a lane, and that its socket has yet to take.
     pub staged_bytes: Counter,
     /// How many publishers it is holding back.

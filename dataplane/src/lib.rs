@@ -29,7 +29,10 @@ mod quota;
 mod rcu;
 mod tls;
 
-pub use command::{Command, Ending, Heartbeat, Notice, Placement, Plan, Role, Routes, Settings};
+pub use command::{
+    Command, Ending, Heartbeat, LinkCommand, LinkNotice, Notice, Origin, Placement, Plan, RemotePlan,
+    RemoteStart, Role, Routes, Settings, Ticket,
+};
 pub use commit::{Commit, Committer, Cores};
 pub use dataplane::{Dataplane, Ports, Report, Socket, StartError};
 pub use forward::{Forwarder, MAX_FRAME_BYTES, Parcel, QueueMemory};
@@ -37,7 +40,6 @@ pub use io::IoMode;
 pub use pulse::Pulse;
 pub use quota::Quota;
 pub use tamis_index::InterfaceId;
-pub use tamis_store::History;
 
 /// What `rcu` is built from in its loom test.
 #[cfg(all(test, loom))]

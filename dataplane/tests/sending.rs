@@ -14,6 +14,8 @@ const PUBLISHER: InterfaceId = InterfaceId(0);
 /// The subscribers want all, long stretches, and every other event.
 const FILTERS: [&str; 3] = ["", "n % 3000 < 2000", "n % 2 = 0"];
 const SETTINGS: Settings = Settings {
+    is_networked: false,
+    repair_hold: Duration::from_secs(5),
     spin: Duration::ZERO,
     burst_events: 32,
     send_bytes: 64 << 10,

@@ -17,6 +17,8 @@ const PUBLISHER: InterfaceId = InterfaceId(0);
 const COSTLY: InterfaceId = InterfaceId(1);
 const BYSTANDER: InterfaceId = InterfaceId(2);
 const SETTINGS: Settings = Settings {
+    is_networked: false,
+    repair_hold: Duration::from_secs(5),
     spin: Duration::ZERO,
     burst_events: 32,
     send_bytes: 4 << 20,

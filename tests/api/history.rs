@@ -151,8 +151,8 @@ fn without_that_right_a_cursor_reaches_back_to_its_own_subscription_and_no_furth
     assert_eq!(symbols(&rig, "plain", Since::Cursor(cursor.clone())).unwrap(), ["missed"]);
 
     let mut rewound = cursor.clone();
-    rewound.progress.arrivals.fill(0);
-    rewound.progress.since_ns = 0;
+    rewound.origins[0].arrivals.fill(0);
+    rewound.origins[0].since_ns = 0;
     assert_eq!(symbols(&rig, "plain", Since::Cursor(rewound.clone())).unwrap(), ["seen", "missed"]);
     rewound.pass.as_mut().unwrap().since_ns = 0;
     for (token, cursor) in [("plain", rewound), ("rival", cursor)] {

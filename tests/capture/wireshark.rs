@@ -90,14 +90,14 @@ fn every_message_and_kind_of_field_is_dissected_across_segments() {
         Reply::Changed { id, filter: filter(), params },
         Reply::Rejected { nth: 3, refusal: refusal() },
         Reply::Matched { id, prefix: String::new(), type_name: name() },
-        Reply::Source { next: Some(40), repeats: 0 },
+        Reply::Source { next: Some(40), repeats: 0, is_shared: true },
         Reply::Stored { request, refusal: Some(refusal()) },
         Reply::Bye { refusal: refusal() },
     ];
     let (mut asked, mut answered, mut published) = (PREAMBLE.to_vec(), PREAMBLE.to_vec(), vec![]);
     requests.iter().for_each(|it| it.put_frame(&mut asked));
     replies.iter().for_each(|it| it.put_frame(&mut answered));
-    let mark = Mark::At { stamp: Stamp { number: 41, ..Stamp::default() }, source: name() };
+    let mark = Mark::At { stamp: Stamp { number: 41, ..Stamp::default() }, source: name(), is_ordered: true };
     mark.put_frame(&mut answered);
     Mark::put_skip(3, &mut answered);
     put_event(TypeId(300), builder.finish().unwrap().as_bytes(), &mut published);

@@ -16,8 +16,12 @@ use tamis_wire::message::lane::LaneKey;
 
 use crate::transcript::{self, Line, divide, essence, is_link_message};
 
-const TERMS: Terms =
-    Terms { key: LaneKey { core: 1, interface: 2, secret: 3 }, datagram_bytes: 96, window: Some(8) };
+const TERMS: Terms = Terms {
+    key: LaneKey { core: 1, interface: 2, secret: 3 },
+    datagram_bytes: 96,
+    window: Some(8),
+    resends: false,
+};
 
 /// The recorded link depends on the router's id, which this seed must go on giving.
 fn router() -> Machine {

@@ -218,19 +218,20 @@ fn a_publisher_s_gap_is_in_its_place_in_history() {
 }
 
 #[test]
-fn events_of_another_router_have_no_position_and_a_resume_announces_them() {
-    let origin = Router::start(&[]);
+fn events_of_another_router_have_its_positions_and_a_resume_fetches_them() {
+    let origin = Router::start(&["--name", "far"]);
     let router = Router::start(&["--peer", &origin.address]);
     await_links(&router, 1, 0);
     let mut publisher = publisher(&origin);
     let mut client = subscribed(router.client_with(|it| it.positions = true), "");
     publisher.publish(1);
     let position = eventually("the event has come", || match client.recv().unwrap() {
-        Message::Event(delivery) => Some(delivery.position().map(|it| it.number())),
+        Message::Event(delivery) => Some(delivery.position().map(|it| (it.origin().to_owned(), it.number()))),
         _ => None,
     });
-    assert_eq!(position, None);
-    assert_eq!(read(router.client_with(past(resumed(&client))), "").gaps[0].1.reason, GapReason::Route);
+    assert_eq!(position, Some(("far".to_owned(), 1)));
+    publisher.publish(3);
+    read(router.client_with(past(resumed(&client))), "").assert_is(1..4);
 }
 
 #[test]

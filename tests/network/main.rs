@@ -4,6 +4,8 @@ mod derived;
 mod failover;
 mod promises;
 mod real_data;
+mod repair;
 mod strange_peers;
+mod topology;
 mod types;
 mod wiring;

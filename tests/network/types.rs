@@ -1,7 +1,7 @@
 //! Types spread, grow and conflict across routers.
 
-use tamis_client::{GapReason, Params};
-use tamis_kit::network::{Got, Ticker, await_links, chain, expect, link_total, links, next, schema};
+use tamis_client::Params;
+use tamis_kit::network::{Ticker, await_links, chain, expect, link_total, links, schema};
 use tamis_kit::process::{Router, eventually};
 
 #[test]
@@ -56,16 +56,14 @@ fn conflicting_definitions_are_reported_and_never_mixed() {
 }
 
 #[test]
-fn a_subscriber_that_joins_with_its_router_is_told_of_what_it_missed() {
+fn a_subscriber_that_joins_with_its_router_gets_what_it_missed() {
     let [source, sink] = [(); 2].map(|()| Router::start(&[]));
     let (mut ticker, mut subscriber) = (Ticker::new(&source, &[]), sink.client());
     subscriber.declare(schema(&[])).unwrap();
     subscriber.subscribe("tick", "", Params::new()).unwrap();
     ticker.publish(10);
     let _bridge = Router::start(&["--peer", &source.address, "--peer", &sink.address]);
-    assert_eq!(next(&mut subscriber), Got::Gap(GapReason::Route));
-    subscriber.subscribe("tick", "", Params::new()).unwrap();
+    expect(&mut subscriber, 0..10);
     ticker.publish(1);
-    let first = std::iter::repeat_with(|| next(&mut subscriber)).find(|got| !matches!(got, Got::Gap(_)));
-    assert_eq!(first, Some(Got::Tick(10)));
+    expect(&mut subscriber, [10]);
 }

@@ -53,5 +53,5 @@ fn the_demonstration_saves_traffic_and_fails_over() {
     let output = tamis().args(["demo", "network"]).output().unwrap();
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     let text = String::from_utf8(output.stdout).unwrap();
-    assert!(text.contains("summary.budget = 1") && text.contains("may have been lost"), "{text}");
+    assert!(text.contains("summary.budget = 1") && text.contains("None is missing"), "{text}");
 }

@@ -142,7 +142,6 @@ fn a_sealed_event_is_sealed_in_history_and_a_buyer_opens_it_from_there() {
         client
     };
     let mut stranger = late();
-    assert!(matches!(stranger.recv_timeout(PATIENCE), Ok(Some(Message::Gap(_)))), "the router has a link");
     let Some(Message::Event(delivery)) = stranger.recv_timeout(PATIENCE).unwrap() else { panic!() };
     assert_eq!(delivery.event().as_bytes(), sealed[0]);
     assert_eq!(Reader(site.reader(&site.publisher).0, late()).next(), Ok(0));

@@ -10,8 +10,11 @@
 //! - `site`: a router that can be killed and started again at its address.
 //! - `traffic`: the publishers and subscribers that run throughout. Each subscriber keeps an `account`.
 //! - `trouble`: crowds, and clients that vanish.
+//!
+//! Then, for half as long, the routers of a `ring` are killed in turn, and nothing may be lost.
 
 mod account;
+mod ring;
 mod site;
 mod traffic;
 mod trouble;
@@ -36,6 +39,11 @@ const WARM_ROUNDS: usize = 8;
 #[test]
 fn every_event_is_accounted_for_and_nothing_leaks() {
     let seconds = std::env::var("TAMIS_SOAK_SECONDS").map_or(DEFAULT_SECONDS, |text| text.parse().unwrap());
+    account_for_every_event(seconds);
+    ring::lose_nothing(Duration::from_secs(seconds.into()) / 2);
+}
+
+fn account_for_every_event(seconds: u32) {
     let rounds = MIN_ROUNDS.max(seconds / ROUND_SECONDS);
     let mut sites = Site::triangle();
     let traffic = Traffic::start(&sites);

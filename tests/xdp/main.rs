@@ -97,7 +97,7 @@ fn a_datagram_finds_its_core_whichever_queue_it_comes_on() {
 
 #[test]
 #[ignore = "needs root, AF_XDP, iproute2 and ethtool"]
-fn a_cable_that_drops_and_damages_datagrams_causes_gap_notices() {
+fn a_cable_that_drops_and_damages_datagrams_loses_no_event() {
     let [near, cable, far] = [(); 3].map(|()| Host::new());
     for (host, end, number) in [(&near, "near", 1), (&far, "far", 2)] {
         host.connect(&cable, end, 1);
@@ -133,7 +133,24 @@ fn a_cable_that_drops_and_damages_datagrams_causes_gap_notices() {
         unplugged.store(true, Relaxed);
         lost
     });
-    assert!(lost.iter().all(|lost| (EVENTS / 10..EVENTS / 2).contains(lost)), "{lost:?}");
+    assert_eq!(lost, [0, 0]);
+    assert!(near.enter(|| router.get("/v1/stats"))["datagrams"]["early"].as_u64().unwrap() > 0);
+}
+
+#[test]
+#[ignore = "needs root, AF_XDP, iproute2 and ethtool"]
+fn a_hop_that_silently_drops_large_datagrams_loses_no_event() {
+    let [near, far] = Host::pair(1);
+    for host in [&near, &far] {
+        // Only the connection knows of the hop, as when a firewall clamps its segments and drops ICMP.
+        host.run("ethtool -K wire tx off");
+        host.run("ip route replace 192.0.2.0/24 dev wire advmss 1300");
+        host.run("tc qdisc add dev wire root tbf rate 10gbit burst 1434 limit 10000000");
+    }
+    let address = format!("{ROUTER_V4}:7420");
+    let router = near.enter(|| Router::start(&["--listen", &address, "--udp", &address, "--insecure"]));
+    assert_eq!(lost_on_the_way(&far, &router, [Transport::Udp; 2]), 0);
+    assert!(!far.run("tc -s qdisc show dev wire").contains("dropped 0,"));
 }
 
 #[test]

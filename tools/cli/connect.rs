@@ -10,7 +10,7 @@ pub const DEFAULT_ROUTER: &str = "127.0.0.1:7420";
 #[derive(clap::Args, Clone, Default)]
 #[command(next_help_heading = "Connection")]
 pub struct Connect {
-    /// The router's --listen address [default: 127.0.0.1:7420]
+    /// The router's --listen address, or several with commas: the first that answers is used [default: 127.0.0.1:7420]
     #[arg(long, env = "TAMIS_ROUTER", value_name = "ADDR")]
     pub router: Option<String>,
     /// How events travel

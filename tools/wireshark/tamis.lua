@@ -63,13 +63,15 @@ local MESSAGES = {
         { "Stored", "request", "code?" },
     },
     [MARK] = {
-        { "At", "core", "stream", "number", "arrival", "time_ns", "name" },
+        { "At", "epoch", "core", "stream", "token_digest", "source_digest", "number", "arrival", "time_ns", "name" },
         { "Unnumbered" },
-        { "Covered", "epoch" },
+        { "Covered" },
         { "Level" },
         { "End" },
         { "Number", "number" },
         { "EmptyUntil", "number" },
+        { "Resent", "number" },
+        { "Origin", "epoch", "name" },
     },
 }
 
@@ -105,6 +107,8 @@ number("count", 8, "Events lost")
 number("epoch", 8, "Epoch")
 number("core", 1, "Core")
 number("stream", 4, "Stream")
+number("token_digest", 4, "Digest of the token's name")
+number("source_digest", 8, "Digest of the source's name")
 number("number", 8, "Number")
 number("arrival", 8, "Arrival")
 number("time_ns", 8, "Time of arrival")

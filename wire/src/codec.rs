@@ -141,6 +141,16 @@ impl<T: Codec> Codec for Arc<T> {
     }
 }
 
+impl<T: Codec> Codec for Box<T> {
+    fn put(&self, out: &mut Vec<u8>) {
+        T::put(self, out);
+    }
+
+    fn get(from: &mut Reader<'_>) -> Result<Self, DecodeError> {
+        from.get().map(Self::new)
+    }
+}
+
 /// Encodes a struct as its listed fields in order; `0` lists a newtype's one field.
 #[doc(hidden)]
 #[macro_export]

@@ -49,7 +49,8 @@ impl Kind {
     pub const LINK: Self = Self(5);
     /// A [`Signal`](crate::message::lane::Signal) about the session's lane.
     pub const LANE: Self = Self(6);
-    /// A [`Mark`](crate::message::history::Mark). Without a body, it skips as many positions as its type id says.
+    /// A [`Mark`](crate::message::history::Mark), or between routers a [`LinkMark`](crate::message::repair::LinkMark).
+    /// Without a body, it skips as many positions as its type id says.
     pub const MARK: Self = Self(7);
 }
 

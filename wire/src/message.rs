@@ -5,6 +5,8 @@
 pub mod history;
 pub mod lane;
 pub mod link;
+pub mod progress;
+pub mod repair;
 
 use std::fmt;
 use std::sync::Arc;
@@ -18,13 +20,15 @@ use crate::frame::{Kind, TypeId, put_message};
 use crate::{Schema, codec_enum, codec_struct};
 
 /// The optional features that this version knows. Both sides use those that both have named.
-pub const FEATURES: u64 = HEARTBEATS | DERIVED_KEYS | HISTORY;
+pub const FEATURES: u64 = HEARTBEATS | DERIVED_KEYS | HISTORY | REPAIR;
 /// The feature of [`Request::Heartbeat`] and [`Reply::Heartbeat`].
 pub const HEARTBEATS: u64 = 1;
 /// The feature of conditions on derived keys, in the summaries between routers.
 pub const DERIVED_KEYS: u64 = 1 << 1;
 /// The feature of marks, history, sources, durable syncs and subscriptions to several types.
 pub const HISTORY: u64 = 1 << 2;
+/// The feature of numbered links and their costs, and of lanes that send lost datagrams again.
+pub const REPAIR: u64 = 1 << 3;
 
 /// A client's name for one of its subscriptions.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
@@ -346,6 +350,8 @@ pub enum Reply {
     Source {
         next: Option<u64>,
         repeats: u64,
+        /// Whether subscribers everywhere drop the repeats of what another router has taken.
+        is_shared: bool,
     },
     /// What was sent before this `DurableSync` is on the disk, or else why not. It answers earlier ones too.
     Stored {
@@ -403,7 +409,7 @@ codec_enum!(Reply {
     12 => Heartbeat,
     13 => Pass(pass),
     14 => Matched { id, prefix, type_name },
-    15 => Source { next, repeats },
+    15 => Source { next, repeats, is_shared },
     16 => Stored { request, refusal },
 });
 

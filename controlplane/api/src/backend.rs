@@ -29,6 +29,7 @@ pub struct ControlStatus {
     /// The control thread's.
     pub pulse: Pulse,
     is_stopping: AtomicBool,
+    is_ready: AtomicBool,
     api_descriptors: AtomicU64,
 }
 
@@ -36,6 +37,15 @@ impl ControlStatus {
     /// Says whether the router has been asked to stop.
     pub fn set_stopping(&self, is_stopping: bool) {
         self.is_stopping.store(is_stopping, Relaxed);
+    }
+
+    /// Says whether it has had its links, or has waited long enough for them.
+    pub fn set_ready(&self, is_ready: bool) {
+        self.is_ready.store(is_ready, Relaxed);
+    }
+
+    pub(crate) fn is_ready(&self) -> bool {
+        self.is_ready.load(Relaxed)
     }
 
     /// The descriptors that the API holds for its connections to the router, beside the router's own.

@@ -11,6 +11,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use serde_json::{Map, Value};
+use tamis_controlplane::peer_address;
 use tamis_controlplane::tuning::{KEYS, Tuning, TuningError};
 use tamis_wire::Schema;
 
@@ -156,15 +157,15 @@ impl State {
     }
 
     pub(crate) fn add_peer(&mut self, peer: &str) {
+        self.remove_peer(peer_address(peer));
         self.changes.peers_removed.remove(peer);
         self.changes.peers_added.insert(peer.to_owned());
     }
 
-    pub(crate) fn remove_peer(&mut self, peer: &str) {
-        self.changes.peers_added.remove(peer);
-        if self.configured.peers.iter().any(|configured| configured == peer) {
-            self.changes.peers_removed.insert(peer.to_owned());
-        }
+    pub(crate) fn remove_peer(&mut self, address: &str) {
+        self.changes.peers_added.retain(|peer| peer_address(peer) != address);
+        let configured = self.configured.peers.iter().filter(|peer| peer_address(peer) == address);
+        self.changes.peers_removed.extend(configured.cloned());
     }
 
     /// What `patch` would make of the tuning. A null returns its key to the configured value.

@@ -115,6 +115,7 @@ impl Driver {
     fn step(&mut self, now: Instant) {
         self.dataplane.reclaim();
         let commit = self.control.step();
+        self.status.set_ready(self.control.is_ready());
         let tuning = self.control.tuning();
         let interval = Duration::from_micros(tuning.snapshot_interval_us);
         self.paused_until = (commit.routes.is_some() && !interval.is_zero()).then(|| now + interval);

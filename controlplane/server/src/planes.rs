@@ -73,6 +73,7 @@ impl Planes {
             history: control.history().clone(),
         };
         let status = info.control.clone();
+        status.set_ready(control.is_ready());
         let handle = Handle::new(inputs.clone(), info);
         let driver = Driver::new(control, dataplane, config.tls, descriptors, status, (inputs, received));
         let thread = thread::Builder::new()

@@ -4,7 +4,8 @@ use std::collections::VecDeque;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use tamis_dataplane::{Command, Cores, Forwarder, History, InterfaceId, Placement, Routes, Settings};
+use tamis_dataplane::{Command, Cores, Forwarder, InterfaceId, Placement, Routes, Settings};
+use tamis_store::History;
 
 /// The real forwarders, with queues in the place of the rings and the RCU cell.
 ///

@@ -15,7 +15,7 @@ pub enum LinkState {
     Forwarding,
     /// It is not needed: it carries only link state, types and heartbeats, or leads to this router itself.
     Standby,
-    /// It is being dialled.
+    /// It is being dialled, or its peer had called and has gone.
     #[default]
     Down,
 }
@@ -27,8 +27,10 @@ pub struct LinkView {
     pub peer: String,
     /// What it is doing.
     pub state: LinkState,
-    /// The peer's name.
+    /// The peer's name, or the last that it had.
     pub name: Option<String>,
+    /// Its cost, where this router is the one that dials.
+    pub cost: Option<u32>,
     /// Whether this router is the one that dials.
     pub dialled: bool,
     /// Its number among the connections.
@@ -49,6 +51,10 @@ pub struct LinkView {
     pub unwanted_share: f64,
     /// Events sent.
     pub events_out: u64,
+    /// Those of them that came from history, after a change of route or a full queue.
+    pub events_repaired: u64,
+    /// The bytes that wait to be sent.
+    pub queued_bytes: u64,
     /// Events dropped.
     pub events_dropped: u64,
     /// Bytes received.
@@ -78,7 +84,7 @@ impl LinkState {
     }
 }
 
-/// Every link, and every peer that is being dialled.
+/// Every link, every peer that is being dialled, and every router that had called and has gone.
 pub(super) fn links(network: &Network, sessions: &Sessions, catalog: &Catalog) -> Vec<LinkView> {
     let view = |link: &Link| link_view(link, &sessions[link.interface()], network, catalog);
     let mut views: Vec<LinkView> = network.links().iter().map(view).collect();
@@ -88,11 +94,19 @@ pub(super) fn links(network: &Network, sessions: &Sessions, catalog: &Catalog) -
                 peer: address.to_owned(),
                 state: if peer.leads_here() { LinkState::Standby } else { LinkState::Down },
                 dialled: true,
+                name: peer.name().map(str::to_owned),
+                cost: Some(peer.cost()),
                 problem: peer.problem().map(str::to_owned),
                 ..LinkView::default()
             });
         }
     }
+    views.extend(network.peers().lost_callers().map(|(name, address, cause)| LinkView {
+        peer: address.to_owned(),
+        name: Some(name.to_owned()),
+        problem: Some(cause.to_owned()),
+        ..LinkView::default()
+    }));
     views.sort_by(|a, b| a.peer.cmp(&b.peer));
     views
 }
@@ -100,7 +114,7 @@ pub(super) fn links(network: &Network, sessions: &Sessions, catalog: &Catalog) -
 /// Every router that this one reaches.
 pub(super) fn map(network: &Network) -> Vec<RouterView> {
     let (topology, tree) = (network.topology(), network.tree());
-    let views = topology.reachable().map(|router| RouterView {
+    let views = topology.reachable().map(|state| &state.links).map(|router| RouterView {
         id: router.router.to_string(),
         name: router.name.clone(),
         here: router.router == topology.own().router,
@@ -121,6 +135,11 @@ fn link_view(link: &Link, session: &Session, network: &Network, catalog: &Catalo
         state: LinkState::of(link.is_forwarding()),
         name: Some(link.peer_name().to_owned()),
         dialled: session.origin().is_dialled(),
+        cost: network
+            .peers()
+            .get(session.origin().address())
+            .filter(|_| session.origin().is_dialled())
+            .map(|peer| peer.cost()),
         connection: Some(session.connection()),
         problem: None,
         conflicts: types.conflicts().map(str::to_owned).collect(),
@@ -130,6 +149,8 @@ fn link_view(link: &Link, session: &Session, network: &Network, catalog: &Catalo
         events_unwanted,
         unwanted_share: events_unwanted as f64 / events_in.max(1) as f64,
         events_out: flow.events_out.get(),
+        events_repaired: flow.events_repaired.get(),
+        queued_bytes: session.traffic().queued_bytes.get() + session.traffic().stream_bytes.get(),
         events_dropped: session.traffic().drops.total(),
         bytes_in: flow.bytes_in.get(),
         bytes_out: flow.bytes_out.get(),

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, btree_map};
 use std::sync::Arc;
 
-use tamis_dataplane::{InterfaceId, Routes};
+use tamis_dataplane::{InterfaceId, Origin, Routes};
 use tamis_index::{Entry, KeySlots, Snapshot, Writer};
 use tamis_wire::Schema;
 use tamis_wire::filter::{FilterBox, NormalForm};
@@ -19,6 +19,9 @@ pub(super) struct Indexes {
     has_changed: bool,
     needs_upkeep: bool,
     links: Arc<[InterfaceId]>,
+    origins: Arc<[Origin]>,
+    /// How often an interface has joined or left an audience.
+    audience_changes: u64,
     /// That of the next routes.
     version: u64,
 }
@@ -41,6 +44,8 @@ impl Indexes {
             has_changed: false,
             needs_upkeep: false,
             links: Arc::default(),
+            origins: Arc::default(),
+            audience_changes: 0,
             version: 0,
         }
     }
@@ -56,6 +61,15 @@ impl Indexes {
             let others = self.links.iter().copied().filter(|&other| other != interface);
             self.links = others.chain(is_link.then_some(interface)).collect();
         }
+    }
+
+    pub fn set_origins(&mut self, origins: Arc<[Origin]>) {
+        (self.origins, self.has_changed) = (origins, true);
+    }
+
+    /// A count that grows whenever [`types_of`](Self::types_of) may give something else.
+    pub fn audience_changes(&self) -> u64 {
+        self.audience_changes
     }
 
     /// Adds a type, or notes that it has grown.
@@ -132,6 +146,7 @@ impl Indexes {
             filters: self.filters.snapshot(),
             audiences: audiences.clone(),
             links: self.links.clone(),
+            origins: self.origins.clone(),
             version,
         }
     }
@@ -142,7 +157,7 @@ impl Indexes {
             btree_map::Entry::Vacant(member) => {
                 let all = NormalForm::of_box(FilterBox::default());
                 member.insert(Member { filters: 1, entry: self.audiences.insert(type_id, interface, all) });
-                self.audiences_snapshot = None;
+                (self.audiences_snapshot, self.audience_changes) = (None, self.audience_changes + 1);
             }
         }
     }
@@ -153,7 +168,7 @@ impl Indexes {
         if member.filters == 0 {
             self.audiences.remove(member.entry);
             self.members.remove(&(interface, type_id));
-            self.audiences_snapshot = None;
+            (self.audiences_snapshot, self.audience_changes) = (None, self.audience_changes + 1);
         }
     }
 }

@@ -6,13 +6,14 @@
 //! - `types`: definitions, and the names that subscriptions wait for.
 //! - `interests`: who asked for what, as a `source`. A filter's text is packed as a `wording`.
 //! - `indexes`: the interests as the cores read them.
-//! - `summaries`: the interests as other routers are told of them, an `upstream` for each link.
+//! - `summaries`: the interests as other routers are told of them, an `upstream` for each link, with its `slack`.
 //! - `wants`: the interests as readers of history need them.
 //! - `footprint`: the memory that each is charged for. `type_memory`: who pays for types.
 
 mod footprint;
 mod indexes;
 mod interests;
+mod slack;
 mod source;
 mod summaries;
 mod type_memory;
@@ -25,11 +26,11 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use tamis_dataplane::memory::{Charge, Memory};
-use tamis_dataplane::{InterfaceId, Routes};
+use tamis_dataplane::{InterfaceId, Origin, Routes};
 use tamis_index::KeySlots;
 use tamis_store::Wants;
 use tamis_wire::Schema;
-use tamis_wire::filter::{DerivedKey, FilterBox, NormalForm, Params, unused_parameters};
+use tamis_wire::filter::{DerivedKey, FilterBox, NormalForm, Params};
 use tamis_wire::frame::TypeId;
 use tamis_wire::message::{Code, DERIVED_KEYS, Refusal, SubscriptionId};
 
@@ -41,6 +42,7 @@ pub(crate) use self::summaries::Summaries;
 use self::type_memory::TypeMemory;
 pub(crate) use self::types::no_type;
 use self::types::{Novelty, Types};
+use self::upstream::Older;
 pub(crate) use self::upstream::Upstream;
 use self::wants::Readers;
 use self::wording::Shapes;
@@ -52,8 +54,18 @@ const MAX_LINK_BOXES: usize = 1 << 24;
 /// What the other parts must hear of.
 pub(crate) enum Event {
     Declared { type_id: TypeId, schema: Arc<Schema>, has_grown: bool },
-    PublisherAdded(TypeId),
-    PublisherRemoved(TypeId),
+    PublisherAdded(Advertisement),
+    PublisherRemoved(Advertisement),
+}
+
+/// A type that a client publishes.
+#[derive(Clone, Copy)]
+pub(crate) struct Advertisement {
+    pub type_id: TypeId,
+    /// The digest of its source's name, or 0.
+    pub source: u64,
+    /// Whether the client has sent any event.
+    pub has_published: bool,
 }
 
 /// How a subscription stands after it was made or changed.
@@ -120,7 +132,7 @@ impl Catalog {
         Ok(self.indexes.key_slots(self.types.declared(type_name)?))
     }
 
-    /// For taking the changes to send.
+    /// For taking the changes to send, and for ticks.
     pub fn summaries_mut(&mut self) -> &mut Summaries {
         &mut self.summaries
     }
@@ -146,6 +158,26 @@ impl Catalog {
     /// The next such client whose filters have changed, with what it wants now.
     pub fn poll_wants(&mut self) -> Option<(InterfaceId, Wants)> {
         self.readers.poll(&self.types, &self.interests, &self.indexes)
+    }
+
+    /// What an interface wants now, for passing over blocks of history.
+    pub fn wants_of(&self, interface: InterfaceId) -> Wants {
+        wants::wants_of(interface, &self.types, &self.interests, &self.indexes)
+    }
+
+    /// The types that an interface has a filter on.
+    pub fn types_of(&self, interface: InterfaceId) -> impl Iterator<Item = TypeId> {
+        self.indexes.types_of(interface)
+    }
+
+    /// A count that grows whenever those change, for any interface.
+    pub fn audience_changes(&self) -> u64 {
+        self.indexes.audience_changes()
+    }
+
+    /// The next routes tell the cores of these.
+    pub fn set_origins(&mut self, origins: Arc<[Origin]>) {
+        self.indexes.set_origins(origins);
     }
 
     /// Adds or grows a type, for an interface or else for the operator. A definition that changes nothing needs no right.
@@ -195,14 +227,14 @@ impl Catalog {
         Ok(())
     }
 
-    pub fn add_publisher(&mut self, type_id: TypeId) {
-        self.types.add_publisher(type_id);
-        self.events.push_back(Event::PublisherAdded(type_id));
+    pub fn add_publisher(&mut self, advertisement: Advertisement) {
+        self.types.add_publisher(advertisement.type_id);
+        self.events.push_back(Event::PublisherAdded(advertisement));
     }
 
-    pub fn remove_publisher(&mut self, type_id: TypeId) {
-        self.types.remove_publisher(type_id);
-        self.events.push_back(Event::PublisherRemoved(type_id));
+    pub fn remove_publisher(&mut self, advertisement: Advertisement) {
+        self.types.remove_publisher(advertisement.type_id);
+        self.events.push_back(Event::PublisherRemoved(advertisement));
     }
 
     /// Adds a subscription. Here and below, a refusal changes nothing.
@@ -254,7 +286,7 @@ impl Catalog {
             Some(filter) => (filter, params),
             None => {
                 let (filter, old_params) = interest.source().wording()?;
-                warn_of_new_names(id, &filter, &old_params, &params);
+                source::warn_of_new_names(id, &filter, &old_params, &params);
                 (filter, old_params.overlaid(params))
             }
         };
@@ -307,7 +339,12 @@ impl Catalog {
             self.note_removal(interface);
             self.readers.handle_change(interface);
             self.indexes.remove(place.type_id, interface, entry);
-            self.summaries.handle_interest(place, interface, &[], Vec::new);
+            self.summaries.handle_interest(
+                (place, &interest),
+                self.interests.count_in(place.type_id),
+                &[],
+                Vec::new,
+            );
         }
         if self.interests.count_in(place.type_id) == 0 {
             self.types.handle_unwanted(place.type_id);
@@ -330,11 +367,10 @@ impl Catalog {
     /// [`build_summaries`](Self::build_summaries) fills it.
     pub fn add_upstream(&mut self, type_id: TypeId, link: InterfaceId, features: u64, tuning: &Tuning) {
         let schema = self.types.schema_at(type_id, self.types.stage(type_id)).clone();
-        let others = self.interests.in_type(type_id).filter(|(_, interest)| interest.interface() != link);
-        let backlog = others.map(|(place, _)| place.slot).rev().collect();
-        let (budget, charge) =
-            (tuning.summary_budget as usize, Charge::new(self.interests.account(link).clone()));
-        let mut upstream = Upstream::new(link, schema, budget, backlog, charge);
+        let Ok(Party { traffic, .. }) = self.interests.party(link) else { return };
+        let older = Older::of(&self.interests, type_id, link);
+        let mut upstream =
+            Upstream::new(link, schema, tuning.summary_budget as usize, older, traffic.clone());
         if features & DERIVED_KEYS != 0 {
             upstream.send_keys();
         }
@@ -351,25 +387,7 @@ impl Catalog {
 
     /// Adds older interests to new summaries, until that has been `limit` work. Returns the work.
     pub fn build_summaries(&mut self, limit: usize) -> usize {
-        let mut work = 0;
-        while work < limit {
-            let Some((place, upstream)) = self.summaries.poll_backlog() else { break };
-            // A slot that has changed since is in the summary already, and setting it again is harmless.
-            let interest = self.interests.get(place);
-            let Some(interest) = interest.filter(|it| !it.is_waiting() && it.interface() != upstream.link())
-            else {
-                work += 1;
-                continue;
-            };
-            work += interest.work();
-            let (source, schema) = (interest.source(), self.types.schema_at(place.type_id, interest.stage()));
-            let entitlement = self.interests.entitlement(interest.interface());
-            match entitlement.and_then(|entitlement| source.compile(schema, entitlement)) {
-                Ok(form) => upstream.set_boxes(place.slot, &source.boxes(&form), &form.keys),
-                Err(refusal) => tracing::error!(%refusal, "an interest is left out of a summary"),
-            }
-        }
-        work
+        self.summaries.build(limit, &self.interests, &self.types)
     }
 
     /// Up to so many bounded steps of the index's upkeep. Returns whether more is to do.
@@ -459,7 +477,9 @@ impl Catalog {
     fn enforce(&mut self, place: Place, form: NormalForm) -> Standing {
         let interest = &self.interests[place];
         let (interface, old) = (interest.interface(), interest.entry());
-        self.summaries.handle_interest(place, interface, &form.keys, || interest.source().boxes(&form));
+        let interests = self.interests.count_in(place.type_id);
+        self.summaries
+            .handle_interest((place, interest), interests, &form.keys, || interest.source().boxes(&form));
         if old.is_some() {
             self.note_removal(interface);
         }
@@ -467,18 +487,6 @@ impl Catalog {
         let entry = self.indexes.put(place.type_id, interface, old, form);
         self.interests.set_entry(place, entry, self.types.stage(place.type_id));
         if old.is_some() { Standing::Replaced } else { Standing::Activated(place.type_id) }
-    }
-}
-
-/// An update that names a parameter for the first time has most likely misspelt it.
-fn warn_of_new_names(id: SubscriptionId, filter: &str, old: &Params, update: &Params) {
-    let Some((name, _)) = update.iter().find(|(name, _)| old.get(name).is_none()) else { return };
-    for problem in unused_parameters(filter, [name].into_iter()) {
-        tracing::warn!(
-            subscription = id.0,
-            problem = problem.to_string(),
-            "an update gives a parameter in vain"
-        );
     }
 }
 

@@ -4,8 +4,10 @@ use std::sync::Arc;
 
 use tamis_wire::Schema;
 use tamis_wire::filter::boxes::Values;
-use tamis_wire::filter::{DerivedKey, Filter, FilterBox, NormalForm, Params, Term, check_syntax};
-use tamis_wire::message::{Code, Refusal};
+use tamis_wire::filter::{
+    DerivedKey, Filter, FilterBox, NormalForm, Params, Term, check_syntax, unused_parameters,
+};
+use tamis_wire::message::{Code, Refusal, SubscriptionId};
 
 use super::wording::Wording;
 
@@ -54,6 +56,10 @@ impl Source {
         compile_filter(schema, &text, &params, entitlement, usize::MAX)
     }
 
+    pub(super) fn is_box(&self) -> bool {
+        matches!(self, Self::Box(..))
+    }
+
     /// The boxes that cover `form`, which was compiled from this. They name its derived keys.
     pub(super) fn boxes(&self, form: &NormalForm) -> Vec<Arc<FilterBox>> {
         match self {
@@ -61,6 +67,18 @@ impl Source {
             Self::Filter(_) => form.terms.iter().map(|term| Arc::new(term.bounds.clone())).collect(),
             Self::Box(bounds, _) => vec![bounds.clone()],
         }
+    }
+}
+
+/// An update that names a parameter for the first time has most likely misspelt it.
+pub(super) fn warn_of_new_names(id: SubscriptionId, filter: &str, old: &Params, update: &Params) {
+    let Some((name, _)) = update.iter().find(|(name, _)| old.get(name).is_none()) else { return };
+    for problem in unused_parameters(filter, [name].into_iter()) {
+        tracing::warn!(
+            subscription = id.0,
+            problem = problem.to_string(),
+            "an update gives a parameter in vain"
+        );
     }
 }
 

@@ -2,21 +2,25 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::time::Instant;
 
 use tamis_dataplane::InterfaceId;
 use tamis_wire::Schema;
 use tamis_wire::filter::{DerivedKey, FilterBox};
 use tamis_wire::frame::TypeId;
 
-use super::interests::Place;
+use super::interests::{Interest, Interests, Place};
+use super::slack::Mover;
+use super::types::Types;
 use super::upstream::Upstream;
 
 #[derive(Default)]
 pub(crate) struct Summaries {
     /// No list is empty.
     by_type: BTreeMap<TypeId, Vec<Upstream>>,
-    /// The types that may have a summary which is not complete.
+    /// The types that may have a summary with interests to add, and those with one that needs ticks.
     building: BTreeSet<TypeId>,
+    watched: BTreeSet<TypeId>,
     changed: BTreeSet<TypeId>,
 }
 
@@ -39,6 +43,7 @@ impl Summaries {
         debug_assert!(upstreams.iter().all(|other| other.link() != upstream.link()));
         upstreams.push(upstream);
         self.building.insert(type_id);
+        self.watched.insert(type_id);
         self.changed.insert(type_id);
     }
 
@@ -63,33 +68,71 @@ impl Summaries {
         self.changed.extend(self.by_type.keys());
     }
 
-    /// An interest has these boxes now: none, if it is gone. They are worked out only if there is a
+    /// An interest, one of so many in its type, has these boxes now: none, if it is gone. They are worked out only if there is a
     /// summary. A link is never sent its own interest.
     pub(super) fn handle_interest(
         &mut self,
-        place: Place,
-        holder: InterfaceId,
+        (place, interest): (Place, &Interest),
+        interests: usize,
         keys: &[DerivedKey],
         boxes: impl FnOnce() -> Vec<Arc<FilterBox>>,
     ) {
         let Some(upstreams) = self.by_type.get_mut(&place.type_id) else { return };
-        let boxes = boxes();
+        let (boxes, holder) = (boxes(), interest.interface());
+        let mover =
+            if interest.source().is_box() { Mover::Link(holder) } else { Mover::Subscription(place.slot) };
         for upstream in upstreams.iter_mut().filter(|upstream| upstream.link() != holder) {
-            upstream.set_boxes(place.slot, &boxes, keys);
+            upstream.handle_change((place.slot, mover), interests, &boxes, keys);
         }
         self.changed.insert(place.type_id);
+        self.watched.insert(place.type_id);
     }
 
-    /// The next place whose interest is older than a summary, with that summary.
-    pub(super) fn poll_backlog(&mut self) -> Option<(Place, &mut Upstream)> {
+    /// The network has so many routers.
+    pub fn handle_tick(&mut self, now: Instant, routers: usize) {
+        for type_id in std::mem::take(&mut self.watched) {
+            for upstream in self.by_type.get_mut(&type_id).into_iter().flatten() {
+                self.watched.extend(upstream.handle_tick(now, routers).then_some(type_id));
+                self.building.extend(upstream.has_backlog().then_some(type_id));
+                self.changed.insert(type_id);
+            }
+        }
+    }
+
+    /// Adds older interests to new summaries, until that has been `limit` work. Returns the work.
+    pub(super) fn build(&mut self, limit: usize, interests: &Interests, types: &Types) -> usize {
+        let mut work = 0;
+        while work < limit {
+            let Some((place, upstream)) = self.poll_backlog() else { break };
+            let interest = interests.get(place).filter(|_| !upstream.has(place.slot));
+            let Some(interest) = interest.filter(|it| !it.is_waiting() && it.interface() != upstream.link())
+            else {
+                work += 1;
+                continue;
+            };
+            work += interest.work();
+            let (source, schema) = (interest.source(), types.schema_at(place.type_id, interest.stage()));
+            let entitlement = interests.entitlement(interest.interface());
+            match entitlement.and_then(|entitlement| source.compile(schema, entitlement)) {
+                Ok(form) => upstream.set_boxes(place.slot, &source.boxes(&form), &form.keys),
+                Err(refusal) => tracing::error!(%refusal, "an interest is left out of a summary"),
+            }
+        }
+        work
+    }
+
+    /// The next place whose interest is to be added to a summary, with that summary.
+    fn poll_backlog(&mut self) -> Option<(Place, &mut Upstream)> {
         loop {
             let type_id = *self.building.first()?;
-            let Some(nth) = self.of_type(type_id).iter().position(|upstream| !upstream.is_complete()) else {
+            let Some(nth) = self.of_type(type_id).iter().position(Upstream::has_backlog) else {
                 self.building.remove(&type_id);
                 continue;
             };
-            let upstream = &mut self.of_type_mut(type_id)[nth];
-            return Some((Place { type_id, slot: upstream.poll_backlog()? }, upstream));
+            self.changed.insert(type_id);
+            if let Some(slot) = self.of_type_mut(type_id)[nth].poll_backlog() {
+                return Some((Place { type_id, slot }, &mut self.of_type_mut(type_id)[nth]));
+            }
         }
     }
 }

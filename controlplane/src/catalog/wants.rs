@@ -46,13 +46,22 @@ impl Readers {
         indexes: &Indexes,
     ) -> Option<(InterfaceId, Wants)> {
         let client = self.changed.pop_first()?;
-        let wants = boxes_of(client, types, interests).unwrap_or_else(|| {
-            let mut wants = Wants::default();
-            indexes.types_of(client).for_each(|type_id| wants.add(type_id, FilterBox::default()));
-            wants
-        });
-        Some((client, wants))
+        Some((client, wants_of(client, types, interests, indexes)))
     }
+}
+
+/// What an interface wants now.
+pub(super) fn wants_of(
+    interface: InterfaceId,
+    types: &Types,
+    interests: &Interests,
+    indexes: &Indexes,
+) -> Wants {
+    boxes_of(interface, types, interests).unwrap_or_else(|| {
+        let mut wants = Wants::default();
+        indexes.types_of(interface).for_each(|type_id| wants.add(type_id, FilterBox::default()));
+        wants
+    })
 }
 
 fn boxes_of(client: InterfaceId, types: &Types, interests: &Interests) -> Option<Wants> {

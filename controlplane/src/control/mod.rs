@@ -1,5 +1,6 @@
 //! The control plane's parts, wired together: notices and time in, commits out.
 
+mod dispatch;
 mod operating;
 
 use std::sync::Arc;
@@ -8,21 +9,23 @@ use std::time::{Duration, Instant};
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 use tamis_dataplane::memory::Memory;
-use tamis_dataplane::{Command, Commit, Ending, InterfaceId, Notice, Placement, Routes, Settings};
+use tamis_dataplane::{
+    Command, Commit, Ending, InterfaceId, LinkNotice, Notice, Placement, Routes, Settings,
+};
 use tamis_store::{Epoch, History, Limits};
-use tamis_wire::frame::Frame;
-use tamis_wire::message::link::{Adjacency, LinkId, RouterId};
+use tamis_wire::message::link::{LinkId, RouterId};
 use tamis_wire::message::{FEATURES, Refusal};
 
 use crate::acks::Acks;
-use crate::catalog::{self, Activation, Catalog, Party};
-use crate::network::{Context, Link, Network};
+use crate::catalog::{self, Activation, Advertisement, Catalog};
+use crate::history_watch::HistoryWatch;
+use crate::network::{Blockers, Context, Network};
 use crate::outbox::Outbox;
 use crate::patterns::Patterns;
-use crate::positions::Positions;
+use crate::positions::{Positions, Standing};
 use crate::requests::Requests;
 use crate::scheduler::{Input, QUANTUM, Scheduler, Turn};
-use crate::sessions::{self, Closed, Handshakes, LaneEndpoints, Lanes, Message, Origin, Session, Sessions};
+use crate::sessions::{self, Closed, Handshakes, LaneEndpoints, Lanes, Origin, Session, Sessions};
 use crate::sources::Sources;
 use crate::tuning::{Tuning, ms};
 
@@ -42,6 +45,7 @@ pub struct Control {
     sources: Sources,
     patterns: Patterns,
     history: Arc<History>,
+    history_watch: HistoryWatch,
     placement: Placement,
     network: Network,
     acks: Acks,
@@ -57,12 +61,32 @@ pub struct Control {
     step_work: usize,
     /// Whether the last step left background work undone.
     has_backlog: bool,
+    /// Whether it has ever had a peer.
+    is_networked: bool,
+    /// Whether it has had its links, or has waited long enough for them.
+    is_ready: bool,
+    /// The catalog's count of changes to audiences, when the network was last told what `block` subscribers want.
+    blockers_told: Option<u64>,
+    /// Since when it has been stopping, while it keeps its links to hand over.
+    handing_over: Option<Instant>,
 }
 
 /// For whoever runs it beside the cores.
 impl Control {
     /// A router with no types and no connections. Everything that it draws at random follows from `seed`.
     pub fn new(name: String, tuning: Tuning, placement: Placement, seed: [u8; 32], now: Instant) -> Self {
+        Self::with_features(name, FEATURES, tuning, placement, seed, now)
+    }
+
+    /// The same with only these optional features. With none, it behaves as release 1 does among other routers.
+    pub fn with_features(
+        name: String,
+        features: u64,
+        tuning: Tuning,
+        placement: Placement,
+        seed: [u8; 32],
+        now: Instant,
+    ) -> Self {
         let (mut random, memory) = (StdRng::from_seed(seed), Arc::<Memory>::default());
         // It is drawn apart, so that the other draws do not depend on it.
         let mut drawn = StdRng::from_seed(seed.map(|byte| !byte));
@@ -72,14 +96,14 @@ impl Control {
             positions: Positions::new(history.clone()),
             sources: Sources::new(history.clone(), memory.clone(), placement, now),
             patterns: Patterns::default(),
-            history,
             placement,
             catalog: Catalog::new(random.random(), memory.clone()),
-            network: Network::new(RouterId(random.random()), name),
+            network: Network::new((RouterId(random.random()), name), features, &history, drawn.random()),
+            history,
             lanes: Lanes::new(placement, StdRng::from_rng(&mut random)),
             scheduler: Scheduler::default(),
             sessions: Sessions::new(placement, memory.clone()),
-            handshakes: Handshakes::new(FEATURES),
+            handshakes: Handshakes::new(features),
             acks: Acks::default(),
             outbox: Outbox::default(),
             tuning,
@@ -91,6 +115,11 @@ impl Control {
             next_tick: now,
             step_work: 0,
             has_backlog: false,
+            is_networked: false,
+            is_ready: false,
+            blockers_told: None,
+            handing_over: None,
+            history_watch: HistoryWatch::default(),
         };
         control.set_default_memory(control.default_memory_bytes);
         control
@@ -114,6 +143,7 @@ impl Control {
     pub fn set_history(&mut self, history: Arc<History>) {
         self.positions = Positions::new(history.clone());
         self.sources = Sources::new(history.clone(), self.memory.clone(), self.placement, self.now);
+        self.network.set_history(&history);
         self.history = history;
         self.set_default_memory(self.default_memory_bytes);
     }
@@ -125,7 +155,7 @@ impl Control {
 
     /// The settings for the cores to start with.
     pub fn settings(&self) -> Settings {
-        self.tuning.settings(self.memory.limit())
+        self.tuning.settings(self.memory.limit(), self.is_networked)
     }
 
     /// The routes for the cores to start with.
@@ -176,7 +206,12 @@ impl Control {
 
     /// Takes news from a core. It is acted on in the next [`step`](Self::step).
     pub fn handle_notice(&mut self, from: InterfaceId, notice: Notice) {
-        self.scheduler.handle_notice(from, notice, self.now);
+        match notice {
+            Notice::Link(notice)
+                if matches!(*notice, LinkNotice::Fetch { .. }) && self.sessions[from].is_closing() => {}
+            Notice::Link(notice) => self.network.handle_notice(from, *notice),
+            notice => self.scheduler.handle_notice(from, notice, self.now),
+        }
     }
 
     /// When [`step`](Self::step) is next needed, if nothing arrives before.
@@ -193,9 +228,7 @@ impl Control {
             self.next_tick = self.now + TICK;
             self.tick();
         }
-        if self.network.has_peers() {
-            self.positions.handle_linked(self.now);
-        }
+        self.review_network();
         let budget = self.tuning.snapshot_changes as usize;
         self.scheduler.start_round(budget);
         while let Some(turn) = self.scheduler.poll_turn() {
@@ -207,6 +240,7 @@ impl Control {
         self.step_work = served + activated + summarized;
         self.has_backlog = activated >= budget || summarized >= budget || needs_upkeep;
         self.transmit();
+        self.review_network();
         self.acknowledge();
         while let Some((reader, wants)) = self.catalog.poll_wants() {
             self.outbox.before().push(reader, Command::Want(Arc::new(wants)));
@@ -225,10 +259,21 @@ impl Control {
         if self.sessions.is_stopping() { None } else { self.network.peers_mut().poll_dial(self.now) }
     }
 
-    /// Tells everyone that the router is stopping, and drains their queues.
+    /// Tells everyone that the router is stopping, and drains their queues. Links stay until it has handed over.
     pub fn stop(&mut self) {
-        self.sessions.handle_stop(self.now, &mut self.outbox);
+        if self.sessions.is_stopping() {
+            return;
+        }
+        let (network, context) = self.network();
+        let hands_over = network.handle_stop(&context);
+        self.handing_over = hands_over.then_some(self.now);
+        self.sessions.handle_stop(hands_over, self.now, &mut self.outbox);
         self.propagate();
+    }
+
+    /// Whether it has been linked to each of its peers, or has waited for `timeout.ready_ms`.
+    pub fn is_ready(&self) -> bool {
+        self.is_ready || self.network.peers().is_empty()
     }
 
     /// Whether it has been asked to [`stop`](Self::stop), and every connection has gone.
@@ -242,6 +287,18 @@ impl Control {
     fn tick(&mut self) {
         self.handshakes.tokens_mut().handle_tick(self.now);
         self.sources.handle_tick(self.now, &self.tuning);
+        if self
+            .handing_over
+            .take_if(|since| self.network.has_handed_over() || self.now - *since >= ms(self.tuning.drain_ms))
+            .is_some()
+        {
+            self.sessions.handle_stop(false, self.now, &mut self.outbox);
+            self.propagate();
+        }
+        if self.network.links().count() > 0 {
+            self.history_watch.handle_tick(&self.history, &self.tuning, self.now);
+        }
+        self.catalog.summaries_mut().handle_tick(self.now, 1 + self.network.tree().next_hops.len());
         let (network, mut context) = self.network();
         for (link, refusal) in network.handle_tick(&mut context) {
             self.end(link, Ending::Refused(refusal));
@@ -253,6 +310,28 @@ impl Control {
             &mut self.outbox,
         );
         self.propagate();
+    }
+
+    /// Carries how the network stands to the parts that depend on it.
+    fn review_network(&mut self) {
+        if !self.is_networked && self.network.has_peers() {
+            self.is_networked = true;
+            self.outbox.tune(self.settings());
+        }
+        let (is_unnumbered, is_active) = (!self.network.tree().is_numbered, self.network.is_active());
+        self.positions.handle_standing(
+            Standing { is_networked: self.is_networked, is_unnumbered, is_active },
+            self.now,
+        );
+        if !self.is_ready {
+            let is_linked = self.network.peers().are_all_linked() && self.network.is_settled();
+            self.is_ready = is_linked || self.now - self.started >= ms(self.tuning.ready_ms);
+        }
+        let (network, context) = self.network();
+        if let Some(origins) = network.poll_origins(&context) {
+            self.positions.handle_origins(origins.clone());
+            self.catalog.set_origins(origins);
+        }
     }
 
     fn serve(&mut self, mut turn: Turn) {
@@ -283,82 +362,6 @@ impl Control {
         }
     }
 
-    /// Passes a frame to the part that it is for. An error ends the connection.
-    fn dispatch(
-        &mut self,
-        from: InterfaceId,
-        frame: Frame<'_>,
-        arrived: Instant,
-        work: &mut usize,
-    ) -> Result<(), Refusal> {
-        let session = &mut self.sessions[from];
-        match Message::decode(session, frame)? {
-            None => {}
-            Some(Message::Request(request)) => {
-                let mut requests = self.requests(from);
-                *work += requests.hidden_work(&request);
-                requests.handle_request(request, arrived)?;
-            }
-            Some(Message::Link(message)) => {
-                let (network, mut context) = self.network();
-                network.handle_message(from, message, &mut context)?;
-            }
-            Some(Message::ClientHello(hello)) => {
-                let name = &self.network.topology().own().name;
-                self.handshakes.handle_client_hello(session, hello, name, &self.tuning, &mut self.outbox)?;
-                self.catalog.handle_handshake(from, party(session));
-            }
-            Some(Message::PeerHello { greeting, token }) => {
-                let own = self.network.greeting(greeting.link);
-                let adjacency = Adjacency { link: own.link, peer: greeting.router };
-                self.handshakes.handle_peer_hello(session, &greeting, token, own, &mut self.outbox)?;
-                self.link_up(from, adjacency);
-                self.extend_token(from, greeting.router);
-            }
-            Some(Message::PeerWelcome(greeting)) => {
-                let address = session.origin().address().to_owned();
-                let calls = self.network.links().to(greeting.router).map(|id| &self.sessions[id]);
-                let shown =
-                    calls.filter(|call| !call.origin().is_dialled()).find_map(|call| call.identity().token);
-                let shown = self.network.peers_mut().handle_token(&address, shown);
-                self.handshakes.handle_peer_welcome(&mut self.sessions[from], &greeting, shown)?;
-                self.network.peers_mut().handle_linked(&address);
-                self.link_up(from, Adjacency { link: greeting.link, peer: greeting.router });
-            }
-            Some(Message::PeerBye(refusal)) => {
-                self.sessions.handle_bye(from, &refusal, self.now, &mut self.outbox)
-            }
-        }
-        Ok(())
-    }
-
-    fn link_up(&mut self, id: InterfaceId, adjacency: Adjacency) {
-        let session = &self.sessions[id];
-        let (name, grant) = (session.identity().name.clone(), session.grant().clone());
-        let (features, traffic) = (session.identity().features, session.traffic().clone());
-        let link = Link::new(id, adjacency, name, features, grant, traffic);
-        self.catalog.handle_handshake(id, party(session));
-        let (network, mut context) = self.network();
-        network.handle_link_up(link, &mut context);
-    }
-
-    /// The token that a `peer` has shown in a `call` holds for the links that this router has dialled to it too.
-    fn extend_token(&mut self, call: InterfaceId, peer: RouterId) {
-        if self.handshakes.has_peer_token() {
-            self.network.peers_mut().handle_called(self.now);
-        }
-        let Some(token) = self.sessions[call].identity().token else { return };
-        for id in Vec::from_iter(self.network.links().to(peer)) {
-            let session = &mut self.sessions[id];
-            if session.origin().is_dialled() {
-                self.network.peers_mut().handle_token(session.origin().address(), Some(token));
-                if let Err(refusal) = self.handshakes.handle_shown_token(session, token) {
-                    self.end(id, Ending::Refused(refusal));
-                }
-            }
-        }
-    }
-
     fn end(&mut self, id: InterfaceId, ending: Ending) {
         self.sessions.handle_end(id, ending, self.now, &mut self.outbox);
         self.propagate();
@@ -368,9 +371,7 @@ impl Control {
     fn propagate(&mut self) {
         while let Some(event) = self.sessions.poll_event() {
             match event {
-                sessions::Event::Blocking(blocking) => {
-                    self.network.handle_blocking_clients(blocking, &mut self.outbox)
-                }
+                sessions::Event::Blocking => self.blockers_told = None,
                 sessions::Event::Closed(closed) => self.handle_closed(&closed),
             }
         }
@@ -386,9 +387,9 @@ impl Control {
                 catalog::Event::Declared { type_id, schema, .. } => {
                     network.handle_local_type(type_id, &schema, &mut context)
                 }
-                catalog::Event::PublisherAdded(type_id) => network.handle_publisher_added(type_id),
-                catalog::Event::PublisherRemoved(type_id) => {
-                    network.handle_publisher_removed(type_id, &context)
+                catalog::Event::PublisherAdded(added) => network.handle_publisher_added(added, &context),
+                catalog::Event::PublisherRemoved(removed) => {
+                    network.handle_publisher_removed(removed, &context)
                 }
             }
         }
@@ -396,15 +397,14 @@ impl Control {
 
     fn handle_closed(&mut self, closed: &Closed) {
         self.positions.handle_close(closed.interface);
+        let (source, has_published) = (self.sources.digest_of(closed.interface), closed.has_published);
         self.sources.handle_close(closed.interface, self.now);
         self.patterns.handle_close(closed.interface);
         for &type_id in &closed.advertised {
-            self.catalog.remove_publisher(type_id);
+            self.catalog.remove_publisher(Advertisement { type_id, source, has_published });
         }
-        if closed.link_age.is_some() {
-            let (network, mut context) = self.network();
-            network.handle_link_down(closed.interface, &mut context);
-        }
+        let (network, mut context) = self.network();
+        network.handle_closed(closed, &mut context);
         self.network.peers_mut().handle_closed(closed, self.now, &self.tuning, &mut self.random);
         // Its turns remove its interests.
         self.scheduler.wake(closed.interface);
@@ -428,6 +428,16 @@ impl Control {
     }
 
     fn transmit(&mut self) {
+        while let Some((client, sources)) = self.positions.poll_resumed() {
+            self.network.handle_resumed(client, sources);
+        }
+        let changes = Some(self.catalog.audience_changes());
+        if self.is_networked && std::mem::replace(&mut self.blockers_told, changes) != changes {
+            let clients = self.sessions.blocking();
+            let types = clients.iter().flat_map(|&client| self.catalog.types_of(client)).collect();
+            self.network
+                .handle_blocking_clients(Blockers { any: !clients.is_empty(), types }, &mut self.outbox);
+        }
         let is_overdue = self.acks.is_overdue(self.now, ms(self.tuning.ack_ms));
         let (network, mut context) = self.network();
         network.poll_transmit(&mut context);
@@ -475,17 +485,7 @@ impl Control {
     }
 
     fn network(&mut self) -> (&mut Network, Context<'_>) {
-        let Self { now, tuning, catalog, outbox, network, .. } = self;
-        (network, Context { now: *now, tuning, catalog, outbox })
-    }
-}
-
-fn party(session: &Session) -> Party {
-    let (grant, usage) = (session.grant().clone(), session.identity().usage.clone());
-    Party {
-        grant,
-        usage,
-        traffic: session.traffic().clone(),
-        is_link: session.phase() == sessions::Phase::Link,
+        let Self { now, tuning, catalog, outbox, network, history, .. } = self;
+        (network, Context { now: *now, tuning, catalog, outbox, history })
     }
 }

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use tamis_dataplane::Ending;
 use tamis_dataplane::memory::Account;
+use tamis_dataplane::{Ending, InterfaceId};
 use tamis_wire::Schema;
 use tamis_wire::filter::Params;
 use tamis_wire::frame::TypeId;
@@ -12,6 +12,8 @@ use tamis_wire::message::{Code, OnSlow, Refusal, SubscriptionId};
 use super::Control;
 use crate::access::{Access, Grant, Secret};
 use crate::admin::Views;
+use crate::network::{Link, peer_address};
+use crate::sessions::Origin;
 use crate::tuning::Tuning;
 
 impl Control {
@@ -62,21 +64,27 @@ impl Control {
 
     /// Removes a type that nothing uses.
     pub fn remove_type(&mut self, name: &str) -> Result<(), Refusal> {
-        self.catalog.undeclare(name, self.network.links().count())
+        let type_id = self.catalog.types().declared(name)?;
+        self.catalog.undeclare(name, self.network.links().count())?;
+        self.network.handle_type_removed(type_id);
+        Ok(())
     }
 
-    /// Starts dialling `HOST:PORT`. Returns whether it is a new peer.
-    pub fn add_peer(&mut self, address: &str) -> Result<bool, Refusal> {
-        self.network.peers_mut().add(address, self.now)
+    /// Starts dialling `HOST:PORT[,cost=N]`, or gives its link that cost. Returns whether it is a new peer.
+    pub fn add_peer(&mut self, peer: &str) -> Result<bool, Refusal> {
+        let dialled = Origin::Dialled(peer_address(peer).to_owned());
+        let is_dialled = |link: &InterfaceId| *self.sessions[*link].origin() == dialled;
+        let link = self.network.links().iter().map(Link::interface).find(is_dialled);
+        self.network.add_peer(peer, link, self.now)
     }
 
     /// Stops dialling a peer, and ends the link to it. A peer that dials in will come back.
     pub fn remove_peer(&mut self, address: &str) -> Result<(), Refusal> {
-        let was_dialled = self.network.peers_mut().remove(address);
         let refusal = Refusal::new(Code::Removed, "an operator removed the link");
         let was_linked =
             self.sessions.end_all(|it| it.leads_to_peer(address), &refusal, self.now, &mut self.outbox);
         self.propagate();
+        let was_dialled = self.network.peers_mut().remove(address);
         let unknown = || Refusal::new(Code::NotFound, format!("there is no link to {address:?}"));
         if was_dialled || was_linked { Ok(()) } else { Err(unknown()) }
     }

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use tamis_dataplane::counters::Traffic;
 use tamis_dataplane::{Command, InterfaceId, Role};
+use tamis_wire::message::REPAIR;
 use tamis_wire::message::link::{Adjacency, LinkMessage, RouterId};
 
 use super::heartbeat::Heartbeat;
@@ -73,6 +74,11 @@ impl Link {
         self.features
     }
 
+    /// Whether its peer numbers its events and has costs, as long as every other router does.
+    pub fn has_repair(&self) -> bool {
+        self.features & REPAIR != 0
+    }
+
     pub fn grant(&self) -> &Arc<Grant> {
         &self.grant
     }
@@ -103,7 +109,9 @@ impl Link {
         // An acknowledgement waits for these to take effect, and for summaries that widen.
         if let LinkMessage::Type { .. }
         | LinkMessage::Offer { offered: true, .. }
-        | LinkMessage::Blocking { .. } = message
+        | LinkMessage::Blocking { .. }
+        | LinkMessage::BlockingTypes { .. }
+        | LinkMessage::Origins { .. } = message
         {
             self.probes.handle_news();
         }

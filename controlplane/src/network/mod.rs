@@ -2,47 +2,63 @@
 //! peer's messages to the part that it is for, and has the parts transmit in the order that is safe.
 //!
 //! - `peers`: whom to dial. `link`: the connections to routers, each with its `heartbeat`.
-//! - `topology`: link state, and the spanning tree. `sweep`: changing trees safely.
+//! - `own_links` and `flooding`: link state. `topology`: the spanning tree. `sweep`: changing trees safely.
 //! - `peer_types`: what a peer has said of types. `offers`, `summary_sender` and `blocking`: what it is told.
 //! - `confirmations`: learning that a change is in force everywhere, from each link's `probes`.
+//! - `repair`: getting every origin's events, whatever becomes of the links.
+//!
+//! `messages` passes a peer's messages to those parts.
 
 mod blocking;
 mod confirmations;
+mod flooding;
 mod heartbeat;
 mod link;
+mod messages;
 mod offers;
+mod own_links;
 mod peer_types;
 mod peers;
 mod probes;
+mod repair;
 mod summary_sender;
 mod sweep;
 mod topology;
 
+use std::collections::BTreeSet;
 use std::ops::Bound;
 use std::sync::Arc;
 use std::time::Instant;
 
-use tamis_dataplane::{Command, InterfaceId, Role};
+use tamis_dataplane::{Command, InterfaceId, LinkCommand, LinkNotice, Origin, Role};
+use tamis_store::History;
 use tamis_wire::Schema;
 use tamis_wire::frame::TypeId;
 use tamis_wire::message::link::{Greeting, LinkId, LinkMessage, RouterId};
-use tamis_wire::message::{Code, FEATURES, GapReason, Loss, Refusal};
+use tamis_wire::message::{Code, GapReason, Loss, REPAIR, Refusal};
 
+pub(crate) use self::blocking::Blockers;
 use self::blocking::Blocking;
 pub(crate) use self::confirmations::Confirmation;
 use self::confirmations::Confirmations;
+use self::flooding::Flooding;
 pub(crate) use self::link::Link;
 use self::link::Links;
 use self::offers::Offers;
+use self::own_links::OwnLinks;
 use self::peer_types::{Event, PeerTypes};
 use self::peers::Peers;
+pub use self::peers::peer_address;
+use self::repair::Repair;
+pub(crate) use self::repair::{FIRST_CONTACT, MEMORY};
 use self::summary_sender::SummarySender;
 use self::sweep::Sweep;
 use self::topology::{Topology, Tree};
-use crate::catalog::Catalog;
+use crate::catalog::{Advertisement, Catalog};
 use crate::outbox::Outbox;
+use crate::sessions::Closed;
 use crate::table::InterfaceTable;
-use crate::tuning::Tuning;
+use crate::tuning::{Tuning, ms};
 
 /// What the network is lent for one call.
 pub(crate) struct Context<'a> {
@@ -50,9 +66,21 @@ pub(crate) struct Context<'a> {
     pub tuning: &'a Tuning,
     pub catalog: &'a mut Catalog,
     pub outbox: &'a mut Outbox,
+    pub history: &'a History,
+}
+
+impl Context<'_> {
+    /// The time by the router's clock.
+    fn now_ns(&self) -> u64 {
+        self.history.time_ns(self.now.saturating_duration_since(self.history.started()))
+    }
 }
 
 pub(crate) struct Network {
+    features: u64,
+    own_links: OwnLinks,
+    flooding: Flooding,
+    repair: Repair,
     peers: Peers,
     links: Links,
     topology: Topology,
@@ -65,18 +93,37 @@ pub(crate) struct Network {
 }
 
 impl Network {
-    pub fn new(me: RouterId, name: String) -> Self {
+    /// `first_id` is drawn at random.
+    pub fn new((me, name): (RouterId, String), features: u64, history: &History, first_id: u64) -> Self {
         Self {
+            features,
+            own_links: OwnLinks::default(),
+            flooding: Flooding::default(),
+            repair: Repair::new(me, name.clone(), history, first_id),
             peers: Peers::default(),
             links: Links::default(),
-            topology: Topology::new(me, name),
-            sweep: Sweep::new(),
+            topology: Topology::new(me, name, features & REPAIR != 0),
+            sweep: Sweep::new(features & REPAIR != 0),
             peer_types: InterfaceTable::default(),
             offers: Offers::default(),
             summary_sender: SummarySender::default(),
             blocking: Blocking::default(),
             confirmations: Confirmations::default(),
         }
+    }
+
+    /// The router has another history, with the types that this holds. It has had no link yet.
+    pub fn set_history(&mut self, history: &History) {
+        self.repair.set_history(history);
+        for type_id in history.types() {
+            self.offers.handle_published(type_id);
+            self.offers.handle_publisher(type_id);
+        }
+    }
+
+    /// Whether events may have entered here.
+    pub fn is_active(&self) -> bool {
+        self.repair.is_active()
     }
 
     /// Whether it has a link, or a peer to dial.
@@ -113,12 +160,13 @@ impl Network {
         let own = self.topology.own();
         let link =
             LinkId { generation: proposed.generation.max(self.topology.next_generation()), ..proposed };
-        Greeting { features: FEATURES, router: own.router, name: own.name.clone(), link }
+        Greeting { features: self.features, router: own.router, name: own.name.clone(), link }
     }
 
     /// Whether this router has tried its peers, and agrees on a tree with all that it reaches.
     pub fn is_settled(&self) -> bool {
         self.sweep.is_over()
+            && self.own_links.deadline().is_none()
             && self.peers.are_all_tried()
             && self.links.iter().all(|link| self.topology.vouches_for(link.adjacency()))
     }
@@ -130,83 +178,86 @@ impl Network {
 
     pub fn deadline(&self) -> Option<Instant> {
         let narrowing = self.summary_sender.deadline().filter(|_| self.sweep.is_over());
-        self.peers.deadline().into_iter().chain(narrowing).min()
+        self.peers.deadline().into_iter().chain(narrowing).chain(self.own_links.deadline()).min()
     }
 
-    pub fn handle_link_up(&mut self, mut link: Link, context: &mut Context<'_>) {
+    /// Starts dialling `HOST:PORT[,cost=N]`, or gives its link that cost. Returns whether it is a new peer.
+    pub fn add_peer(&mut self, peer: &str, link: Option<InterfaceId>, now: Instant) -> Result<bool, Refusal> {
+        let is_new = self.peers.add(peer, now)?;
+        if let Some((link, peer)) = link.zip(self.peers.get(peer_address(peer))) {
+            self.own_links.set_cost(link, peer.cost(), now);
+        }
+        Ok(is_new)
+    }
+
+    /// A link is up, which this router may have `dialled` at an address.
+    pub fn handle_link_up(&mut self, mut link: Link, dialled: Option<&str>, context: &mut Context<'_>) {
         tracing::info!(peer = link.peer_name(), "a link is up");
+        let (id, now, is_numbered) = (link.interface(), context.now, self.tree().is_numbered);
+        let is_in_network = is_numbered && self.tree().next_hops.contains_key(&link.adjacency().peer);
+        let (cost, is_mended) =
+            dialled.map_or((0, false), |address| self.peers.handle_linked(address, link.peer_name()));
+        let probation = is_mended.then(|| (self.topology.highest_cost(), now + ms(context.tuning.return_ms)));
+        self.own_links.handle_link_up(id, cost, probation, !is_in_network, now);
+        self.peers.handle_present(link.peer_name());
+        context.outbox.after().link(id, LinkCommand::Number(is_numbered && link.has_repair()));
         link.handle_tick(context.tuning, context.outbox);
-        let states = self.topology.reachable().cloned().collect();
-        link.send(&LinkMessage::States { states }, context.outbox);
+        self.flooding.handle_link_up(&mut link, is_in_network, &self.topology, context.outbox);
         for (id, schema) in context.catalog.types().iter_from(Bound::Unbounded) {
             link.send(&LinkMessage::Type { id, schema: schema.clone() }, context.outbox);
         }
-        self.peer_types.insert(link.interface(), PeerTypes::new(link.interface(), link.grant().clone()));
+        self.peer_types.insert(id, PeerTypes::new(id, link.grant().clone()));
         self.links.insert(link);
-        self.topology.handle_own_links(self.links.iter().map(Link::adjacency).collect());
     }
 
-    /// The link's boxes stay in the catalog, which its closing session empties a turn at a time, as a
-    /// client's does.
-    pub fn handle_link_down(&mut self, id: InterfaceId, context: &mut Context<'_>) {
+    /// A client or a link takes part no more. A link's boxes stay in the catalog, which its closing session empties
+    /// a turn at a time, as a client's does.
+    pub fn handle_closed(&mut self, closed: &Closed, context: &mut Context<'_>) {
+        let id = closed.interface;
+        self.repair.handle_close(id);
+        let Some(name) = self.links.get(id).map(|link| link.peer_name().to_owned()) else { return };
         // The core must announce the gap while it still knows which types the link carried.
         context.outbox.after().push(id, Command::Role(Role::Link { forwarding: false }));
-        self.blocking.handle_peer(&self.links[id], false, context.outbox);
+        self.blocking.handle_void(&self.links[id], context.outbox);
         self.links.remove(id);
         self.handle_tree_change(id, false, context);
         self.peer_types.remove(id);
         self.sweep.handle_link_down(id);
+        self.flooding.handle_link_down(id);
         self.summary_sender.handle_link_down(id);
         self.confirmations.handle_link_down(id);
-        self.topology.handle_own_links(self.links.iter().map(Link::adjacency).collect());
+        self.own_links.handle_link_down(id, context.now);
+        if !closed.origin.is_dialled() && self.links.iter().all(|link| link.peer_name() != name) {
+            self.peers.handle_caller_lost(&name, closed);
+        }
     }
 
-    /// An error ends the link.
-    pub fn handle_message(
-        &mut self,
-        from: InterfaceId,
-        message: LinkMessage,
-        context: &mut Context<'_>,
-    ) -> Result<(), Refusal> {
-        let (link, types) = (&mut self.links[from], &mut self.peer_types[from]);
-        match message {
-            LinkMessage::Hello { .. } | LinkMessage::Welcome { .. } => {
-                return Err(Refusal::new(Code::Protocol, "the peer greeted twice"));
-            }
-            LinkMessage::Heartbeat { interval_ms } => link.handle_heartbeat(interval_ms),
-            LinkMessage::States { states } => {
-                for state in states {
-                    self.topology.handle_state(state, context.now)?;
-                }
-            }
-            LinkMessage::Swept { view, round } => self.sweep.handle_swept(from, view, round),
-            LinkMessage::Sweep { view, round } => {
-                self.sweep.handle_sweep(link, view, round);
-                // The last round needs nothing more said. An offer right behind it is from a publisher
-                // that has waited for it, and must find the links open, or they would announce a gap.
-                if self.sweep.is_ending() {
-                    self.sweep.poll_transmit(&mut self.links, context.outbox);
-                }
-            }
-            LinkMessage::Standby => {
-                link.set_forwarding(false, context.outbox);
-                types.handle_standby(context.catalog);
-                self.blocking.handle_peer(link, false, context.outbox);
-            }
-            LinkMessage::Type { id, schema } => {
-                types.handle_type(id, schema, context.catalog, context.tuning)?
-            }
-            LinkMessage::Offer { id, offered } => types.handle_offer(id, offered)?,
-            LinkMessage::Interest { id, changes } => types.handle_interest(id, changes, context.catalog)?,
-            LinkMessage::Forget { id } => types.handle_forget(id, context.catalog)?,
-            LinkMessage::Mark => _ = link.send(&LinkMessage::Marked, context.outbox),
-            LinkMessage::Marked => self.summary_sender.handle_marked(from),
-            LinkMessage::Blocking { blocking } => self.blocking.handle_peer(link, blocking, context.outbox),
-            LinkMessage::Probe { version } => self.confirmations.handle_probe(from, version),
-            LinkMessage::Echo { version } => link.probes_mut().handle_echo(version),
+    /// Takes a core's news of the events of other routers.
+    pub fn handle_notice(&mut self, from: InterfaceId, notice: LinkNotice) {
+        self.repair.handle_notice(from, notice);
+    }
+
+    /// A client resumes, and knows how far it had got with the sources that have these digests.
+    pub fn handle_resumed(&mut self, client: InterfaceId, sources: BTreeSet<u64>) {
+        self.repair.handle_known_sources(client, sources);
+    }
+
+    /// The router is stopping, and has no clients any more. Returns whether it has anything to hand over first.
+    pub fn handle_stop(&mut self, context: &Context<'_>) -> bool {
+        let hands_over = self.links.count() > 0 && self.tree().is_numbered;
+        if hands_over {
+            self.own_links.handle_stop(context.now);
+            self.repair.handle_stop(context);
         }
-        self.propagate(from, context);
-        Ok(())
+        hands_over
+    }
+
+    /// Whether the tree goes round it where it can, and every router has had its last events.
+    pub fn has_handed_over(&self) -> bool {
+        !self.tree().is_numbered
+            || (self.sweep.is_over()
+                && self.own_links.deadline().is_none()
+                && self.repair.has_handed_over(&self.links))
     }
 
     /// Tells every peer of a type that is new here, or has grown.
@@ -219,22 +270,45 @@ impl Network {
     }
 
     /// Other routers hear of it with the next [`announce_publishers`](Self::announce_publishers).
-    pub fn handle_publisher_added(&mut self, type_id: TypeId) {
+    pub fn handle_publisher_added(
+        &mut self,
+        Advertisement { type_id, source, .. }: Advertisement,
+        context: &Context<'_>,
+    ) {
         self.offers.handle_publisher(type_id);
+        self.repair.handle_publisher(type_id, source, true, context);
     }
 
-    pub fn handle_publisher_removed(&mut self, type_id: TypeId, context: &Context<'_>) {
+    /// A type has been removed. The router has no links.
+    pub fn handle_type_removed(&mut self, type_id: TypeId) {
+        self.offers.forget(type_id);
+    }
+
+    pub fn handle_publisher_removed(
+        &mut self,
+        Advertisement { type_id, source, has_published }: Advertisement,
+        context: &Context<'_>,
+    ) {
+        if has_published {
+            self.offers.handle_published(type_id);
+        }
+        self.repair.handle_publisher(type_id, source, false, context);
         self.summary_sender.narrow_later(type_id, context.now, context.tuning);
     }
 
-    /// Whether any client here has the `block` policy has changed.
-    pub fn handle_blocking_clients(&mut self, blocking: bool, outbox: &mut Outbox) {
+    /// What the clients here with the `block` policy want may have changed.
+    pub fn handle_blocking_clients(&mut self, blocking: Blockers, outbox: &mut Outbox) {
         self.blocking.handle_clients(blocking);
         self.blocking.poll_transmit(&mut self.links, outbox);
     }
 
     /// Returns the links that have gone silent, each with the reason to end it.
     pub fn handle_tick(&mut self, context: &mut Context<'_>) -> Vec<(InterfaceId, Refusal)> {
+        self.own_links.handle_tick(context.now);
+        self.repair.handle_tick(self.sweep.is_over(), context);
+        if !self.sweep.is_over() {
+            self.flooding.handle_unswept(context.now, &self.topology, &mut self.links, context.outbox);
+        }
         let mut silent = vec![];
         for link in self.links.iter_mut() {
             if let Some(silence) = link.handle_tick(context.tuning, context.outbox) {
@@ -246,16 +320,32 @@ impl Network {
     }
 
     /// Acts on all that has been heard in this step: link state, then summaries, then the sweep,
-    /// which must follow both.
+    /// which must follow both, and last what needs the sweep to be over.
     pub fn poll_transmit(&mut self, context: &mut Context<'_>) {
+        if let Some(links) = self.own_links.poll_links(&self.links, context.now) {
+            self.topology.handle_own_links(links);
+        }
         if let Some(tree) = self.topology.poll_tree(context.now) {
-            self.flood(context.outbox);
+            let (news, me) = (self.topology.poll_news(), self.topology.own().router);
+            self.flooding.handle_news(&news, me, context.now, &mut self.links, context.outbox);
             self.adopt(tree, context);
         }
+        self.repair.poll_origins(self.sweep.tree(), &mut self.links, context);
         self.send_summaries(context);
         if !context.catalog.is_activating() && !self.links.iter().any(|link| link.probes().is_behind()) {
             self.sweep.poll_transmit(&mut self.links, context.outbox);
         }
+        let is_swept = self.sweep.is_over() && !context.catalog.is_activating();
+        for link in self.repair.poll_transmit(self.sweep.tree(), is_swept, &mut self.links, context) {
+            for type_id in self.peer_types[link].admitted() {
+                context.outbox.after().push(link, Command::Interrupt(type_id));
+            }
+        }
+    }
+
+    /// The other routers as the cores must know them, if they have changed.
+    pub fn poll_origins(&mut self, context: &Context<'_>) -> Option<Arc<[Origin]>> {
+        self.repair.poll_table(context)
     }
 
     pub fn announce_publishers(&mut self, context: &mut Context<'_>) {
@@ -285,21 +375,16 @@ impl Network {
         }
     }
 
-    fn flood(&mut self, outbox: &mut Outbox) {
-        let states = self.topology.poll_news();
-        if !states.is_empty() {
-            let news = LinkMessage::States { states };
-            for link in self.links.iter_mut() {
-                link.send(&news, outbox);
-            }
-        }
-    }
-
     fn adopt(&mut self, tree: Tree, context: &mut Context<'_>) {
         if tree.view == self.tree().view {
             return;
         }
         self.confirmations.handle_new_tree(&mut self.links);
+        let was_numbered = self.tree().is_numbered;
+        self.repair.handle_tree(&tree, was_numbered, &mut self.links, context);
+        if tree.is_numbered != was_numbered {
+            self.change_numbering(tree.is_numbered, context);
+        }
         for id in self.links.ids() {
             let link = &mut self.links[id];
             let in_tree = tree.links.contains(&link.adjacency().link);
@@ -313,6 +398,29 @@ impl Network {
         self.sweep.handle_tree(tree);
     }
 
+    /// A router of release 1 has come into view, or the last has gone. Every link starts again. It stops while it
+    /// numbers nothing, and so announces a gap.
+    fn change_numbering(&mut self, is_numbered: bool, context: &mut Context<'_>) {
+        tracing::info!(
+            "events {} numbered and repaired between routers",
+            if is_numbered { "are" } else { "are not" }
+        );
+        for id in self.links.ids() {
+            let has_repair = self.links[id].has_repair();
+            if has_repair && !is_numbered {
+                context.outbox.after().link(id, LinkCommand::Number(false));
+            }
+            if self.links[id].is_in_tree() {
+                self.links[id].leave_tree(context.outbox);
+                self.handle_tree_change(id, false, context);
+            }
+            if has_repair && is_numbered {
+                context.outbox.after().link(id, LinkCommand::Number(true));
+                self.blocking.handle_numbered(id, context.outbox);
+            }
+        }
+    }
+
     /// A link has joined the tree, or has left it or gone down.
     fn handle_tree_change(&mut self, id: InterfaceId, in_tree: bool, context: &mut Context<'_>) {
         if in_tree {
@@ -321,6 +429,7 @@ impl Network {
             }
         } else {
             self.offers.handle_link_left(id);
+            self.repair.handle_link_left(id, &mut self.links, context);
         }
         self.peer_types[id].handle_tree_change(in_tree);
         self.blocking.handle_tree_change(id);
@@ -369,7 +478,7 @@ impl Network {
     }
 
     /// While the tree is changing nothing narrows, since the routers do not yet agree on where publishers are.
-    fn send_summaries(&mut self, Context { now, tuning, catalog, outbox }: &mut Context<'_>) {
+    fn send_summaries(&mut self, Context { now, tuning, catalog, outbox, .. }: &mut Context<'_>) {
         let may_narrow = self.sweep.is_over();
         if may_narrow {
             for type_id in self.summary_sender.poll_narrowing(*now) {

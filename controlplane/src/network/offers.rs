@@ -16,6 +16,8 @@ pub(super) struct Offers {
     unannounced: BTreeSet<TypeId>,
     /// The types that other routers are told are published here.
     announced: BTreeSet<TypeId>,
+    /// The types of which it has had events. Others may ask its history for those at any time, so they stay offered.
+    published: BTreeSet<TypeId>,
     /// What each peer has been offered.
     offered: BTreeMap<InterfaceId, BTreeSet<TypeId>>,
     /// The types whose offers may be out of date.
@@ -36,9 +38,14 @@ impl Offers {
         self.unannounced.insert(type_id);
     }
 
+    /// Events of a type have entered here.
+    pub fn handle_published(&mut self, type_id: TypeId) {
+        self.published.insert(type_id);
+    }
+
     pub fn announce(&mut self, catalog: &Catalog) {
         while let Some(type_id) = self.unannounced.pop_first() {
-            if catalog.types().publishers(type_id) > 0 {
+            if self.is_published(type_id, catalog) {
                 self.announced.insert(type_id);
             }
             self.extend(type_id);
@@ -52,10 +59,15 @@ impl Offers {
 
     /// A type may have lost its last publisher on some side of a link.
     pub fn retract(&mut self, type_id: TypeId, catalog: &Catalog) {
-        if catalog.types().publishers(type_id) == 0 {
+        if !self.is_published(type_id, catalog) {
             self.announced.remove(&type_id);
         }
         self.reviews.push((type_id, Review::Retract));
+    }
+
+    /// A type has been removed. The router has no links.
+    pub fn forget(&mut self, type_id: TypeId) {
+        self.announced.remove(&type_id);
     }
 
     /// A link has left the tree, which voids all that its peer was offered.
@@ -86,5 +98,12 @@ impl Offers {
                 }
             }
         }
+    }
+
+    /// An operator may have removed the type since.
+    fn is_published(&self, type_id: TypeId, catalog: &Catalog) -> bool {
+        let types = catalog.types();
+        types.publishers(type_id) > 0
+            || (self.published.contains(&type_id) && types.declared(types.name(type_id)) == Ok(type_id))
     }
 }

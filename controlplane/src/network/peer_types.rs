@@ -48,6 +48,11 @@ impl PeerTypes {
         self.types.values().filter_map(|held| held.admitted_as)
     }
 
+    /// The type here that one of the peer's is.
+    pub(super) fn local(&self, remote: TypeId) -> Option<TypeId> {
+        self.types.get(&remote)?.local
+    }
+
     /// Why each of the types that cannot be used here cannot.
     pub fn conflicts(&self) -> impl Iterator<Item = &str> {
         self.types.values().filter_map(|held| held.conflict.as_deref())

@@ -15,14 +15,31 @@ const FIRST_RETRY: Duration = Duration::from_millis(50);
 /// A name that leads to this router itself may later lead elsewhere, but seldom does.
 const SELF_RETRY: Duration = Duration::from_secs(60);
 
-/// By address.
+const DEFAULT_COST: u32 = 1;
+const MAX_COST: u32 = 65_535;
+/// The most routers that are remembered for having called and gone.
+const MAX_LOST_CALLERS: usize = 1_024;
+
+/// The address in a peer as operators write it: `HOST:PORT`, perhaps followed by `,cost=N`.
+pub fn peer_address(peer: &str) -> &str {
+    peer.split_once(',').map_or(peer, |(address, _)| address)
+}
+
 #[derive(Default)]
-pub(crate) struct Peers(BTreeMap<String, Peer>);
+pub(crate) struct Peers {
+    /// By address.
+    dialled: BTreeMap<String, Peer>,
+    /// The routers that had called this one and have no link now, by name: each with its last address and the cause.
+    lost_callers: BTreeMap<String, (String, String)>,
+}
 
 pub(crate) struct Peer {
     /// When to dial next. None while it is being dialled, or is linked.
     due: Option<Instant>,
     backoff: Duration,
+    cost: u32,
+    /// The name of the router that was last linked there.
+    name: Option<String>,
     /// Whether the first attempt has ended, either way.
     is_tried: bool,
     leads_here: bool,
@@ -38,6 +55,15 @@ impl Peer {
     /// group may be given the same list.
     pub fn leads_here(&self) -> bool {
         self.leads_here
+    }
+
+    pub fn cost(&self) -> u32 {
+        self.cost
+    }
+
+    /// The name of the router that was last linked there.
+    pub fn name(&self) -> Option<&str> {
+        self.name.as_deref()
     }
 
     /// Why there is no link.
@@ -60,8 +86,19 @@ impl Peer {
 }
 
 impl Peers {
-    /// Starts dialling `HOST:PORT`. Returns whether it is new.
-    pub fn add(&mut self, address: &str, now: Instant) -> Result<bool, Refusal> {
+    /// Starts dialling `HOST:PORT[,cost=N]`, or gives it that cost. Returns whether it is new.
+    pub fn add(&mut self, peer: &str, now: Instant) -> Result<bool, Refusal> {
+        let address = peer_address(peer);
+        let cost = match &peer[address.len()..] {
+            "" => Some(DEFAULT_COST),
+            option => option.strip_prefix(",cost=").and_then(|cost| cost.parse().ok()),
+        };
+        let Some(cost @ 1..=MAX_COST) = cost else {
+            let message = format!(
+                "{peer:.300?} is no peer: use HOST:PORT or HOST:PORT,cost=N, with N from 1 to {MAX_COST}"
+            );
+            return Err(Refusal::new(Code::Protocol, message));
+        };
         let is_host = |host: &str| {
             (1..=255).contains(&host.len()) && host.chars().all(|c| c.is_ascii_graphic() && c != '/')
         };
@@ -70,62 +107,94 @@ impl Peers {
             let message = format!("{address:.300?} is no peer's address: use HOST:PORT");
             return Err(Refusal::new(Code::Protocol, message));
         }
-        if self.contains(address) {
+        if let Some(known) = self.dialled.get_mut(address) {
+            known.cost = cost;
             return Ok(false);
         }
         let peer = Peer {
             due: Some(now),
             backoff: FIRST_RETRY,
+            cost,
+            name: None,
             is_tried: false,
             leads_here: false,
             is_unreachable: false,
             problem: None,
             token: None,
         };
-        self.0.insert(address.to_owned(), peer);
+        self.dialled.insert(address.to_owned(), peer);
         Ok(true)
     }
 
-    /// Returns whether it was a peer.
+    /// Returns whether it was a peer, or a caller that had gone.
     pub fn remove(&mut self, address: &str) -> bool {
-        self.0.remove(address).is_some()
+        let callers = self.lost_callers.extract_if(.., |_, (last, _)| last == address).count();
+        self.dialled.remove(address).is_some() || callers > 0
+    }
+
+    pub fn get(&self, address: &str) -> Option<&Peer> {
+        self.dialled.get(address)
+    }
+
+    /// The routers that had called and have gone: each name, with its last address and the cause.
+    pub fn lost_callers(&self) -> impl Iterator<Item = (&str, &str, &str)> {
+        self.lost_callers.iter().map(|(name, (address, cause))| (&name[..], &address[..], &cause[..]))
+    }
+
+    /// Whether each is linked, or leads to this router itself.
+    pub fn are_all_linked(&self) -> bool {
+        self.dialled.values().all(|peer| peer.is_tried && (peer.leads_here || peer.problem.is_none()))
+    }
+
+    /// A router with this name has a link now.
+    pub fn handle_present(&mut self, name: &str) {
+        self.lost_callers.remove(name);
+    }
+
+    /// One that had called has none any more.
+    pub fn handle_caller_lost(&mut self, name: &str, closed: &Closed) {
+        if self.lost_callers.len() < MAX_LOST_CALLERS {
+            self.lost_callers
+                .insert(name.to_owned(), (closed.origin.address().to_owned(), closed.cause.clone()));
+        }
     }
 
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.dialled.is_empty()
     }
 
     pub fn contains(&self, address: &str) -> bool {
-        self.0.contains_key(address)
+        self.dialled.contains_key(address)
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (&str, &Peer)> {
-        self.0.iter().map(|(address, peer)| (address.as_str(), peer))
+        self.dialled.iter().map(|(address, peer)| (address.as_str(), peer))
     }
 
     /// Until then, a publisher cannot know who might be listening.
     pub fn are_all_tried(&self) -> bool {
-        self.0.values().all(|peer| peer.is_tried)
+        self.dialled.values().all(|peer| peer.is_tried)
     }
 
     /// The router at this address may have `shown` a token in a call of its own. Returns the last that it has.
     pub fn handle_token(&mut self, address: &str, shown: Option<Fingerprint>) -> Option<Fingerprint> {
-        let Some(peer) = self.0.get_mut(address) else { return shown };
+        let Some(peer) = self.dialled.get_mut(address) else { return shown };
         peer.token = shown.or(peer.token);
         peer.token
     }
 
     /// A router has called, and may be one that could not be reached. It must soon be shown this router's token.
     pub fn handle_called(&mut self, now: Instant) {
-        for peer in self.0.values_mut().filter(|peer| peer.is_unreachable) {
+        for peer in self.dialled.values_mut().filter(|peer| peer.is_unreachable) {
             peer.due = peer.due.map(|_| now);
         }
     }
 
-    pub fn handle_linked(&mut self, address: &str) {
-        if let Some(peer) = self.0.get_mut(address) {
-            (peer.is_tried, peer.leads_here, peer.problem) = (true, false, None);
-        }
+    /// The router with this name has answered. Returns the link's cost, and whether it has been mended.
+    pub fn handle_linked(&mut self, address: &str, name: &str) -> (u32, bool) {
+        let Some(peer) = self.dialled.get_mut(address) else { return (DEFAULT_COST, false) };
+        (peer.is_tried, peer.leads_here, peer.problem) = (true, false, None);
+        (peer.cost, peer.name.replace(name.to_owned()).is_some())
     }
 
     /// No connection came of an attempt.
@@ -137,7 +206,7 @@ impl Peers {
         tuning: &Tuning,
         random: &mut StdRng,
     ) {
-        if let Some(peer) = self.0.get_mut(address) {
+        if let Some(peer) = self.dialled.get_mut(address) {
             (peer.leads_here, peer.is_unreachable) = (false, true);
             peer.fail(address, problem, now, tuning, random);
         }
@@ -146,7 +215,7 @@ impl Peers {
     /// A link that has lasted is dialled again at once; one that fails at once, ever more slowly.
     pub fn handle_closed(&mut self, closed: &Closed, now: Instant, tuning: &Tuning, random: &mut StdRng) {
         let address = closed.origin.address();
-        let Some(peer) = self.0.get_mut(address).filter(|_| closed.origin.is_dialled()) else { return };
+        let Some(peer) = self.dialled.get_mut(address).filter(|_| closed.origin.is_dialled()) else { return };
         if closed.link_age.is_some_and(|age| age > ms(tuning.retry_ms)) {
             peer.backoff = FIRST_RETRY;
         }
@@ -156,12 +225,13 @@ impl Peers {
 
     /// When [`poll_dial`](Self::poll_dial) has something.
     pub fn deadline(&self) -> Option<Instant> {
-        self.0.values().filter_map(|peer| peer.due).min()
+        self.dialled.values().filter_map(|peer| peer.due).min()
     }
 
     /// The next address to dial.
     pub fn poll_dial(&mut self, now: Instant) -> Option<String> {
-        let (address, peer) = self.0.iter_mut().find(|(_, peer)| peer.due.is_some_and(|due| due <= now))?;
+        let (address, peer) =
+            self.dialled.iter_mut().find(|(_, peer)| peer.due.is_some_and(|due| due <= now))?;
         peer.due = None;
         Some(address.clone())
     }

@@ -10,6 +10,9 @@
 //! 3. Interest is everywhere, so a stream that resumes is whole from its gap notice on.
 //!
 //! A link that is in both trees forwards throughout.
+//!
+//! Where events are numbered, numbers rule out doubles and reordering, and the rounds overtake the events. They then
+//! only tell that every router holds this view, and that its interest is in force.
 
 use std::collections::BTreeMap;
 
@@ -40,8 +43,9 @@ enum Stage {
 }
 
 impl Sweep {
-    pub fn new() -> Self {
-        let tree = Tree { view: View(0), parent: None, links: Default::default() };
+    pub fn new(is_numbered: bool) -> Self {
+        let (links, next_hops) = Default::default();
+        let tree = Tree { view: View(0), is_numbered, parent: None, links, next_hops };
         Self { tree, rounds: 0, stage: Stage::WaitingForChildren, reports: BTreeMap::new() }
     }
 

@@ -5,9 +5,9 @@ use std::net::SocketAddr;
 use rand::RngExt;
 use rand::rngs::StdRng;
 use tamis_dataplane::{Command, Placement};
-use tamis_lane::Terms;
+use tamis_lane::{Terms, udp};
 use tamis_wire::message::lane::{LaneKey, LaneOffer, LaneWish};
-use tamis_wire::message::{Code, OnSlow, Refusal, Reply};
+use tamis_wire::message::{Code, OnSlow, REPAIR, Refusal, Reply};
 
 use super::session::{Session, Transport};
 use crate::outbox::Outbox;
@@ -58,8 +58,9 @@ impl Lanes {
             LaneWish::Udp { datagram_bytes, window } => {
                 let address = self.endpoints.udp.ok_or_else(|| not_offered(Transport::Udp))?.to_string();
                 let datagram_bytes = datagram_bytes.clamp(MIN_DATAGRAM_BYTES, tuning.datagram_bytes as u16);
-                let window = window.clamp(1, tuning.udp_window as u32);
-                let terms = Terms { key, datagram_bytes, window: Some(window) };
+                let window = udp::scaled_window(window.min(tuning.udp_window as u32), datagram_bytes);
+                let resends = session.identity().features & REPAIR != 0;
+                let terms = Terms { key, datagram_bytes, window: Some(window), resends };
                 (Transport::Udp, terms, LaneOffer::Udp { address, datagram_bytes, window })
             }
             LaneWish::Shm => {
@@ -88,9 +89,10 @@ pub(crate) fn check_lane(transport: Transport, publishes: bool, policy: &OnSlow)
     Err(Refusal::new(Code::Conflict, message))
 }
 
-/// The most that a lane holds: a window of datagrams that came early, or its client's two rings.
+/// The most that a lane holds: a window of datagrams that came early and one that it may resend, or its
+/// client's two rings.
 fn lane_bytes(terms: Terms) -> usize {
-    let datagram_bytes = usize::from(terms.datagram_bytes);
+    let datagram_bytes = usize::from(terms.datagram_bytes) * (1 + usize::from(terms.resends));
     LANE_BYTES + terms.window.map_or(tamis_lane::shm::MEMORY_BYTES, |window| window as usize * datagram_bytes)
 }
 

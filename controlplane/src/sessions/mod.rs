@@ -41,8 +41,8 @@ use crate::tuning::{Tuning, past_limit};
 
 /// What the other parts must hear of.
 pub(crate) enum Event {
-    /// The first client has chosen the `block` policy, or the last has given it up.
-    Blocking(bool),
+    /// A client has chosen the `block` policy, or has given it up.
+    Blocking,
     Closed(Closed),
 }
 
@@ -51,6 +51,7 @@ pub(crate) struct Closed {
     pub interface: InterfaceId,
     pub origin: Origin,
     pub advertised: BTreeSet<TypeId>,
+    pub has_published: bool,
     /// How long it lasted, if it was a link.
     pub link_age: Option<Duration>,
     pub cause: String,
@@ -67,8 +68,8 @@ pub(crate) struct Sessions {
     timed: BTreeSet<u64>,
     /// How many there have ever been.
     opened: u64,
-    /// How many clients have the `block` policy.
-    blocking: usize,
+    /// The clients that have the `block` policy.
+    blocking: BTreeSet<InterfaceId>,
     is_stopping: bool,
     disconnects: Disconnects,
     /// The sessions that were closed in this step, each with the reason to give it.
@@ -85,7 +86,7 @@ impl Sessions {
             by_connection: BTreeMap::new(),
             timed: BTreeSet::new(),
             opened: 0,
-            blocking: 0,
+            blocking: BTreeSet::new(),
             is_stopping: false,
             disconnects: Disconnects::default(),
             goodbyes: VecDeque::new(),
@@ -155,12 +156,11 @@ impl Sessions {
         if *session.on_slow() == policy {
             return;
         }
-        let was_blocking = self.blocking > 0;
-        let old = session.handle_on_slow(policy.clone(), now);
-        self.blocking += usize::from(policy == OnSlow::Block);
-        self.blocking -= usize::from(old == OnSlow::Block);
-        if was_blocking != (self.blocking > 0) {
-            self.events.push_back(Event::Blocking(!was_blocking));
+        session.handle_on_slow(policy.clone(), now);
+        let has_changed =
+            if policy == OnSlow::Block { self.blocking.insert(id) } else { self.blocking.remove(&id) };
+        if has_changed {
+            self.events.push_back(Event::Blocking);
         }
         self.timed.insert(session.connection());
         outbox.after().push(id, Command::OnSlow(policy));
@@ -229,10 +229,10 @@ impl Sessions {
         !ids.is_empty()
     }
 
-    /// Tells everyone that the router is stopping, and refuses those who come later.
-    pub fn handle_stop(&mut self, now: Instant, outbox: &mut Outbox) {
+    /// Tells everyone that the router is stopping, unless it `keeps_links` for now, and refuses those who come later.
+    pub fn handle_stop(&mut self, keeps_links: bool, now: Instant, outbox: &mut Outbox) {
         self.is_stopping = true;
-        self.end_all(|_| true, &stopping(), now, outbox);
+        self.end_all(|session| !keeps_links || session.phase() != Phase::Link, &stopping(), now, outbox);
     }
 
     /// Enforces the deadlines. `has_input` says whether an interface has sent what is yet to be served.
@@ -305,6 +305,11 @@ impl Sessions {
         self.by_connection.range(connection..).map(|(_, &id)| &self.table[id])
     }
 
+    /// The clients that have the `block` policy.
+    pub fn blocking(&self) -> &BTreeSet<InterfaceId> {
+        &self.blocking
+    }
+
     pub fn count(&self) -> usize {
         self.by_connection.len()
     }
@@ -348,10 +353,12 @@ impl Sessions {
         let link_age = (session.phase() == Phase::Link).then(|| session.age(now));
         let goodbye = if let Ending::Refused(refusal) = ending { Some(refusal) } else { None };
         let (origin, advertised) = (session.origin().clone(), session.handle_close(goodbye.clone(), now));
+        let has_published = session.traffic().flow.events_in.get() > 0;
         outbox.before().push(id, Command::StopTesting);
         self.handle_on_slow(id, OnSlow::Drop, now, outbox);
         self.goodbyes.push_back((id, goodbye));
-        let closed = Closed { interface: id, origin, advertised, link_age, cause, reached_itself };
+        let closed =
+            Closed { interface: id, origin, advertised, has_published, link_age, cause, reached_itself };
         self.events.push_back(Event::Closed(closed));
     }
 }

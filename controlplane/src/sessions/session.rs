@@ -282,10 +282,9 @@ impl Session {
         self.watchdog.has_promise() && !had_promise
     }
 
-    /// Returns the policy that it had.
-    pub(super) fn handle_on_slow(&mut self, policy: OnSlow, now: Instant) -> OnSlow {
+    pub(super) fn handle_on_slow(&mut self, policy: OnSlow, now: Instant) {
         self.watchdog.handle_policy(now);
-        std::mem::replace(&mut self.on_slow, policy)
+        self.on_slow = policy;
     }
 
     /// Returns the types that it had advertised.

@@ -99,6 +99,16 @@ impl Summary {
         self.grouping.membership().box_count()
     }
 
+    /// A member's box.
+    pub fn bounds(&self, member: Member) -> &FilterBox {
+        self.grouping.membership().bounds(member)
+    }
+
+    /// Whether a box without derived keys is valid for the type.
+    pub fn is_valid(&self, bounds: &FilterBox) -> bool {
+        bounds.validate(&self.schema).is_ok()
+    }
+
     /// Adds a box, which must be valid for the type.
     pub fn insert(&mut self, bounds: Arc<FilterBox>) -> Member {
         let bounds = portable(bounds);

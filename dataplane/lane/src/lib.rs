@@ -2,20 +2,23 @@
 //! Internal to Tamis, and used alike by routers and clients. `docs/transports.md` has the protocol.
 //!
 //! A side's stream of frames is cut in two, and the other side joins it again. What is above a lane
-//! sees one ordered stream, with a gap notice where a datagram was lost.
+//! sees one ordered stream, with a gap notice where a datagram was lost and could not be sent again.
 //!
 //! - [`Splitter`]: events into numbered [`Datagram`]s, and all else onto the connection.
 //! - [`udp`] and [`shm`]: what carries the datagrams.
 //! - [`Merger`]: both back into one stream.
+//! - `unacknowledged` and `lookahead`: the two ends of sending a lost datagram again, over the connection.
 
 #![doc(hidden)]
 
 mod datagram;
+mod lookahead;
 mod merger;
 mod ring;
 pub mod shm;
 mod splitter;
 pub mod udp;
+mod unacknowledged;
 
 use std::time::Duration;
 
@@ -27,6 +30,8 @@ use tamis_wire::message::lane::{LaneKey, Signal};
 
 /// How long a missing datagram is waited for, in case it is only late.
 pub const GRACE: Duration = Duration::from_millis(20);
+/// In a lane frame's header: its body is a datagram, and no signal.
+const RESENT: TypeId = TypeId(1);
 
 /// What both ends of a lane have agreed.
 #[derive(Clone, Copy, Debug)]
@@ -38,6 +43,8 @@ pub struct Terms {
     /// How many datagrams may be unacknowledged. A ring needs no window: it fills.
     /// It sizes what a merger holds, so each side bounds the number that the other proposes.
     pub window: Option<u32>,
+    /// Whether lost datagrams are sent again.
+    pub resends: bool,
 }
 
 /// Appends a signal's frame.

@@ -7,11 +7,14 @@ use tamis_wire::message::lane::Signal;
 use tamis_wire::message::{GapReason, Loss};
 
 use crate::datagram::{Datagram, Position, ahead};
+use crate::lookahead::{Found, Lookahead};
 use crate::{Terms, put_signal};
 
 /// Once this much of the connection waits behind a missing datagram, that is given up.
 const HELD_STREAM_BYTES: usize = 8 << 20;
-const MAX_SIGNAL_BYTES: usize = 256;
+pub(crate) const MAX_SIGNAL_BYTES: usize = 256;
+/// A datagram that has been asked for is given up after so many more [`GRACE`](crate::GRACE)s.
+const PATIENCE: u32 = 250;
 
 /// The other side's connection carried something that is no signal.
 #[derive(Debug, thiserror::Error)]
@@ -74,6 +77,14 @@ pub struct Merger {
     confirmed: bool,
     peer_acknowledged: u32,
     peer_lost: u64,
+    lookahead: Lookahead,
+    /// How many datagrams the newest mark speaks of, and before which all that are missing have been asked for.
+    marked: u32,
+    asked: u32,
+    /// The datagram that was missing at the last [`mend`](Self::mend), and at how many before that.
+    waited: (u32, u32),
+    /// The ranges that the other side has asked for.
+    peer_missing: VecDeque<(u32, u32)>,
 }
 
 impl Merger {
@@ -96,6 +107,11 @@ impl Merger {
             confirmed: false,
             peer_acknowledged: position.datagrams,
             peer_lost: 0,
+            lookahead: Lookahead::default(),
+            marked: position.datagrams,
+            asked: position.datagrams,
+            waited: (position.datagrams, 0),
+            peer_missing: VecDeque::new(),
         }
     }
 
@@ -134,7 +150,11 @@ impl Merger {
 
     /// Takes the next bytes of the connection.
     pub fn stream(&mut self, bytes: &[u8], each: &mut impl FnMut(&[u8])) -> Result<(), Malformed> {
-        self.stream.extend_from_slice(bytes);
+        if self.terms.resends {
+            self.look_ahead(bytes, each)?;
+        } else {
+            self.stream.extend_from_slice(bytes);
+        }
         self.advance(each)?;
         if self.stream.len() > HELD_STREAM_BYTES { self.give_up(each) } else { Ok(()) }
     }
@@ -144,7 +164,7 @@ impl Merger {
         matches!(self.early.front(), Some(Some(_)))
     }
 
-    /// Whether a datagram is missing. If that lasts for [`GRACE`](crate::GRACE), [`give_up`](Self::give_up).
+    /// Whether a datagram is missing. If that lasts for [`GRACE`](crate::GRACE), [`mend`](Self::mend).
     pub fn is_stalled(&self) -> bool {
         self.end_of_hole().is_some()
     }
@@ -152,6 +172,30 @@ impl Merger {
     /// A number that changes whenever a datagram is handed on.
     pub fn progress(&self) -> u32 {
         self.position.datagrams
+    }
+
+    /// Asks, on this side's `stream`, for each datagram that is known to be missing. If the lane sends none again,
+    /// or has been waited for too long, they are [given up](Self::give_up).
+    pub fn mend(&mut self, stream: &mut Vec<u8>, each: &mut impl FnMut(&[u8])) -> Result<(), Malformed> {
+        let next = self.position.datagrams;
+        self.waited = (next, if self.waited.0 == next { self.waited.1 + 1 } else { 0 });
+        if !self.terms.resends || self.waited.1 >= PATIENCE {
+            return self.give_up(each);
+        }
+        // A mark may lie, and either may have been passed, so only a place in the window is believed.
+        let place_of = |number: u32| Some(number.wrapping_sub(next)).filter(|&place| place <= self.room());
+        let end = place_of(self.marked).unwrap_or(0).max(self.early.len() as u32);
+        let is_here = |place: u32| matches!(self.early.get(place as usize), Some(Some(_)));
+        let mut from = place_of(self.asked).unwrap_or(0);
+        while let Some(first) = (from..end).find(|&place| !is_here(place)) {
+            from = (first..end).find(|&place| is_here(place)).unwrap_or(end);
+            put_signal(
+                Signal::Missing { from: next.wrapping_add(first), until: next.wrapping_add(from) },
+                stream,
+            );
+        }
+        self.asked = next.wrapping_add(from);
+        Ok(())
     }
 
     /// Puts a gap notice in the place of each datagram that is known to be missing.
@@ -195,6 +239,31 @@ impl Merger {
     /// The events that the other side has reported lost since the last call.
     pub fn take_peer_lost(&mut self) -> u64 {
         std::mem::take(&mut self.peer_lost)
+    }
+
+    pub(crate) fn poll_peer_missing(&mut self) -> Option<(u32, u32)> {
+        self.peer_missing.pop_front()
+    }
+
+    fn look_ahead(&mut self, mut bytes: &[u8], each: &mut impl FnMut(&[u8])) -> Result<(), Malformed> {
+        let mut lookahead = std::mem::take(&mut self.lookahead);
+        while let Some(found) = lookahead.next(&mut bytes, self.terms.datagram_bytes, &mut self.stream)? {
+            match found {
+                Found::Resent(mut datagram) => {
+                    self.datagram(Datagram::split_off(&mut datagram).ok_or(Malformed)?, each)?;
+                }
+                Found::Signal(Signal::Mark { datagrams, .. }) => self.marked = datagrams,
+                // A window has no more holes than that.
+                Found::Signal(Signal::Missing { from, until })
+                    if self.peer_missing.len() < self.terms.window.unwrap_or(0) as usize =>
+                {
+                    self.peer_missing.push_back((from, until));
+                }
+                Found::Signal(_) => {}
+            }
+        }
+        self.lookahead = lookahead;
+        Ok(())
     }
 
     /// The one place where a datagram's number is judged. It measures a single distance, from the
@@ -248,6 +317,9 @@ impl Merger {
     fn deliver(&mut self, payload: &[u8], events: u32, each: &mut impl FnMut(&[u8])) {
         each(payload);
         self.early.pop_front();
+        if self.asked == self.position.datagrams {
+            self.asked = self.asked.wrapping_add(1);
+        }
         self.position.datagrams = self.position.datagrams.wrapping_add(1);
         self.position.events = self.position.events.wrapping_add(events);
     }
@@ -306,6 +378,7 @@ impl Merger {
                 self.peer_lost = self.peer_lost.saturating_add(lost.into());
             }
             Signal::Wake => {}
+            Signal::Missing { .. } => return Err(Malformed),
         }
         Ok(())
     }

@@ -4,7 +4,8 @@ use tamis_wire::frame::{Frame, HEADER_BYTES as FRAME_HEADER_BYTES, Header, Kind}
 use tamis_wire::message::lane::Signal;
 
 use crate::datagram::{self, Batch, HEADER_BYTES, Position};
-use crate::{Terms, put_signal};
+use crate::unacknowledged::Unacknowledged;
+use crate::{Merger, Terms, put_signal};
 
 /// Datagrams are sent once about this much has gathered: what one offloaded send takes.
 const BATCH_BYTES: usize = 60 << 10;
@@ -20,6 +21,9 @@ pub struct Splitter {
     acknowledged: u32,
     marked: u32,
     batch: Vec<u8>,
+    /// The size of the batch's datagrams.
+    stride: usize,
+    kept: Option<Unacknowledged>,
     /// The last datagram of the batch, which can take more: where it starts, and its position.
     open: Option<(usize, Position)>,
     /// A frame that came in pieces.
@@ -40,6 +44,8 @@ impl Splitter {
             acknowledged: position.datagrams,
             marked: position.datagrams,
             batch: vec![],
+            stride: terms.datagram_bytes.into(),
+            kept: terms.resends.then(|| Unacknowledged::new(position.datagrams, terms.datagram_bytes)),
             open: None,
             partial: vec![],
         }
@@ -103,10 +109,19 @@ impl Splitter {
         }
     }
 
+    /// Acts on what the other side has told this side's merger: sends again what it lacks, and opens the window.
+    pub fn answer(&mut self, merger: &mut Merger, stream: &mut Vec<u8>) {
+        while let Some((kept, (from, until))) = self.kept.as_mut().zip(merger.poll_peer_missing()) {
+            kept.resend(from, until, stream);
+        }
+        self.acknowledge(merger.peer_acknowledged());
+    }
+
     /// Opens the window past this many datagrams. A count that goes back, or past what was sent, is ignored.
     pub fn acknowledge(&mut self, datagrams: u32) {
         if datagrams.wrapping_sub(self.acknowledged) <= self.unacknowledged() {
             self.acknowledged = datagrams;
+            self.kept.iter_mut().for_each(|kept| kept.handle_arrived(datagrams));
         }
     }
 
@@ -132,7 +147,10 @@ impl Splitter {
         send: &mut impl FnMut(Batch<'_>) -> usize,
     ) -> bool {
         let Some(Frame { header, .. }) = Frame::split_off(&mut &**bytes) else { return false };
-        let stride = usize::from(self.terms.datagram_bytes);
+        if let Some(kept) = self.kept.as_ref().filter(|_| self.batch.is_empty()) {
+            self.stride = kept.fitting_bytes().into();
+        }
+        let stride = self.stride;
         if header.kind() != Kind::EVENT || HEADER_BYTES + header.frame_bytes() > stride {
             if !self.send_batch(send) {
                 return false;
@@ -161,7 +179,7 @@ impl Splitter {
     }
 
     fn open_datagram(&mut self, send: &mut impl FnMut(Batch<'_>) -> usize) -> Option<(usize, Position)> {
-        let stride = usize::from(self.terms.datagram_bytes);
+        let stride = self.stride;
         if self.terms.window.is_some_and(|window| self.unacknowledged() >= window)
             || (self.batch.len() + stride > BATCH_BYTES && !self.send_batch(send))
         {
@@ -192,9 +210,11 @@ impl Splitter {
     fn send_batch(&mut self, send: &mut impl FnMut(Batch<'_>) -> usize) -> bool {
         if !self.batch.is_empty() {
             self.write_header(0);
-            let stride = usize::from(self.terms.datagram_bytes);
+            let stride = self.stride;
             let sent_bytes = send(Batch { bytes: &self.batch, stride }) * stride;
-            self.batch.drain(..sent_bytes.min(self.batch.len()));
+            let sent = Batch { bytes: &self.batch[..sent_bytes.min(self.batch.len())], stride };
+            self.kept.iter_mut().for_each(|kept| kept.handle_sent(sent));
+            self.batch.drain(..sent.bytes.len());
             self.open =
                 self.open.and_then(|(start, position)| Some((start.checked_sub(sent_bytes)?, position)));
         }

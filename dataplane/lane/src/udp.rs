@@ -12,6 +12,13 @@ use crate::Batch;
 pub const RECEIVE_BYTES: usize = 64 << 10;
 /// What is asked of the kernel, which gives no more than `net.core.rmem_max`.
 const SOCKET_BUFFER_BYTES: usize = 16 << 20;
+/// The kernel charges a datagram up to a page, or twice its size.
+const CHARGE_BYTES: usize = 4_096;
+
+/// How many datagrams of this size fit where a [`window`](Socket::window) of the usual ones does.
+pub fn scaled_window(window: u32, datagram_bytes: u16) -> u32 {
+    (window as usize * CHARGE_BYTES / (2 * usize::from(datagram_bytes)).max(CHARGE_BYTES)).max(1) as u32
+}
 
 /// A non-blocking UDP socket.
 pub struct Socket {
@@ -28,11 +35,10 @@ impl Socket {
         Ok(Self { state: UdpSocketState::new((&socket).into())?, socket })
     }
 
-    /// How many datagrams surely fit the receive buffer. The kernel charges each up to a page, or
-    /// twice its size, and frees the buffer a quarter at a time.
-    pub fn window(&self, datagram_bytes: u16) -> io::Result<u32> {
-        let charge = (2 * usize::from(datagram_bytes)).max(4096);
-        Ok((sockopt::socket_recv_buffer_size(&self.socket)? * 3 / 4 / charge).max(1) as u32)
+    /// How many datagrams of an Ethernet frame's size surely fit the receive buffer, which the kernel frees a
+    /// quarter at a time.
+    pub fn window(&self) -> io::Result<u32> {
+        Ok((sockopt::socket_recv_buffer_size(&self.socket)? * 3 / 4 / CHARGE_BYTES).max(1) as u32)
     }
 
     /// Returns how many datagrams are gone. One that failed is lost, as on the wire, and is announced.

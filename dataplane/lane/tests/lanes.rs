@@ -14,9 +14,14 @@ use tamis_wire::message::lane::LaneKey;
 
 const FRAMES: u32 = 400;
 
-fn terms(random: &mut StdRng) -> Terms {
+fn terms(resends: bool, random: &mut StdRng) -> Terms {
     let key = LaneKey { core: 1, interface: 2, secret: 3 };
-    Terms { key, datagram_bytes: random.random_range(100..600), window: Some(random.random_range(1..20)) }
+    Terms {
+        key,
+        datagram_bytes: random.random_range(100..600),
+        window: Some(random.random_range(1..20)),
+        resends,
+    }
 }
 
 /// Counts that a [`stream`] carries past 2³², or past 2³¹, where a signed distance would turn.
@@ -40,8 +45,8 @@ fn stream(random: &mut StdRng) -> Vec<u8> {
 }
 
 /// Sends `sent` through a lane whose datagrams are lost, doubled and overtaken with this chance.
-fn carry(sent: &[u8], chaos: f64, random: &mut StdRng) -> Vec<u8> {
-    let terms = terms(random);
+fn carry(sent: &[u8], chaos: f64, resends: bool, random: &mut StdRng) -> Vec<u8> {
+    let terms = terms(resends, random);
     let start = if random.random_bool(0.25) { Position::default() } else { near_the_wrap(random) };
     let mut splitter = Splitter::starting_at(terms, start);
     let [mut merger, mut acks] = [(); 2].map(|()| Merger::starting_at(terms, start));
@@ -70,13 +75,13 @@ fn carry(sent: &[u8], chaos: f64, random: &mut StdRng) -> Vec<u8> {
                 merger.datagram(Datagram::split_off(&mut &datagram[..]).unwrap(), &mut each).unwrap();
             }
         }
-        if flying.is_empty() || random.random_bool(chaos) {
-            merger.give_up(&mut each).unwrap();
-        }
         let mut back = vec![];
+        if flying.is_empty() || random.random_bool(chaos) {
+            merger.mend(&mut back, &mut each).unwrap();
+        }
         merger.acknowledge(&mut back);
         acks.stream(&back, &mut |_| panic!("signals are not handed on")).unwrap();
-        splitter.acknowledge(acks.peer_acknowledged());
+        splitter.answer(&mut acks, &mut connection);
         let quiet = connection.is_empty() && flying.is_empty() && !merger.is_stalled();
         if rest.is_empty() && splitter.is_flushed() && !splitter.is_unmarked() && quiet {
             return received;
@@ -90,8 +95,65 @@ fn a_lane_that_loses_nothing_gives_the_very_same_stream() {
     for seed in 0..100 {
         let mut random = StdRng::seed_from_u64(seed);
         let sent = stream(&mut random);
-        assert!(carry(&sent, 0.0, &mut random) == sent, "seed {seed}");
+        assert!(carry(&sent, 0.0, seed % 2 == 0, &mut random) == sent, "seed {seed}");
     }
+}
+
+#[test]
+fn a_lane_that_resends_gives_the_very_same_stream_whatever_is_lost() {
+    for seed in 0..200 {
+        let mut random = StdRng::seed_from_u64(seed);
+        let sent = stream(&mut random);
+        assert!(carry(&sent, [0.1, 0.6][seed as usize % 2], true, &mut random) == sent, "seed {seed}");
+    }
+}
+
+#[test]
+fn datagrams_shrink_until_they_pass_a_narrow_hop() {
+    for (agreed, hop, found) in
+        [(1_472, 1_472, 1_472), (1_472, 1_392, 1_372), (8_972, 1_472, 1_472), (1_472, 1_252, 1_232)]
+    {
+        let terms = Terms { datagram_bytes: agreed, window: Some(64), resends: true, ..SMALL };
+        let (mut splitter, mut merger, mut acks) =
+            (Splitter::new(terms), Merger::new(terms), Merger::new(terms));
+        let (burst, mut received, mut stride) = (full_frame(Kind::EVENT).repeat(300), vec![], 0);
+        let mut each = |bytes: &[u8]| received.extend_from_slice(bytes);
+        for _ in 0..20 {
+            let (mut connection, mut back) = (vec![], vec![]);
+            let mut send = |batch: Batch<'_>| {
+                stride = batch.stride;
+                for mut datagram in batch.padded().filter(|datagram| datagram.len() <= hop) {
+                    merger.datagram(Datagram::split_off(&mut datagram).unwrap(), &mut each).unwrap();
+                }
+                batch.padded().count()
+            };
+            assert_eq!(splitter.write(&burst, &mut connection, &mut send), burst.len());
+            splitter.flush(&mut connection, &mut send);
+            splitter.mark(&mut connection);
+            for _ in 0..2 {
+                merger.stream(&std::mem::take(&mut connection), &mut each).unwrap();
+                merger.mend(&mut back, &mut each).unwrap();
+                merger.acknowledge(&mut back);
+                acks.stream(&std::mem::take(&mut back), &mut |_| {}).unwrap();
+                splitter.answer(&mut acks, &mut connection);
+            }
+        }
+        assert!(received == burst.repeat(20));
+        assert_eq!(stride, found, "{agreed} bytes were agreed, and {hop} pass");
+    }
+}
+
+#[test]
+fn a_datagram_that_is_never_sent_again_is_given_up() {
+    let mut merger = Merger::new(Terms { resends: true, ..SMALL });
+    arrive(&mut merger, &nth_datagram(Position::default(), 1));
+    let (mut asked, mut kinds) = (vec![], vec![]);
+    while merger.is_stalled() {
+        merger.mend(&mut asked, &mut |bytes| kinds.extend(Header::peek(bytes).map(Header::kind))).unwrap();
+    }
+    let mut expected = vec![];
+    tamis_lane::put_signal(tamis_wire::message::lane::Signal::Missing { from: 0, until: 1 }, &mut expected);
+    assert_eq!((asked, kinds), (expected, vec![Kind::GAP, Kind::EVENT]));
 }
 
 #[test]
@@ -100,7 +162,7 @@ fn every_lost_event_is_counted_in_its_place_and_nothing_else_is_lost() {
     for seed in 0..200 {
         let mut random = StdRng::seed_from_u64(seed);
         let sent = stream(&mut random);
-        let received = carry(&sent, 0.1, &mut random);
+        let received = carry(&sent, 0.1, false, &mut random);
         let (mut sent, mut received) = (&sent[..], &received[..]);
         while let Some(frame) = Frame::split_off(&mut received) {
             if frame.header.kind() != Kind::GAP {
@@ -118,8 +180,12 @@ fn every_lost_event_is_counted_in_its_place_and_nothing_else_is_lost() {
     assert!(gaps > 200);
 }
 
-const SMALL: Terms =
-    Terms { key: LaneKey { core: 1, interface: 2, secret: 3 }, datagram_bytes: 100, window: Some(8) };
+const SMALL: Terms = Terms {
+    key: LaneKey { core: 1, interface: 2, secret: 3 },
+    datagram_bytes: 100,
+    window: Some(8),
+    resends: false,
+};
 
 /// Positions from which a few datagrams cross nothing, 2³¹ and 2³².
 fn starts() -> [Position; 3] {

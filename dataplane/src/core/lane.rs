@@ -29,6 +29,8 @@ pub struct Lane {
     last_sent: Instant,
     /// The merger's progress when it was found stalled, and when that was.
     stalled: Option<(u32, Instant)>,
+    /// Whether the connection has ended, so that nothing can be sent again.
+    has_ended: bool,
     /// Whether the core has it on its list of lanes to look at.
     pub listed: bool,
 }
@@ -47,6 +49,7 @@ impl Lane {
             stream: (stream, false),
             last_sent: now,
             stalled: None,
+            has_ended: false,
             listed: false,
         }
     }
@@ -79,8 +82,17 @@ impl Lane {
             progress.map(|now| self.stalled.filter(|(then, _)| *then == now).unwrap_or((now, turn.now)));
         // What seems missing may be in the socket, behind other publishers' datagrams.
         let patience = if socket_is_drained { GRACE } else { 10 * GRACE };
-        if self.stalled.take_if(|(_, since)| turn.now - *since >= patience).is_some() {
-            self.merge(turn, |merger, mut each| merger.give_up(&mut each));
+        // The connection of a publisher that is held back is not read, so its answer could not come.
+        let may_mend = self.has_ended || turn.forwarder.wants_bytes(self.id);
+        if let Some((_, since)) =
+            self.stalled.as_mut().filter(|(_, since)| may_mend && turn.now - *since >= patience)
+        {
+            *since = turn.now;
+            let (mut stream, has_ended) = (std::mem::take(fresh(&mut self.stream)), self.has_ended);
+            self.merge(turn, |merger, mut each| {
+                if has_ended { merger.give_up(&mut each) } else { merger.mend(&mut stream, &mut each) }
+            });
+            self.stream.0 = stream;
         }
         let is_quiet = self.splitter.is_unmarked() && turn.now - self.last_sent >= GRACE;
         if is_quiet {
@@ -99,6 +111,7 @@ impl Lane {
             (0..8).all(|_| self.read_ring(turn));
             return true;
         }
+        self.has_ended = true;
         !self.merger.is_stalled()
     }
 
@@ -118,7 +131,7 @@ impl Lane {
                 Carrier::Memory(rings) => rings.send(batch),
             }
         };
-        splitter.acknowledge(merger.peer_acknowledged());
+        splitter.answer(merger, stream);
         let taken = splitter.write(bytes, stream, &mut send);
         if bytes.is_empty() {
             splitter.flush(stream, &mut send);

@@ -236,6 +236,8 @@ impl Rig {
 }
 
 const SETTINGS: Settings = Settings {
+    is_networked: false,
+    repair_hold: Duration::from_secs(5),
     spin: Duration::ZERO,
     burst_events: tamis_index::BURST,
     send_bytes: 1 << 20,

@@ -13,6 +13,8 @@ use super::{Forwarder, Routes};
 
 /// How often counters, coverage and the age of history are brought up to date.
 const TICK: Duration = Duration::from_millis(100);
+/// How often the holes in sources are looked at, while events wait behind any.
+const MERGE_POLL: Duration = Duration::from_millis(5);
 /// The work of outlining one block.
 const OUTLINE_WORK: usize = 30_000;
 
@@ -23,6 +25,9 @@ impl Forwarder {
         self.resume_stashes(routes);
         let Self { matcher, scratch, egress, sources, .. } = self;
         sources.handle_time(&mut Parts { routes, matcher, scratch, egress });
+        for id in std::mem::take(&mut self.egress.shared.merging) {
+            self.egress.with_outbound(id, |outbound, shared| outbound.release(routes, shared));
+        }
         self.test_backlogs(routes);
         self.read_history(routes);
         self.answer_durable_syncs();
@@ -31,6 +36,9 @@ impl Forwarder {
         if now >= self.next_tick {
             self.next_tick = now + TICK;
             self.tick(routes);
+        }
+        if self.egress.shared.settings.is_networked {
+            self.report_to_links(routes);
         }
         let shared = &mut self.egress.shared;
         while shared.round.has_time_to_spare() && shared.recorder.outline_one(shared.time_ns) {
@@ -43,16 +51,21 @@ impl Forwarder {
     /// Whether the next round has work even without input.
     pub fn has_work(&self) -> bool {
         let shared = &self.egress.shared;
-        !self.stashed.is_empty() || shared.backlogs.has_work() || shared.followers.has_work()
+        !self.stashed.is_empty() || shared.backlogs.has_work() || shared.readers.has_work()
     }
 
     /// When the next round is due, if it [has no work](Self::has_work) and no input comes.
     pub fn deadline(&self) -> Option<Duration> {
         let shared = &self.egress.shared;
         let outlining = shared.recorder.has_outlining_due(shared.time_ns).then_some(Duration::ZERO);
-        let polls = [shared.followers.patience(), self.syncs.patience(), outlining];
+        let merging = (!shared.merging.is_empty()).then_some(MERGE_POLL);
+        let polls = [shared.readers.patience(), self.syncs.patience(), outlining, merging];
         let polls = polls.map(|patience| Some(shared.now + patience?));
-        polls.into_iter().chain([self.heartbeats.deadline(), self.sources.deadline()]).flatten().min()
+        // Other routers wait to hear how far its events and its sources have got.
+        let tick = (shared.settings.is_networked
+            && (self.egress.has_head_to_report() || self.sources.has_any()))
+        .then_some(self.next_tick);
+        polls.into_iter().chain([self.heartbeats.deadline(), self.sources.deadline(), tick]).flatten().min()
     }
 
     /// Gives each input that had to stop an equal part of what is left of the round.
@@ -92,9 +105,9 @@ impl Forwarder {
     fn read_history(&mut self, routes: &Routes) {
         let shared = &mut self.egress.shared;
         let until = shared.round.work() + shared.round.left_for_backlogs();
-        shared.followers.wake();
+        shared.readers.wake();
         while self.egress.shared.round.work() < until
-            && let Some(id) = self.egress.shared.followers.poll_turn()
+            && let Some(id) = self.egress.shared.readers.poll_turn()
         {
             self.egress.with_outbound(id, |outbound, shared| {
                 outbound.read_history(routes, &mut self.matcher, shared)
@@ -125,13 +138,16 @@ impl Forwarder {
             self.egress.shared.handoff.report_spent(interface, work);
         }
         let Self { matcher, scratch, egress, sources, .. } = self;
-        sources.tidy(&mut Parts { routes, matcher, scratch, egress });
-        let (core, shared) = (egress.core, &mut egress.shared);
+        sources.handle_tick(&mut Parts { routes, matcher, scratch, egress });
+        let (own, shared) = (egress.shared.history().epoch().id, &mut egress.shared);
         shared.recorder.trim(shared.time_ns);
-        shared.handoff.report_head(core, shared.recorder.head());
+        shared.heads.retain(|epoch| {
+            epoch == own || routes.origins.binary_search_by_key(&epoch, |it| it.epoch).is_ok()
+        });
+        egress.report_head(1);
         self.settle(routes);
-        for id in self.egress.shared.followers.all() {
-            self.egress.with_outbound(id, |outbound, shared| outbound.handle_tick(shared));
+        for id in self.egress.shared.readers.all() {
+            self.egress.with_outbound(id, |outbound, shared| outbound.handle_tick(routes, shared));
         }
     }
 }

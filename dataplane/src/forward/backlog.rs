@@ -6,7 +6,7 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 
-use tamis_index::{BURST, InterfaceId, Matcher};
+use tamis_index::{BURST, Matcher};
 use tamis_wire::Event;
 use tamis_wire::frame::{Frame, Header, Kind, TypeId};
 use tamis_wire::message::history::Stamp;
@@ -14,9 +14,11 @@ use tamis_wire::message::{GapReason, Loss};
 
 use super::blocks::Blocks;
 use super::egress::Shared;
+use super::fill::Fill;
 use super::losses::Losses;
-use super::output::{Fill, Output};
+use super::output::Output;
 use super::round::{DELIVERY_WORK, EVENT_WORK, copy_work};
+use super::runs::{Feeder, Run};
 use super::tester::Tester;
 use crate::Routes;
 use crate::memory::{Charge, Term, included};
@@ -24,17 +26,6 @@ use crate::memory::{Charge, Term, included};
 /// So much of a backlog may come from the reserve: a subscriber that is only just past its share needs no more.
 const BRIEF_BYTES: usize = 256 << 10;
 const UNKNOWN_LOSS: Loss = Loss { reason: GapReason::QueueFull, count: None };
-
-/// Some events in a row, of one type, or one gap.
-#[derive(Clone, Copy)]
-pub struct Run<'a> {
-    pub frames: &'a [u8],
-    pub count: u32,
-    /// Whether the interface is known to want them.
-    pub is_tested: bool,
-    /// That of the first, unless it came from another router.
-    pub stamp: Option<Stamp>,
-}
 
 /// Places count the bytes that have ever been in it.
 pub struct Backlog {
@@ -83,7 +74,7 @@ impl Backlog {
     }
 
     /// Keeps a run, if the interface's policy lets it.
-    pub fn push(&mut self, from: InterfaceId, run: Run<'_>, output: &mut Output, shared: &mut Shared) {
+    pub fn push(&mut self, from: Option<Feeder>, run: Run<'_>, output: &mut Output, shared: &mut Shared) {
         let Some(first) = Frame::split_off(&mut { run.frames }) else { return };
         let (type_id, events) = (first.header.type_id(), u64::from(run.count));
         shared.round.add(DELIVERY_WORK);
@@ -94,7 +85,7 @@ impl Backlog {
         let term = if memory_bytes <= BRIEF_BYTES { Term::Brief } else { Term::Lasting };
         let is_long = shared.is_too_long(output.waiting_bytes(), run.frames.len());
         let fill = Fill::of(is_long, &self.charge, (memory_bytes, term));
-        if output.admit(Some(from), fill, shared) {
+        if output.admit(from, fill, shared) {
             self.write_losses(shared);
             if output.is_marking() {
                 self.stamps.push_back((self.end(), run.stamp));
@@ -202,7 +193,8 @@ impl Backlog {
             shared.round.add(EVENT_WORK + copy_work(bytes) / 4);
             shared.digest.forget();
             let stamp = self.stamps.front().and_then(|&(_, stamp)| stamp);
-            output.push_stamped(routes, None, (stamp, &self.frames.front()[..bytes], count), shared);
+            let run = Run { frames: &self.frames.front()[..bytes], count, is_tested: true, stamp };
+            output.push_stamped(routes, None, run, shared);
         }
         if let Some((_, Some(stamp))) = self.stamps.front_mut() {
             *stamp = stamp.after(count.into());

@@ -13,7 +13,7 @@ pub struct Burst<'a> {
     /// Where each frame starts, and then where the last ends.
     starts: [u32; BURST + 1],
     len: usize,
-    /// That of its first frame, unless it came from another router.
+    /// That of its first frame, unless it came over a link without numbers.
     stamp: Option<Stamp>,
 }
 
@@ -32,6 +32,11 @@ impl<'a> Burst<'a> {
     #[inline]
     pub fn stamp(&self) -> Option<Stamp> {
         self.stamp
+    }
+
+    #[inline]
+    pub fn is_of_source(&self) -> bool {
+        self.stamp.as_ref().is_some_and(|stamp| stamp.source != 0)
     }
 
     /// Up to `most` of the first of `frames`, which have been checked before, each as one of `events`.

@@ -1,6 +1,6 @@
 //! Takes frames to the interfaces that want them, on this core or another.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,20 +11,24 @@ use tamis_wire::Schema;
 use tamis_wire::frame::TypeId;
 use tamis_wire::message::Refusal;
 use tamis_wire::message::history::Stamp;
+use tamis_wire::message::repair::Fetch;
 
-use super::backlog::Run;
 use super::backlogs::Backlogs;
 use super::burst::Burst;
 use super::conflate::Digest;
-use super::follower::Followers;
 use super::handoff::Handoff;
+use super::heads::Heads;
+use super::link::LinkOutput;
 use super::outbound::Outbound;
 use super::output::Output;
 use super::queue::{Parcel, Pool, QueueMemory};
+use super::readers::Readers;
 use super::round::{Round, copy_work};
+use super::runs::{Feeder, Run};
+use super::sender::Sender;
 use super::spares::Spares;
 use crate::counters::{CoreCounters, Traffic};
-use crate::{Notice, Placement, Routes, Settings};
+use crate::{LinkNotice, Notice, Placement, Routes, Settings, Ticket};
 
 /// What all of a core's interfaces share.
 pub struct Shared {
@@ -40,7 +44,11 @@ pub struct Shared {
     pub digest: Digest,
     pub backlogs: Backlogs,
     pub recorder: Recorder,
-    pub followers: Followers,
+    pub readers: Readers,
+    pub heads: Heads,
+    /// The interfaces whose events wait for a hole in a source to be filled.
+    pub merging: BTreeSet<InterfaceId>,
+    last_ticket: u64,
     /// Room for a mark on its way to a queue.
     pub mark: Vec<u8>,
     pub handoff: Handoff,
@@ -72,9 +80,17 @@ impl Shared {
         self.round.add(copy_work(frames.len()) / 4);
     }
 
-    /// The name of the source that a stamp of the present epoch is of, if it is of one.
-    pub fn source_of(&self, stamp: Option<Stamp>) -> Option<Arc<str>> {
-        self.history().source_name(stamp?.stream)
+    /// A number for a page, which no other of this core's has had.
+    pub fn next_ticket(&mut self) -> u64 {
+        self.last_ticket += 1;
+        self.last_ticket
+    }
+
+    /// Has the control plane fetch a page for an interface, which puts the request behind its interest.
+    pub fn fetch(&mut self, id: InterfaceId, request: Option<(Ticket, Fetch)>) {
+        let notice =
+            request.map(|(ticket, fetch)| Notice::Link(Box::new(LinkNotice::Fetch { ticket, fetch })));
+        self.notices.extend(notice.map(|notice| (id, notice)));
     }
 
     /// A queue may hold no more than is still free of the total, as in a switch with dynamic
@@ -97,6 +113,8 @@ pub struct Egress {
     /// By slot.
     outputs: Vec<Option<Outbound>>,
     run: PendingRun,
+    /// How many arrivals the other cores know this one to have had.
+    reported_head: u64,
     pub shared: Shared,
 }
 
@@ -124,7 +142,11 @@ impl Egress {
             now: Duration::ZERO,
             time_ns: history.time_ns(Duration::ZERO),
             recorder: Recorder::new(history, core),
-            followers: Followers::default(),
+            readers: Readers::default(),
+            heads: Heads::default(),
+            merging: BTreeSet::new(),
+            // The control plane's count from 0.
+            last_ticket: 1 << 63,
             mark: vec![],
             round: Round::default(),
             spares: Spares::default(),
@@ -139,7 +161,7 @@ impl Egress {
             notices: vec![],
             evictions: vec![],
         };
-        Self { core, placement, outputs: vec![], run: PendingRun::default(), shared }
+        Self { core, placement, outputs: vec![], run: PendingRun::default(), reported_head: 0, shared }
     }
 
     /// Sends a burst's frames where `deliveries` say.
@@ -227,11 +249,17 @@ impl Egress {
         let Some(Some(output)) = self.outputs.get_mut(self.placement.slot(delivery.interface)) else {
             return;
         };
-        if !output.is_plain() {
+        if !output.is_plain() || burst.is_of_source() {
             return output.take_burst(routes, from, (burst, delivery.events), true, &mut self.shared);
         }
         for (frames, count) in burst.runs(delivery.events) {
-            output.output().push(routes, Some(from), frames, count, &mut self.shared);
+            output.output().push(
+                routes,
+                || Some(Feeder::new(from, burst.stamp().as_ref())),
+                frames,
+                count,
+                &mut self.shared,
+            );
         }
     }
 
@@ -267,6 +295,30 @@ impl Egress {
     #[inline]
     pub fn with_output(&mut self, id: InterfaceId, action: impl FnOnce(&mut Output, &mut Shared)) {
         self.with_outbound(id, |outbound, shared| action(outbound.output(), shared));
+    }
+
+    /// Does something with an interface's side of a numbered link, if it is one.
+    pub fn with_link(
+        &mut self,
+        id: InterfaceId,
+        action: impl FnOnce(&mut LinkOutput, &mut Sender, &mut Shared),
+    ) {
+        self.with_outbound(id, |outbound, shared| {
+            outbound.with_link(|link, sender| action(link, sender, shared))
+        });
+    }
+
+    /// Tells every core how many arrivals this one has had, if those are at least so many more than last time.
+    pub fn report_head(&mut self, more: u64) {
+        let (epoch, head) = (self.shared.history().epoch().id, self.shared.recorder.head());
+        if head - self.reported_head >= more {
+            self.reported_head = head;
+            self.shared.handoff.report_head(epoch, self.core as u8, head);
+        }
+    }
+
+    pub fn has_head_to_report(&self) -> bool {
+        self.shared.recorder.head() > self.reported_head
     }
 
     pub fn call_attention(&mut self, id: InterfaceId) {

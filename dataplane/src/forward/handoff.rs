@@ -4,12 +4,14 @@
 //! type: `FROM a, BURST, STAMP, TO b, TO c`.
 
 use tamis_index::{Delivery, InterfaceId};
-use tamis_wire::codec::Reader;
+use tamis_wire::codec::{Codec, DecodeError, Reader};
 use tamis_wire::frame::{Frame, Header, Kind, TypeId, put_message};
+use tamis_wire::message::repair::Page;
 
 use super::burst::Burst;
+use super::runs::{Feeder, Run};
 use super::sources::Stretch;
-use crate::Placement;
+use crate::{Placement, Ticket};
 
 /// What follows comes from this interface.
 const FROM: Kind = Kind(0x80);
@@ -17,7 +19,7 @@ const FROM: Kind = Kind(0x80);
 const BURST: Kind = Kind(0x81);
 /// The body has a bit for each frame of the last burst that is for this interface.
 const TO: Kind = Kind(0x82);
-/// This publisher must wait for the last `FROM`.
+/// This publisher, or the stream of this link that the body names, must wait for the last `FROM`.
 const HOLD: Kind = Kind(0x83);
 /// It need wait for it no longer.
 const RELEASE: Kind = Kind(0x84);
@@ -31,8 +33,12 @@ const STAMP: Kind = Kind(0x87);
 const STRETCH: Kind = Kind(0x88);
 /// The body is how many of this interface's events were repeats.
 const REPEATS: Kind = Kind(0x89);
-/// The core with this number has handed over all of its arrivals before the one in the body.
+/// The body is an origin and an arrival. All before that, of its core with this number, have been handed over.
 const HEAD: Kind = Kind(0x8a);
+/// The body is a ticket, and a run of that page for this interface.
+const FETCHED: Kind = Kind(0x8b);
+/// The body is a ticket, and the end of that page.
+const PAGE: Kind = Kind(0x8c);
 
 #[derive(Default)]
 struct Batch {
@@ -72,8 +78,7 @@ pub struct Handoff {
     placement: Placement,
     batches: Vec<Batch>,
     burst: u64,
-    /// The last that was reported.
-    head: u64,
+    scratch: Vec<u8>,
 }
 
 impl Handoff {
@@ -82,7 +87,7 @@ impl Handoff {
             placement,
             batches: (0..placement.cores()).map(|_| Batch::default()).collect(),
             burst: 0,
-            head: 0,
+            scratch: vec![],
         }
     }
 
@@ -113,13 +118,29 @@ impl Handoff {
         self.batches[self.placement.core(interface)].put(REPEATS, interface, &events.to_ne_bytes());
     }
 
-    /// Tells every core, if it has moved.
-    pub fn report_head(&mut self, core: usize, head: u64) {
-        if std::mem::replace(&mut self.head, head) != head {
-            self.batches
-                .iter_mut()
-                .for_each(|batch| batch.put(HEAD, InterfaceId(core as u32), &head.to_ne_bytes()));
+    /// Tells every core how far one of an origin's cores has come.
+    pub fn report_head(&mut self, origin: u64, core: u8, head: u64) {
+        for batch in &mut self.batches {
+            batch.put(HEAD, InterfaceId(core.into()), bytemuck::bytes_of(&[origin, head]));
         }
+    }
+
+    pub fn pass_fetched(&mut self, to: InterfaceId, ticket: Ticket, run: Run<'_>) {
+        let head = &mut self.scratch;
+        head.clear();
+        ticket.put(head);
+        run.count.put(head);
+        run.is_tested.put(head);
+        run.stamp.put(head);
+        (run.frames.len() as u32).put(head);
+        self.batches[self.placement.core(to)].put_parts(FETCHED, to, [head, run.frames]);
+    }
+
+    pub fn pass_page(&mut self, to: InterfaceId, ticket: Ticket, page: &Option<Page>) {
+        self.scratch.clear();
+        ticket.put(&mut self.scratch);
+        page.put(&mut self.scratch);
+        self.batches[self.placement.core(to)].put(PAGE, to, &self.scratch);
     }
 
     /// Passes what a copy of a source has sent to that source's `home`.
@@ -146,10 +167,14 @@ impl Handoff {
         batch.put(kind, delivery.interface, &delivery.events.to_ne_bytes());
     }
 
-    pub fn hold(&mut self, holder: InterfaceId, publisher: InterfaceId, held: bool) {
-        let batch = &mut self.batches[self.placement.core(publisher)];
+    pub fn hold(&mut self, holder: InterfaceId, feeder: Feeder, held: bool) {
+        let batch = &mut self.batches[self.placement.core(feeder.interface)];
         batch.put_source(holder);
-        batch.put(if held { HOLD } else { RELEASE }, publisher, &[]);
+        batch.put(
+            if held { HOLD } else { RELEASE },
+            feeder.interface,
+            bytemuck::bytes_of(&[feeder.origin, feeder.stream.into()]),
+        );
     }
 }
 
@@ -159,8 +184,10 @@ pub enum Record<'a> {
     Spent { interface: InterfaceId, work: u64 },
     Stretch { stream: u32, stretch: Stretch<&'a [u8]> },
     Repeats { interface: InterfaceId, events: u64 },
-    Head { core: usize, head: u64 },
-    Hold { holder: InterfaceId, publisher: InterfaceId, held: bool },
+    Head { origin: u64, core: u8, head: u64 },
+    Hold { holder: InterfaceId, feeder: Feeder, held: bool },
+    Fetched { to: InterfaceId, ticket: Ticket, run: Run<'a> },
+    Page { to: InterfaceId, ticket: Ticket, page: Option<Page> },
 }
 
 pub fn read(mut batch: &[u8], mut each: impl FnMut(Record<'_>)) {
@@ -185,9 +212,27 @@ pub fn read(mut batch: &[u8], mut each: impl FnMut(Record<'_>)) {
             }
             REPEATS => each(Record::Repeats { interface, events: bytemuck::pod_read_unaligned(body) }),
             HEAD => {
-                each(Record::Head { core: interface.0 as usize, head: bytemuck::pod_read_unaligned(body) })
+                let [origin, head] = bytemuck::pod_read_unaligned(body);
+                each(Record::Head { origin, core: interface.0 as u8, head });
             }
-            kind => each(Record::Hold { holder: from, publisher: interface, held: kind == HOLD }),
+            kind @ (FETCHED | PAGE) => {
+                each(read_of_page(kind, interface, body).expect("a core has written it"))
+            }
+            kind => {
+                let [origin, stream] = bytemuck::pod_read_unaligned(body);
+                let feeder = Feeder { interface, origin, stream: stream as u32 };
+                each(Record::Hold { holder: from, feeder, held: kind == HOLD });
+            }
         }
     }
+}
+
+fn read_of_page(kind: Kind, to: InterfaceId, body: &[u8]) -> Result<Record<'_>, DecodeError> {
+    let mut body = Reader::new(body);
+    let ticket = body.get()?;
+    if kind == PAGE {
+        return Ok(Record::Page { to, ticket, page: body.get()? });
+    }
+    let (count, is_tested, stamp) = (body.get()?, body.get()?, body.get()?);
+    Ok(Record::Fetched { to, ticket, run: Run { frames: body.counted()?, count, is_tested, stamp } })
 }

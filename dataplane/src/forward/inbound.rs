@@ -5,7 +5,9 @@ use std::sync::Arc;
 use tamis_index::{InterfaceId, Matcher};
 use tamis_store::TrackId;
 use tamis_wire::Event;
-use tamis_wire::frame::TypeId;
+use tamis_wire::codec::Codec;
+use tamis_wire::frame::{Header, Kind, TypeId, put_message};
+use tamis_wire::message::history::Stamp;
 use tamis_wire::message::{Loss, Refusal};
 
 use super::burst::Burst;
@@ -35,20 +37,41 @@ impl Parts<'_> {
         echo: bool,
         track: Option<TrackId>,
         type_id: TypeId,
-        loss: Loss,
+        loss: &impl Codec,
     ) {
         let Some(audience) = self.routes.audiences.table(type_id) else { return };
-        let deliveries = self.matcher.route(audience, &[Event::trusted(audience.schema(), &[])]);
-        let shared = &mut self.egress.shared;
-        shared.round.add(NOTICE_WORK + deliveries.len() * DELIVERY_WORK);
-        self.scratch.clear();
-        loss.put_frame(type_id, self.scratch);
+        let (mut frame, shared) = (std::mem::take(self.scratch), &mut self.egress.shared);
+        frame.clear();
+        put_message(Kind::GAP, type_id, loss, &mut frame);
         let stamp = track.map(|track| shared.recorder.stamp(track, shared.time_ns));
         if let Some((track, stamp)) = track.zip(stamp) {
-            shared.record(track, (type_id, audience.schema()), stamp, 0, self.scratch);
+            shared.record(track, (type_id, audience.schema()), stamp, 0, &frame);
         }
-        let deliveries = deliveries.iter().copied().filter(|delivery| echo || delivery.interface != from);
-        self.egress.deliver(self.routes, from, deliveries, &Burst::of(self.scratch).stamped(stamp));
+        self.deliver_notice(from, |interface| echo || interface != from, &frame, stamp);
+        *self.scratch = frame;
+    }
+
+    /// Tells this router's own clients who have an interest in a type that events are missing.
+    pub fn announce_here(&mut self, type_id: TypeId, loss: Loss) {
+        let (mut frame, links) = (vec![], &self.routes.links);
+        loss.put_frame(type_id, &mut frame);
+        self.deliver_notice(InterfaceId(0), |interface| !links.contains(&interface), &frame, None);
+    }
+
+    /// Gives a gap's frame to those who have an interest in its type, and whom it `is_for`.
+    pub fn deliver_notice(
+        &mut self,
+        from: InterfaceId,
+        is_for: impl Fn(InterfaceId) -> bool,
+        frame: &[u8],
+        stamp: Option<Stamp>,
+    ) {
+        let audience = Header::peek(frame).and_then(|header| self.routes.audiences.table(header.type_id()));
+        let Some(audience) = audience else { return };
+        let deliveries = self.matcher.route(audience, &[Event::trusted(audience.schema(), &[])]);
+        self.egress.shared.round.add(NOTICE_WORK + deliveries.len() * DELIVERY_WORK);
+        let deliveries = deliveries.iter().copied().filter(|delivery| is_for(delivery.interface));
+        self.egress.deliver(self.routes, from, deliveries, &Burst::of(frame).stamped(stamp));
     }
 }
 
@@ -131,7 +154,7 @@ impl Inbound {
         if self.has_stash() || self.reassembly.is_inside_frame() {
             self.announce_break(parts);
         }
-        self.input.end(&mut parts.egress.shared.recorder);
+        self.input.end(&mut parts.egress.shared);
         self.stash.clear();
         self.reassembly.clear();
         self.review(parts.egress);

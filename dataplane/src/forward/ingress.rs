@@ -3,7 +3,7 @@
 use arrayvec::ArrayVec;
 use tamis_index::{Matcher, Table};
 use tamis_wire::frame::{Frame, Header, Kind, TypeId};
-use tamis_wire::message::history::Mark;
+use tamis_wire::message::history::{Mark, Stamp};
 use tamis_wire::message::{Code, GapReason, Loss, Refusal, Reply};
 
 use super::burst::Burst;
@@ -11,6 +11,7 @@ use super::egress::Egress;
 use super::framing::{Limits, MAX_FRAME_BYTES};
 use super::inbound::Parts;
 use super::input::Input;
+use super::link::Place;
 use super::round::{DELIVERY_WORK, EVENT_WORK, NOTICE_WORK, copy_work};
 use super::sources::Stretch;
 use super::spares::Spares;
@@ -75,6 +76,9 @@ impl<'a> Ingress<'a> {
         let whole = *bytes;
         let Some(frame) = Frame::split_off(bytes) else { return Ok(()) };
         match frame.header.kind() {
+            Kind::LINK if self.input.link().is_some_and(|link| link.is_repeated_heartbeat(frame)) => {
+                self.egress.shared.round.add(EVENT_WORK);
+            }
             Kind::REQUEST | Kind::REPLY | Kind::LINK => {
                 self.input.handle_control_frame(&whole[..frame.header.frame_bytes()]);
                 self.egress.shared.round.add(EVENT_WORK + copy_work(frame.body.len()));
@@ -82,11 +86,15 @@ impl<'a> Ingress<'a> {
             Kind::EVENT | Kind::GAP if self.input.role() == Role::Stranger => {
                 return Err(Refusal::new(Code::Protocol, "an event came before the handshake had ended"));
             }
+            Kind::EVENT if let Some(place) = self.input.link().and_then(|link| link.place()) => {
+                *bytes = whole;
+                self.numbered_events(frame.header, place, bytes);
+            }
             Kind::EVENT => match self.admitted(frame.header) {
                 Some((type_id, table)) => {
                     *bytes = whole;
                     match self.input.event_quota() {
-                        None => self.events(frame.header, type_id, table, bytes, usize::MAX),
+                        None => _ = self.events((frame.header, type_id, table), None, bytes, usize::MAX),
                         Some(quota) => self.events_within(&quota, frame.header, type_id, table, bytes),
                     }
                 }
@@ -94,6 +102,7 @@ impl<'a> Ingress<'a> {
             },
             Kind::GAP => self.gap(frame)?,
             Kind::MARK if self.input.copy().is_some() => self.mark(frame)?,
+            Kind::MARK if let Some(link) = self.input.link() => link.handle_mark(frame, self.egress)?,
             Kind(kind) => {
                 return Err(Refusal::new(Code::Protocol, format!("a frame has the unknown kind {kind}")));
             }
@@ -116,15 +125,23 @@ impl<'a> Ingress<'a> {
             return self.reject(first, quota.events_refusal());
         }
         let before = self.input.traffic().flow.events_in.get();
-        self.events(first, type_id, table, bytes, allowed);
+        self.events((first, type_id, table), None, bytes, allowed);
         quota.add_events(allowed as u64 - (self.input.traffic().flow.events_in.get() - before));
     }
 
     /// Forwards the event that starts `bytes`, and those of its type that follow it, a burst at a time. With a
-    /// `limit` on their number, it is only one burst.
-    fn events(&mut self, first: Header, type_id: TypeId, table: &Table, bytes: &mut &[u8], limit: usize) {
+    /// `limit` on their number, it is only one burst. A link may have `given` the first its stamp. Returns how
+    /// many frames it took.
+    fn events(
+        &mut self,
+        (first, type_id, table): (Header, TypeId, &Table),
+        given: Option<Stamp>,
+        bytes: &mut &[u8],
+        limit: usize,
+    ) -> u32 {
         if self.input.copy().is_some() {
-            return self.source_events(first, table, bytes, limit);
+            self.source_events(first, table, bytes, limit);
+            return 0;
         }
         let (input, schema) = (*bytes, &**table.schema());
         let (max_bytes, max_events) =
@@ -134,7 +151,7 @@ impl<'a> Ingress<'a> {
         let (mut events, mut rest) = (ArrayVec::new(), input);
         let shared = &mut self.egress.shared;
         let track = self.input.track(type_id, &mut shared.recorder);
-        let stamp = track.map(|track| shared.recorder.stamp(track, shared.time_ns));
+        let stamp = track.map(|track| shared.recorder.stamp(track, shared.time_ns)).or(given);
         let (mut taken, mut taken_bytes) = (0, 0);
         let misfit = loop {
             let at = input.len() - rest.len();
@@ -173,9 +190,29 @@ impl<'a> Ingress<'a> {
         if let Some((track, stamp)) = track.zip(stamp).filter(|_| taken > 0) {
             self.egress.shared.record(track, (type_id, table.schema()), stamp, taken, &input[..taken_bytes]);
         }
-        if let Some(error) = misfit {
-            self.reject(first, Refusal::new(Code::BadEvent, error));
-        }
+        let Some(error) = misfit else { return taken };
+        self.reject(first, Refusal::new(Code::BadEvent, error));
+        taken + 1
+    }
+
+    /// Takes the event that starts `bytes`, and perhaps more, at this place on a numbered link.
+    fn numbered_events(&mut self, first: Header, place: Place, bytes: &mut &[u8]) {
+        let taken = match (place, self.admitted(first)) {
+            (Place::Live(stamp), Some((type_id, table))) => {
+                self.events((first, type_id, table), Some(stamp), bytes, usize::MAX)
+            }
+            (Place::Fetched(stamp, to, ticket), Some((type_id, table))) => {
+                let taken = self.parts().pass_fetched((stamp, to, ticket), (first, type_id, table), bytes);
+                self.count(|flow| &flow.events_in, taken.into());
+                taken
+            }
+            _ => {
+                Frame::split_off(bytes);
+                self.egress.shared.round.add(EVENT_WORK);
+                1
+            }
+        };
+        self.input.link().into_iter().for_each(|link| link.advance(&place, taken));
     }
 
     /// Checks one burst of a source's events, and passes it to the source's home.
@@ -203,11 +240,15 @@ impl<'a> Ingress<'a> {
         self.egress.shared.round.add(EVENT_WORK);
         let (number, empty) = match (frame.decode(), self.input.copy()) {
             (Ok(Mark::Number(number)), _) => (number, None),
+            (Ok(Mark::Resent(number)), Some(copy)) => {
+                copy.believe(number);
+                (number, None)
+            }
             (Ok(Mark::EmptyUntil(number)), Some(copy)) => (number, copy.empty_until(number)),
             _ => {
                 return Err(Refusal::new(
                     Code::Protocol,
-                    "a publisher's mark is no `Number` or `EmptyUntil`",
+                    "a publisher's mark is no `Number`, `Resent` or `EmptyUntil`",
                 ));
             }
         };
@@ -251,6 +292,16 @@ impl<'a> Ingress<'a> {
         let loss: Loss =
             frame.decode().map_err(|error| Refusal::new(Code::Protocol, format!("a gap: {error}")))?;
         self.egress.shared.round.add(NOTICE_WORK);
+        if let Some(place) = self.input.link().and_then(|link| link.place_of_gap()) {
+            let types = match frame.header.type_id() {
+                TypeId::ANY => self.input.admitted_types(),
+                sent_as => self.input.admitted(sent_as).into_iter().collect(),
+            };
+            let from = self.input.id();
+            self.parts().pass_gap(from, &place, &types, frame.body);
+            self.input.link().into_iter().for_each(|link| link.pass_gap(&place));
+            return Ok(());
+        }
         // What a link lost is not what each subscriber beyond it lost.
         let passed_on = Loss { count: loss.count.filter(|_| loss.reason == GapReason::Source), ..loss };
         match frame.header.type_id() {
@@ -315,15 +366,13 @@ impl<'a> Ingress<'a> {
             loss.put_frame(type_id, &mut frame);
             return self.pass_home(0, &frame);
         }
-        let Self { routes, input, matcher, scratch, egress, .. } = self;
-        let track = input.track(type_id, &mut egress.shared.recorder);
-        Parts { routes, matcher, scratch, egress }.announce(
-            input.id(),
-            input.role() == Role::Client,
-            track,
-            type_id,
-            loss,
-        );
+        let track = self.input.track(type_id, &mut self.egress.shared.recorder);
+        let (from, echo) = (self.input.id(), self.input.role() == Role::Client);
+        self.parts().announce(from, echo, track, type_id, &loss);
+    }
+
+    fn parts(&mut self) -> Parts<'_> {
+        Parts { routes: self.routes, matcher: self.matcher, scratch: self.scratch, egress: self.egress }
     }
 
     /// An event for which there is no memory is rejected. A request cannot be answered without being read.

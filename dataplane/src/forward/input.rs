@@ -8,7 +8,8 @@ use tamis_store::{Recorder, Stream, TrackId};
 use tamis_wire::frame::TypeId;
 use tamis_wire::message::Refusal;
 
-use super::egress::Egress;
+use super::egress::{Egress, Shared};
+use super::link::LinkInput;
 use super::numbering::{Numbering, SourceCopy};
 use super::round::{QUANTUM, Round};
 use crate::counters::Traffic;
@@ -25,6 +26,8 @@ pub struct Input {
     /// The types that it may publish, by the id under which it sends them.
     admitted: HashMap<TypeId, TypeId>,
     numbering: Numbering,
+    /// There is one if it is a link, or was.
+    link: Option<Box<LinkInput>>,
     /// Its stream's count of failures to store, as far as it need not hear of them.
     storage_failures: u64,
     /// Whether it is a client whose events travel in datagrams.
@@ -53,6 +56,7 @@ impl Input {
             ended: false,
             admitted: HashMap::default(),
             numbering: Numbering::None,
+            link: None,
             storage_failures: 0,
             sends_datagrams: false,
             lost_events: 0,
@@ -93,15 +97,24 @@ impl Input {
 
     /// Returns the role that it had.
     pub fn set_role(&mut self, role: Role) -> Role {
+        if let Role::Link { .. } = role {
+            self.link.get_or_insert_with(|| Box::new(LinkInput::new(self.id)));
+        }
         std::mem::replace(&mut self.role, role)
     }
 
-    pub fn end(&mut self, recorder: &mut Recorder) {
-        self.ended = true;
-        self.numbering.leave(recorder);
+    #[inline]
+    pub fn link(&mut self) -> Option<&mut LinkInput> {
+        self.link.as_deref_mut()
     }
 
-    /// The track on which its events are numbered. A link's are not, and a source numbers its own.
+    pub fn end(&mut self, shared: &mut Shared) {
+        self.ended = true;
+        self.numbering.leave(&mut shared.recorder);
+        self.link.iter_mut().for_each(|link| link.set_numbered(None, shared));
+    }
+
+    /// The track on which its events are numbered. A link's have their numbers, and so do a source's.
     #[inline]
     pub fn track(&mut self, type_id: TypeId, recorder: &mut Recorder) -> Option<TrackId> {
         match self.numbering {

@@ -15,8 +15,16 @@ pub enum Marker {
 
 impl Marker {
     /// Appends the mark, if any is needed, that must precede `count` events of which the first has this stamp.
+    /// See [`Mark::At`] for `is_ordered`.
     #[inline]
-    pub fn put(&mut self, stamp: Option<Stamp>, source: Option<&Arc<str>>, count: u32, out: &mut Vec<u8>) {
+    pub fn put(
+        &mut self,
+        stamp: Option<Stamp>,
+        source: Option<&Arc<str>>,
+        count: u32,
+        is_ordered: bool,
+        out: &mut Vec<u8>,
+    ) {
         let next = stamp.map_or(Self::Unnumbered, |stamp| Self::At(stamp.after(count.into())));
         match (std::mem::replace(self, next), stamp) {
             (Self::Unnumbered, None) => {}
@@ -30,7 +38,7 @@ impl Marker {
                 }
             }
             (_, Some(stamp)) => {
-                Mark::At { stamp, source: source.map(ToString::to_string).unwrap_or_default() }
+                Mark::At { stamp, source: source.map(ToString::to_string).unwrap_or_default(), is_ordered }
                     .put_frame(out);
             }
         }

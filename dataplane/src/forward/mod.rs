@@ -5,9 +5,12 @@
 //! - `ingress` checks events against their `input` and matches them, a `burst` at a time.
 //!   Its `numbering` puts them in a stream, and the copies of named `sources` are merged on one core.
 //! - `egress` takes each to its interfaces: to their `outbound` side, or by `handoff` to their core.
+//! - A `recipient` gets each event of a source once, whichever of its `copies` brings it.
 //! - A `backlog` holds the events of an interface whose filters are too costly for its `tester`, and `backlogs` take turns.
-//! - A `follower` gets positions from its `marker`, and the past from a `replay`.
-//! - `output` applies the slow-subscriber policy, with `conflate` and `losses`.
+//! - A `follower` gets positions from its `marker`, and this router's past from a `replay`. `readers` take turns.
+//!   Its `remotes` have a `trail` for each other router, which moves with that one's `heads`.
+//! - A `link` has trails too, and a queue of `runs` for each stream.
+//! - `output` applies the slow-subscriber policy by its queue's `fill`, with `conflate` and `losses`.
 //! - `sender` keeps the accounts of the `queue`: its memory, its `pace` and its `boundaries`.
 //!
 //! `background` is what a round does unasked. Beside them are `heartbeats`, `durable` syncs, and `blocks` and `spares` for buffers.
@@ -19,15 +22,19 @@ mod blocks;
 mod boundaries;
 mod burst;
 mod conflate;
+mod copies;
 mod durable;
 mod egress;
+mod fill;
 mod follower;
 mod framing;
 mod handoff;
+mod heads;
 mod heartbeats;
 mod inbound;
 mod ingress;
 mod input;
+mod link;
 mod losses;
 mod marker;
 mod numbering;
@@ -35,15 +42,20 @@ mod outbound;
 mod output;
 mod pace;
 mod queue;
+mod readers;
+mod recipient;
+mod remotes;
 mod replay;
 mod round;
+mod runs;
 mod sender;
 mod sources;
 mod spares;
 mod stash;
 mod tester;
+mod trail;
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -77,6 +89,8 @@ pub struct Forwarder {
     inputs: Vec<Option<Inbound>>,
     /// Those with a stash, in the order of their turns.
     stashed: VecDeque<InterfaceId>,
+    /// Those that are links.
+    links: BTreeSet<InterfaceId>,
     matcher: Matcher,
     scratch: Vec<u8>,
     /// An empty buffer for what the core hands to itself.
@@ -102,6 +116,7 @@ impl Forwarder {
             placement,
             inputs: vec![],
             stashed: VecDeque::new(),
+            links: BTreeSet::new(),
             matcher: Matcher::default(),
             scratch: vec![],
             own_batch: vec![],
@@ -209,11 +224,15 @@ impl Forwarder {
             }
             Command::Consumed(bytes) => self.with_input(id, |input| input.consumed(bytes)),
             Command::OnSlow(policy) => egress.with_output(id, |it, shared| it.set_policy(policy, shared)),
-            Command::Send(frames) => _ = egress.with_outbound(id, |it, shared| it.send(frames, shared)),
-            Command::SendShared(frames) => {
-                _ = egress.with_outbound(id, |it, shared| it.send(frames.to_vec(), shared))
+            Command::Send(frames) => {
+                _ = egress.with_outbound(id, |it, shared| it.recipient().send(frames, shared))
             }
-            Command::Answer(frames) => _ = egress.with_outbound(id, |it, shared| it.answer(frames, shared)),
+            Command::SendShared(frames) => {
+                _ = egress.with_outbound(id, |it, shared| it.recipient().send(frames.to_vec(), shared))
+            }
+            Command::Answer(frames) => {
+                _ = egress.with_outbound(id, |it, shared| it.recipient().answer(frames, shared))
+            }
             Command::SendAhead(frames) => egress.with_output(id, |it, shared| it.answer(&frames, shared)),
             Command::Watch(heartbeat) => {
                 if let Some(input) = self.input(id).filter(|input| !input.has_ended()) {
@@ -224,11 +243,21 @@ impl Forwarder {
                 self.with_input(id, Input::handle_datagram_lane)
             }
             Command::OfferLane(_) => {}
-            Command::Follow(plan) => _ = egress.with_outbound(id, |it, shared| it.follow(*plan, shared)),
+            Command::Follow(plan) => {
+                _ = egress.with_outbound(id, |it, shared| it.follow(routes, *plan, shared))
+            }
             Command::Want(wants) => _ = egress.with_outbound(id, |it, _| it.set_wants(wants)),
-            Command::Read => _ = egress.with_outbound(id, |it, shared| it.handle_read(shared)),
+            Command::Read => _ = egress.with_outbound(id, |it, shared| it.handle_read(routes, shared)),
             Command::Source(stream, home) => self.with_input(id, |input| input.set_source(stream, home)),
-            Command::ReportSource => self.report_source(routes, id),
+            Command::ReportSource(is_shared) => self.report_source(routes, id, is_shared),
+            Command::NoPage(ticket, lost) => {
+                egress.with_outbound(id, |it, shared| it.handle_no_page(routes, ticket, &lost, shared));
+            }
+            Command::Announce(types) => {
+                let mut parts = self.parts(routes);
+                types.into_iter().for_each(|type_id| parts.announce_here(type_id, ROUTE_CHANGE));
+            }
+            Command::Link(command) => self.handle_link_command(routes, id, *command),
             Command::Store(request) => {
                 if self.input(id).is_some_and(|input| !input.has_ended()) {
                     self.syncs.handle_request(id, request);
@@ -295,7 +324,7 @@ impl Forwarder {
             return;
         }
         let was_forwarding = input.set_role(role) == FORWARDING;
-        if was_forwarding != (role == FORWARDING) {
+        if was_forwarding != (role == FORWARDING) && !input.link().is_some_and(|link| link.is_numbered()) {
             Ingress::new(input, &mut parts).announce_all(ROUTE_CHANGE);
         }
         if input.is_link() {
@@ -303,10 +332,10 @@ impl Forwarder {
         }
     }
 
-    fn report_source(&mut self, routes: &Routes, id: InterfaceId) {
+    fn report_source(&mut self, routes: &Routes, id: InterfaceId, is_shared: bool) {
         let copy = self.inbound(routes, id).and_then(|(inbound, _)| inbound.input_mut().copy());
         if let Some(reply) =
-            copy.map(|copy| Reply::Source { next: copy.stream().next(), repeats: copy.repeats() })
+            copy.map(|copy| Reply::Source { next: copy.stream().next(), repeats: copy.repeats(), is_shared })
         {
             self.egress.with_output(id, |output, shared| output.answer(&reply.to_frame(), shared));
         }
@@ -341,6 +370,7 @@ impl Forwarder {
             inbound.stop(&mut parts);
         }
         self.stashed.retain(|&other| other != id);
+        self.links.remove(&id);
         self.heartbeats.forget(id);
         self.syncs.forget(id);
         self.egress.with_outbound(id, |outbound, shared| {
@@ -379,9 +409,13 @@ impl Forwarder {
                     input.copy().into_iter().for_each(|copy| copy.add_repeats(events));
                 });
             }
-            Record::Head { core, head } => self.egress.shared.followers.handle_head(core, head),
-            Record::Hold { holder, publisher, held } => {
-                self.with_input(publisher, |input| input.set_held(holder, held))
+            Record::Head { origin, core, head } => self.egress.shared.heads.handle_head(origin, core, head),
+            Record::Hold { holder, feeder, held } => self.set_held(holder, feeder, held),
+            Record::Fetched { to, ticket, run } => {
+                self.egress.with_outbound(to, |it, shared| it.take_fetched(routes, ticket, run, shared));
+            }
+            Record::Page { to, ticket, page } => {
+                self.egress.with_outbound(to, |it, shared| it.handle_page(routes, ticket, page, shared));
             }
         });
     }
@@ -419,6 +453,10 @@ impl Forwarder {
     ) -> Option<(&'a mut Inbound, Parts<'a>)> {
         let Self { placement, inputs, matcher, scratch, egress, .. } = self;
         Some((inputs.get_mut(placement.slot(id))?.as_mut()?, Parts { routes, matcher, scratch, egress }))
+    }
+
+    fn parts<'a>(&'a mut self, routes: &'a Routes) -> Parts<'a> {
+        Parts { routes, matcher: &mut self.matcher, scratch: &mut self.scratch, egress: &mut self.egress }
     }
 
     fn with_input(&mut self, id: InterfaceId, change: impl FnOnce(&mut Input)) {

@@ -80,6 +80,12 @@ impl SourceCopy {
         self.next = number;
     }
 
+    /// It sends its events again from this number, which is no jump however far ahead it is: it had been at
+    /// another router meanwhile.
+    pub fn believe(&mut self, number: u64) {
+        self.last_end = number;
+    }
+
     /// So many of its events were rejected, or lost on the way. They leave a hole.
     pub fn pass_over(&mut self, events: u64) {
         self.next = self.next.saturating_add(events);

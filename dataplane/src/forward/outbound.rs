@@ -1,44 +1,58 @@
-//! The sending side of an interface: its output, and in front of that perhaps a backlog, and a follower.
+//! The sending side of an interface: its recipient, and in front of that perhaps a follower. A link that numbers its
+//! events has queues of its own instead.
 
 use std::sync::Arc;
 
 use tamis_index::{InterfaceId, Matcher};
 use tamis_store::Wants;
+use tamis_wire::frame::TypeId;
+use tamis_wire::message::repair::Page;
 
-use super::backlog::{Backlog, Run};
 use super::burst::Burst;
 use super::egress::Shared;
 use super::follower::Follower;
+use super::link::LinkOutput;
 use super::output::Output;
 use super::queue::Parcel;
-use crate::{Plan, Routes};
+use super::recipient::Recipient;
+use super::runs::{Feeder, Run};
+use super::sender::Sender;
+use crate::{Plan, Routes, Ticket};
 
 pub struct Outbound {
-    output: Output,
-    /// There is one exactly while the interface waits for a turn at testing.
-    backlog: Option<Box<Backlog>>,
-    /// There is one if it has asked for positions.
-    follower: Option<Box<Follower>>,
+    recipient: Recipient,
+    kind: Kind,
+}
+
+enum Kind {
+    Plain,
+    /// It has asked for positions.
+    Follower(Box<Follower>),
+    Link(Box<LinkOutput>),
 }
 
 impl Outbound {
     pub fn new(output: Output) -> Self {
-        Self { output, backlog: None, follower: None }
+        Self { recipient: Recipient::new(output), kind: Kind::Plain }
     }
 
     #[inline]
     pub fn output(&mut self) -> &mut Output {
-        &mut self.output
+        self.recipient.output()
+    }
+
+    pub fn recipient(&mut self) -> &mut Recipient {
+        &mut self.recipient
     }
 
     pub fn is_drained(&self) -> bool {
-        self.backlog.as_ref().is_none_or(|backlog| backlog.is_empty()) && self.output.sender().bytes() == 0
+        self.recipient.is_drained()
     }
 
-    /// Whether the events that it wants go straight to its output.
+    /// Whether the events that it wants go straight to its output, unless they are a source's.
     #[inline]
     pub fn is_plain(&self) -> bool {
-        self.backlog.is_none() && self.follower.is_none()
+        matches!(self.kind, Kind::Plain) && !self.recipient.has_backlog()
     }
 
     /// Takes the frames of a burst whose bits are set.
@@ -51,98 +65,116 @@ impl Outbound {
         is_tested: bool,
         shared: &mut Shared,
     ) {
+        if !is_tested {
+            self.output().sender().count(|flow| &flow.events_deferred, bits.count_ones().into(), shared);
+        }
         for (nth, frames, count) in burst.placed_runs(bits) {
             let stamp = burst.stamp().map(|stamp| stamp.after(nth.into()));
             self.take(routes, from, Run { frames, count, is_tested, stamp }, shared);
         }
     }
 
-    /// Takes events that it wants or may want, or one gap.
+    /// Takes live events that it wants or may want, or one gap.
     pub fn take(&mut self, routes: &Routes, from: InterfaceId, run: Run<'_>, shared: &mut Shared) {
-        let Run { frames, count, is_tested, stamp } = run;
-        match (&mut self.follower, stamp) {
-            (Some(follower), None) if follower.has_ended() => return,
-            (Some(follower), Some(stamp)) => {
-                let is_due = follower.take(stamp, count);
-                if !is_due {
-                    return;
-                }
-                if self.backlog.is_none()
-                    && self.output.would_rather_catch_up(frames.len(), is_tested, shared)
-                {
-                    return follower.fall_behind(stamp, &self.output, shared);
-                }
-            }
-            _ => {}
+        let (from, recipient) = (Feeder::new(from, run.stamp.as_ref()), &mut self.recipient);
+        match &mut self.kind {
+            Kind::Plain => recipient.push(routes, Some(from), run, shared),
+            Kind::Follower(follower) => follower.take(routes, from, run, recipient, shared),
+            Kind::Link(link) => link.take(from, run, recipient.output().sender_mut(), shared),
         }
-        if !is_tested {
-            self.backlog.get_or_insert_with(|| shared.backlogs.open(&self.output));
-            self.output.sender().count(|flow| &flow.events_deferred, count.into(), shared);
+    }
+
+    /// Takes events or a gap of a page from another router.
+    pub fn take_fetched(&mut self, routes: &Routes, ticket: Ticket, run: Run<'_>, shared: &mut Shared) {
+        let recipient = &mut self.recipient;
+        match &mut self.kind {
+            Kind::Plain => {}
+            Kind::Follower(follower) => follower.take_fetched(routes, ticket, run, recipient, shared),
+            Kind::Link(link) => link.take_fetched(ticket, run, recipient.output().sender_mut(), shared),
         }
-        match &mut self.backlog {
-            Some(backlog) => backlog.push(from, run, &mut self.output, shared),
-            None => self.output.push_stamped(routes, Some(from), (stamp, frames, count), shared),
+    }
+
+    /// That page has ended, or failed.
+    pub fn handle_page(&mut self, routes: &Routes, ticket: Ticket, page: Option<Page>, shared: &mut Shared) {
+        let recipient = &mut self.recipient;
+        match &mut self.kind {
+            Kind::Plain => {}
+            Kind::Follower(follower) => follower.handle_page(routes, ticket, page, recipient, shared),
+            Kind::Link(link) => link.handle_page(ticket, page, recipient.output().sender_mut(), shared),
+        }
+    }
+
+    /// No page will come, and events of these types may be missing.
+    pub fn handle_no_page(&mut self, routes: &Routes, ticket: Ticket, lost: &[TypeId], shared: &mut Shared) {
+        if let Kind::Follower(follower) = &mut self.kind {
+            follower.handle_no_page(routes, ticket, lost, &mut self.recipient, shared);
         }
     }
 
     /// Its events come with marks from now on.
-    pub fn follow(&mut self, plan: Plan, shared: &mut Shared) {
-        if self.output.is_open() {
-            self.output.start_marking();
-            self.follower = Some(Box::new(Follower::new(plan, &mut self.output, shared)));
+    pub fn follow(&mut self, routes: &Routes, plan: Plan, shared: &mut Shared) {
+        if self.output().is_open() {
+            self.output().start_marking();
+            self.kind = Kind::Follower(Box::new(Follower::new(routes, plan, &mut self.recipient, shared)));
+        }
+    }
+
+    /// It is a link that numbers its events from now on, or that does not.
+    pub fn set_numbered(&mut self, is_numbered: bool, shared: &mut Shared) {
+        let output = self.recipient.output();
+        if let Kind::Link(link) = std::mem::replace(&mut self.kind, Kind::Plain) {
+            link.close(output.sender_mut(), shared);
+        }
+        if is_numbered && output.is_open() {
+            self.kind = Kind::Link(Box::new(LinkOutput::new(output.sender(), shared)));
+        }
+    }
+
+    /// Does something with its side of a numbered link, if it is one.
+    pub fn with_link(&mut self, action: impl FnOnce(&mut LinkOutput, &mut Sender)) {
+        if let Kind::Link(link) = &mut self.kind {
+            action(link, self.recipient.output().sender_mut());
         }
     }
 
     pub fn set_wants(&mut self, wants: Arc<Wants>) {
-        if let Some(follower) = &mut self.follower {
+        if let Kind::Follower(follower) = &mut self.kind {
             follower.set_wants(wants);
         }
     }
 
-    pub fn handle_read(&mut self, shared: &mut Shared) {
-        match &mut self.follower {
-            Some(follower) => follower.handle_read(&mut self.output, shared),
-            None => debug_assert!(!self.output.is_open(), "only a follower reads"),
+    pub fn handle_read(&mut self, routes: &Routes, shared: &mut Shared) {
+        match &mut self.kind {
+            Kind::Follower(follower) => follower.handle_read(routes, &mut self.recipient, shared),
+            _ => debug_assert!(!self.output().is_open(), "only a follower reads"),
         }
     }
 
     pub fn read_history(&mut self, routes: &Routes, matcher: &mut Matcher, shared: &mut Shared) {
-        match &mut self.follower {
-            // The events in its backlog come first.
-            Some(_) if self.backlog.is_some() => shared.followers.postpone(self.output.sender().id()),
-            Some(follower) => follower.work(routes, matcher, &mut self.output, shared),
-            None => {}
+        let recipient = &mut self.recipient;
+        match &mut self.kind {
+            Kind::Plain => {}
+            Kind::Follower(follower) => follower.work(routes, matcher, recipient, shared),
+            Kind::Link(link) => link.work(routes, matcher, recipient.output().sender_mut(), shared),
         }
     }
 
-    pub fn handle_tick(&mut self, shared: &mut Shared) {
-        if let (Some(follower), None) = (&mut self.follower, &self.backlog) {
-            follower.handle_tick(&mut self.output, shared);
+    pub fn handle_tick(&mut self, routes: &Routes, shared: &mut Shared) {
+        let recipient = &mut self.recipient;
+        match &mut self.kind {
+            Kind::Plain => {}
+            Kind::Follower(follower) => follower.handle_tick(routes, recipient, shared),
+            Kind::Link(link) => link.handle_tick(recipient.output().sender_mut(), shared),
         }
     }
 
     /// A parcel is back, with this many of its bytes sent. None means that nothing can be sent again.
     pub fn handle_sent(&mut self, parcel: Parcel, bytes: Option<usize>, shared: &mut Shared) {
-        self.output.sent(parcel, bytes, shared);
-        if let Some(follower) = &mut self.follower {
-            follower.handle_sent(&self.output, shared);
+        self.output().sent(parcel, bytes, shared);
+        if bytes.is_none() && matches!(self.kind, Kind::Link(_)) {
+            return self.stop_testing(shared);
         }
-    }
-
-    /// Queues control frames behind every event so far.
-    pub fn send(&mut self, frames: Vec<u8>, shared: &mut Shared) {
-        match &mut self.backlog {
-            None => self.output.send(&frames, shared),
-            Some(backlog) => backlog.send(frames, &mut self.output, shared),
-        }
-    }
-
-    /// Queues control frames that no event of an older filter may follow.
-    pub fn answer(&mut self, frames: Vec<u8>, shared: &mut Shared) {
-        match &mut self.backlog {
-            None => self.output.answer(&frames, shared),
-            Some(backlog) => backlog.answer(frames, &mut self.output, shared),
-        }
+        self.advance(shared);
     }
 
     /// Works on its backlog. Returns whether it needs another turn.
@@ -153,24 +185,36 @@ impl Outbound {
         budget: usize,
         shared: &mut Shared,
     ) -> bool {
-        if let Some(backlog) = &mut self.backlog {
-            backlog.work(routes, matcher, budget, &mut self.output, shared);
-        }
-        if let Some(empty) = self.backlog.take_if(|backlog| backlog.is_empty()) {
-            shared.backlogs.close(empty);
-            self.output.sender_mut().call_attention(shared);
-        }
-        self.backlog.is_some()
+        self.recipient.work(routes, matcher, budget, shared);
+        self.advance(shared);
+        self.recipient.has_backlog()
+    }
+
+    /// Passes on the events of sources that need wait no longer.
+    pub fn release(&mut self, routes: &Routes, shared: &mut Shared) {
+        self.recipient.release(routes, shared);
+        self.advance(shared);
     }
 
     /// Its filters are about to go, so nothing more is tested against them.
     pub fn stop_testing(&mut self, shared: &mut Shared) {
-        if let Some(follower) = &mut self.follower {
-            follower.stop(self.output.sender().id(), shared);
+        let sender = self.recipient.output().sender_mut();
+        match &mut self.kind {
+            Kind::Plain => {}
+            Kind::Follower(follower) => follower.stop(sender.id(), shared),
+            Kind::Link(link) => link.stop(sender, shared),
         }
-        if let Some(mut backlog) = self.backlog.take() {
-            backlog.give_up(&mut self.output, shared);
-            shared.backlogs.withdraw(self.output.sender().id());
+        self.recipient.stop_testing(shared);
+    }
+
+    /// There may be room for more.
+    #[inline]
+    fn advance(&mut self, shared: &mut Shared) {
+        let recipient = &mut self.recipient;
+        match &mut self.kind {
+            Kind::Plain => {}
+            Kind::Follower(follower) => follower.advance(recipient, shared),
+            Kind::Link(link) => link.advance(recipient.output().sender_mut(), shared),
         }
     }
 }

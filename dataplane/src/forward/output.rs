@@ -4,19 +4,20 @@ use std::sync::Arc;
 
 use tamis_index::InterfaceId;
 use tamis_wire::frame::{Frame, Header, Kind, TypeId};
-use tamis_wire::message::history::{Mark, Stamp};
+use tamis_wire::message::history::Stamp;
 use tamis_wire::message::{Code, GapReason, Loss, OnSlow, Refusal};
 
 use super::conflate::Conflation;
 use super::egress::Shared;
+use super::fill::Fill;
 use super::losses::Losses;
 use super::marker::Marker;
 use super::queue::{CHUNK_BYTES, Parcel};
 use super::round::{CONFLATION_WORK, NOTICE_WORK, copy_work};
+use super::runs::{Feeder, Run};
 use super::sender::Sender;
 use crate::Routes;
 use crate::counters::Traffic;
-use crate::memory::{Charge, Term};
 
 /// Control frames are not dropped. An interface that lets this much of them pile onto a full
 /// queue is disconnected.
@@ -28,25 +29,6 @@ const URGENT_SHARE: usize = 16;
 
 /// A reader of history goes on while no more than this waits for its subscriber.
 const PAST_BYTES: usize = 256 << 10;
-
-/// How some bytes that are about to wait stand with the limits.
-pub enum Fill {
-    Room,
-    Full,
-    /// Not even the reserve has room for them.
-    OutOfMemory(Refusal),
-}
-
-impl Fill {
-    /// With them, a queue `is_too_long` or not, and its `charge` would come to `bytes`.
-    pub fn of(is_too_long: bool, charge: &Charge, (bytes, term): (usize, Term)) -> Self {
-        match (charge.allows(bytes, term), is_too_long) {
-            (true, false) => Self::Room,
-            (false, _) if !charge.is_possible(bytes) => Self::OutOfMemory(charge.refusal(bytes, "its queue")),
-            _ => Self::Full,
-        }
-    }
-}
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum State {
@@ -78,7 +60,7 @@ struct Lag {
     answers: Vec<u8>,
     /// The length of the backlog in front.
     untested_bytes: usize,
-    held: Vec<InterfaceId>,
+    held: Vec<Feeder>,
     overdraft_bytes: usize,
 }
 
@@ -107,12 +89,12 @@ impl Output {
         self.sender.bytes() + self.lag.untested_bytes
     }
 
-    /// Queues `count` events of one type, or one gap. `from` is whom to hold back for them.
+    /// Queues `count` events of one type, or one gap. `from` says whom to hold back for them.
     #[inline]
     pub fn push(
         &mut self,
         routes: &Routes,
-        from: Option<InterfaceId>,
+        from: impl FnOnce() -> Option<Feeder>,
         frames: &[u8],
         count: u32,
         shared: &mut Shared,
@@ -124,7 +106,7 @@ impl Output {
             Some(header) if self.is_dropping(frames.len(), shared) => {
                 self.drop_events(header.type_id(), GapReason::QueueFull, count.into(), shared);
             }
-            _ => self.push_singly(routes, from, frames, shared),
+            _ => self.push_singly(routes, from(), frames, shared),
         }
     }
 
@@ -138,8 +120,16 @@ impl Output {
         }
     }
 
+    pub fn push_gap_frame(&mut self, mut frame: &[u8], shared: &mut Shared) {
+        if let Some(frame) = Frame::split_off(&mut frame)
+            && let Ok(loss) = frame.decode()
+        {
+            self.push_gap(frame.header.type_id(), loss, shared);
+        }
+    }
+
     /// Applies the policy to events that are about to wait. Returns whether they may.
-    pub fn admit(&mut self, from: Option<InterfaceId>, fill: Fill, shared: &mut Shared) -> bool {
+    pub fn admit(&mut self, from: Option<Feeder>, fill: Fill, shared: &mut Shared) -> bool {
         match (&self.lag.policy, fill) {
             _ if !self.is_open() => {}
             (OnSlow::Block, Fill::OutOfMemory(refusal)) if !self.lag.is_link => self.evict(refusal, shared),
@@ -182,19 +172,11 @@ impl Output {
     }
 
     #[inline(never)]
-    fn push_singly(
-        &mut self,
-        routes: &Routes,
-        from: Option<InterfaceId>,
-        mut frames: &[u8],
-        shared: &mut Shared,
-    ) {
+    fn push_singly(&mut self, routes: &Routes, from: Option<Feeder>, mut frames: &[u8], shared: &mut Shared) {
         while let (rest, Some(frame)) = (frames, Frame::split_off(&mut frames)) {
             let (type_id, whole) = (frame.header.type_id(), &rest[..frame.header.frame_bytes()]);
             if frame.header.kind() != Kind::EVENT {
-                if let Ok(loss) = frame.decode() {
-                    self.push_gap(type_id, loss, shared);
-                }
+                self.push_gap_frame(whole, shared);
             } else if self.sender.try_push(whole, 1) {
                 continue;
             } else if self.is_conflating(whole.len(), shared) {
@@ -206,7 +188,7 @@ impl Output {
     }
 
     /// Runs once a chunk, and so can afford the limits and the policy.
-    fn push_slowly(&mut self, from: Option<InterfaceId>, type_id: TypeId, frame: &[u8], shared: &mut Shared) {
+    fn push_slowly(&mut self, from: Option<Feeder>, type_id: TypeId, frame: &[u8], shared: &mut Shared) {
         shared.urgent = true;
         let is_too_long = shared.is_too_long(self.sender.bytes(), frame.len());
         let fill = Fill::of(is_too_long, self.sender.charge(), self.sender.need(frame.len(), shared));
@@ -307,19 +289,25 @@ impl Output {
     pub fn push_stamped(
         &mut self,
         routes: &Routes,
-        from: Option<InterfaceId>,
-        (stamp, frames, count): (Option<Stamp>, &[u8], u32),
+        from: Option<Feeder>,
+        Run { stamp, frames, count, .. }: Run<'_>,
         shared: &mut Shared,
     ) {
         let Some(header) =
             Header::peek(frames).filter(|header| header.kind() == Kind::EVENT && self.is_marking())
         else {
-            return self.push(routes, from, frames, count, shared);
+            return self.push(routes, || from, frames, count, shared);
         };
         let is_too_long = shared.is_too_long(self.sender.bytes(), frames.len());
         let fill = Fill::of(is_too_long, self.sender.charge(), self.sender.need(frames.len(), shared));
         if self.admit(from, fill, shared) {
-            self.write_marked(stamp, shared.source_of(stamp).as_ref(), frames, count, shared);
+            self.write_marked(
+                stamp,
+                stamp.and_then(|stamp| shared.history().source_name(stamp.source)).as_ref(),
+                frames,
+                count,
+                shared,
+            );
         } else if self.is_open() {
             self.drop_events(header.type_id(), GapReason::QueueFull, count.into(), shared);
         } else {
@@ -339,20 +327,18 @@ impl Output {
         self.catch_up(shared);
         let mut mark = std::mem::take(&mut shared.mark);
         mark.clear();
-        self.lag.marker.get_or_insert_default().put(stamp, source, count, &mut mark);
+        self.lag.marker.get_or_insert_default().put(
+            stamp,
+            source,
+            count,
+            !shared.settings.is_networked,
+            &mut mark,
+        );
         if !mark.is_empty() {
             self.sender.write(&mark, 0, shared);
         }
         shared.mark = mark;
         self.push_run(frames, count, shared);
-    }
-
-    /// Queues a mark that stands by itself, behind every event and gap so far.
-    pub fn send_mark(&mut self, mark: &Mark, shared: &mut Shared) {
-        let mut frame = vec![];
-        mark.put_frame(&mut frame);
-        self.lag.marker = Some(Marker::Unknown);
-        self.send(&frame, shared);
     }
 
     /// Whether its policy is to read these events from history, rather than to have them wait.
@@ -427,6 +413,10 @@ impl Output {
         self.sender.call_attention(shared);
     }
 
+    pub fn is_link(&self) -> bool {
+        self.lag.is_link
+    }
+
     pub fn set_link(&mut self) {
         self.lag.is_link = true;
     }
@@ -456,9 +446,9 @@ impl Output {
     }
 
     /// Asks again for every chunk, since `publisher` may by now name a new connection.
-    fn hold(&mut self, publisher: InterfaceId, shared: &mut Shared) {
+    fn hold(&mut self, publisher: Feeder, shared: &mut Shared) {
         shared.handoff.hold(self.sender.id(), publisher, true);
-        if let Err(at) = self.lag.held.binary_search_by_key(&publisher.0, |held| held.0) {
+        if let Err(at) = self.lag.held.binary_search(&publisher) {
             self.lag.held.insert(at, publisher);
             self.sender.traffic().holding.add(1);
         }

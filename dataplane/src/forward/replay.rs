@@ -11,8 +11,9 @@ use tamis_wire::message::{GapReason, Loss};
 
 use super::burst::Burst;
 use super::egress::Shared;
-use super::output::Output;
+use super::recipient::Recipient;
 use super::round::{EVENT_WORK, copy_work};
+use super::runs::Run;
 use super::tester::Tester;
 use crate::Routes;
 
@@ -33,7 +34,7 @@ pub struct Replay<'a> {
     pub routes: &'a Routes,
     pub matcher: &'a mut Matcher,
     pub testing: &'a mut Testing,
-    pub output: &'a mut Output,
+    pub recipient: &'a mut Recipient,
     pub shared: &'a mut Shared,
     /// It ends when the round's work has come to this.
     pub until: usize,
@@ -50,7 +51,8 @@ impl Replay<'_> {
         let (budget, mut events) = (self.until.saturating_sub(self.shared.round.work()), ArrayVec::new());
         if self.testing.singly_left == 0 {
             let burst = Burst::trusted(table.schema(), frames, BURST, &mut events);
-            let wanted = self.matcher.route_for(table, &events, self.output.sender().id(), budget);
+            let wanted =
+                self.matcher.route_for(table, &events, self.recipient.output().sender().id(), budget);
             self.shared.round.add(events.len() * EVENT_WORK + self.matcher.work());
             self.testing.singly_left = if wanted.is_some() { 0 } else { SINGLY_TESTED };
             return Some((burst, wanted?));
@@ -60,16 +62,24 @@ impl Replay<'_> {
         }
         let burst = Burst::trusted(table.schema(), frames, 1, &mut events);
         let (parts, subject) = ((self.routes, &mut *self.matcher), (type_id, table, *events.first()?));
-        let is_wanted = self.testing.tester.test(parts, subject, budget, self.output, self.shared)?;
+        let is_wanted =
+            self.testing.tester.test(parts, subject, budget, self.recipient.output(), self.shared)?;
         self.testing.singly_left -= 1;
         Some((burst, is_wanted.into()))
     }
 
-    fn send(&mut self, stamp: Stamp, source: Option<&Arc<str>>, frames: &[u8], count: u32) {
+    /// Sends what lies between two places in the `frames` whose first has this stamp.
+    fn send(&mut self, (stamp, source, frames): (Stamp, Option<&Arc<str>>, &[u8]), from: Taken, to: Taken) {
+        let (stamp, frames, count) =
+            (stamp.after(from.count.into()), &frames[from.bytes..to.bytes], to.count - from.count);
         if count > 0 {
             self.shared.round.add(copy_work(frames.len()));
-            self.output.sender().count(|flow| &flow.events_replayed, count.into(), self.shared);
-            self.output.write_marked(Some(stamp), source, frames, count, self.shared);
+            self.recipient.output().sender().count(|flow| &flow.events_replayed, count.into(), self.shared);
+            self.recipient.push_past(
+                Run { frames, count, is_tested: true, stamp: Some(stamp) },
+                source,
+                self.shared,
+            );
         }
     }
 }
@@ -88,65 +98,46 @@ impl Sink for Replay<'_> {
         source: Option<&Arc<str>>,
         frames: &[u8],
     ) -> (Taken, Option<Pause>) {
-        let (mut taken, mut sent) = (Taken::default(), Taken::default());
+        let (mut taken, mut sent, all) = (Taken::default(), Taken::default(), (stamp, source, frames));
         let Some(table) = self.routes.filters.table(type_id) else { return (taken, None) };
         let pause = loop {
             let rest = &frames[taken.bytes..];
             if Frame::split_off(&mut { rest }).is_none() {
                 break None;
-            } else if !self.output.has_room_for_past(taken.bytes - sent.bytes, self.shared) {
+            } else if !self.recipient.output().has_room_for_past(taken.bytes - sent.bytes, self.shared) {
                 break Some(Pause::Queue);
-            } else if !self.spend(0) {
+            } else if !self.spend(0) || self.recipient.is_waiting_in(stamp.epoch) {
                 break Some(Pause::Work);
             }
             if self.testing.singly_left > 0 {
-                self.send(
-                    stamp.after(sent.count.into()),
-                    source,
-                    &frames[sent.bytes..taken.bytes],
-                    taken.count - sent.count,
-                );
-                sent = taken;
+                self.send(all, std::mem::replace(&mut sent, taken), taken);
             }
             let first = stamp.after(taken.count.into());
             let Some((burst, wanted)) = self.test((type_id, table), first, rest) else { continue };
             let before = taken;
             taken += Taken { count: burst.len() as u32, bytes: burst.frames().len() };
             if wanted != burst.all() {
-                self.send(
-                    stamp.after(sent.count.into()),
-                    source,
-                    &frames[sent.bytes..before.bytes],
-                    before.count - sent.count,
-                );
+                self.send(all, std::mem::replace(&mut sent, taken), before);
                 for (nth, frames, count) in burst.placed_runs(wanted) {
-                    self.send(first.after(nth.into()), source, frames, count);
+                    let whole = Taken { count, bytes: frames.len() };
+                    self.send((first.after(nth.into()), source, frames), Taken::default(), whole);
                 }
-                sent = taken;
             }
         };
-        self.send(
-            stamp.after(sent.count.into()),
-            source,
-            &frames[sent.bytes..taken.bytes],
-            taken.count - sent.count,
-        );
+        self.send(all, sent, taken);
         (taken, pause)
     }
 
-    fn gap_frame(&mut self, mut frame: &[u8]) {
-        if let Some(frame) = Frame::split_off(&mut frame)
-            && let Ok(loss) = frame.decode()
-        {
-            self.output.push_gap(frame.header.type_id(), loss, self.shared);
-        }
+    fn gap_frame(&mut self, stamp: Stamp, frame: &[u8]) {
+        self.recipient.push_past(Run::notice(frame, Some(stamp)), None, self.shared);
     }
 
     fn gap(&mut self, type_id: TypeId, reason: GapReason) {
-        self.output.push_gap(type_id, Loss { reason, count: None }, self.shared);
+        self.recipient.output().push_gap(type_id, Loss { reason, count: None }, self.shared);
     }
 
-    fn epoch(&mut self, progress: Progress) {
-        self.output.send_mark(&Mark::Covered(progress), self.shared);
+    fn epoch(&mut self, last: u64, progress: Progress) {
+        let covered = Mark::Covered { origins: vec![progress], sources: vec![], forgotten: vec![last] };
+        self.recipient.send_mark(&covered, self.shared);
     }
 }

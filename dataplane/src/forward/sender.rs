@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use tamis_index::InterfaceId;
 use tamis_wire::frame::TypeId;
+use tamis_wire::message::repair::LinkMark;
 use tamis_wire::message::{GapReason, Loss};
 
 use super::boundaries::{Boundaries, Boundary, SPACING_BYTES};
@@ -165,6 +166,20 @@ impl Sender {
         self.review(shared);
     }
 
+    pub fn send_mark(&mut self, mark: &LinkMark, shared: &mut Shared) {
+        let mut frame = std::mem::take(&mut shared.mark);
+        frame.clear();
+        mark.put_frame(&mut frame);
+        self.write(&frame, 0, shared);
+        shared.mark = frame;
+    }
+
+    /// All that it has ever been given.
+    #[inline]
+    pub fn written_bytes(&self) -> u64 {
+        self.traffic.flow.bytes_out.get() + self.queue.bytes() as u64
+    }
+
     pub fn write_gaps(&mut self, frames: &[u8], shared: &mut Shared) {
         self.write(frames, 0, shared);
         self.books.last_gap_end = self.end().bytes;
@@ -255,11 +270,7 @@ impl Sender {
     }
 
     fn end(&self) -> Boundary {
-        let flow = &self.traffic.flow;
-        Boundary {
-            bytes: flow.bytes_out.get() + self.queue.bytes() as u64,
-            events: flow.events_out.get() + self.uncounted,
-        }
+        Boundary { bytes: self.written_bytes(), events: self.traffic.flow.events_out.get() + self.uncounted }
     }
 
     fn bring_counters_up_to_date(&mut self, shared: &Shared) {

@@ -8,8 +8,9 @@ use std::time::Duration;
 use arrayvec::ArrayVec;
 use tamis_index::{BURST, InterfaceId};
 use tamis_store::{Stream, TrackId};
-use tamis_wire::frame::{Frame, Header, Kind, TypeId};
+use tamis_wire::frame::{Frame, Header, Kind, TypeId, put_message};
 use tamis_wire::message::history::Stamp;
+use tamis_wire::message::repair::Hole;
 use tamis_wire::message::{GapReason, Loss};
 
 use super::burst::Burst;
@@ -19,6 +20,10 @@ use super::round::{DELIVERY_WORK, EVENT_WORK};
 /// The most that may wait on one core for another copy to fill a hole.
 const MAX_HELD_BYTES: usize = 16 << 20;
 const HELD_OVERHEAD_BYTES: usize = 128;
+/// In a network, subscribers hear how far a source has got so often, and after so many numbers. Its publisher must
+/// be able to send so many again.
+pub const REPORT_INTERVAL: Duration = Duration::from_secs(1);
+const REPORT_NUMBERS: u64 = 1 << 14;
 
 /// What a copy has sent: `count` events from this number on, or one gap; or, without frames, so many empty numbers.
 #[derive(Clone, Copy)]
@@ -39,6 +44,8 @@ struct Source {
     held: BTreeMap<(u64, u64), Held>,
     /// The types that it has carried. A hole may be of any.
     types: BTreeSet<TypeId>,
+    /// The number that its subscribers were last told it had come to, and when.
+    reported: (u64, Duration),
 }
 
 #[derive(Default)]
@@ -58,7 +65,8 @@ impl Sources {
             Entry::Vacant(place) => {
                 let Some(stream) = shared.history().stream(stream) else { return };
                 let track = shared.recorder.join_source(&stream);
-                place.insert(Source { stream, track, held: BTreeMap::new(), types: BTreeSet::new() })
+                let (held, types, reported) = Default::default();
+                place.insert(Source { stream, track, held, types, reported })
             }
         };
         if stretch.count == 0 || source.stream.next().is_none_or(|next| stretch.number <= next) {
@@ -89,8 +97,15 @@ impl Sources {
         firsts.map(|(_, &(_, deadline))| deadline).min()
     }
 
-    /// Forgets those that have no publisher. Their streams know where they had got to.
-    pub fn tidy(&mut self, parts: &mut Parts<'_>) {
+    pub fn has_any(&self) -> bool {
+        !self.by_stream.is_empty()
+    }
+
+    /// Says how far each has got, and forgets those that have no publisher. Their streams know where they were.
+    pub fn handle_tick(&mut self, parts: &mut Parts<'_>) {
+        if parts.egress.shared.settings.is_networked {
+            self.by_stream.values_mut().for_each(|source| source.report(parts));
+        }
         let idle = self.by_stream.extract_if(.., |_, it| it.stream.publishers() == 0 && it.held.is_empty());
         idle.for_each(|(_, source)| parts.egress.shared.recorder.leave(source.track));
     }
@@ -106,15 +121,20 @@ impl Sources {
             let (Stretch { from, number, count, frames }, _) = first.remove();
             self.held_bytes -= HELD_OVERHEAD_BYTES + frames.len();
             if number > next {
-                source.types.extend(Header::peek(&frames).map(Header::type_id));
-                let count = (source.types.len() == 1).then_some(number - next);
+                if let Some(first) = Header::peek(&frames) {
+                    source.meet(from, first.type_id(), number, parts);
+                }
+                let loss = Loss {
+                    reason: GapReason::Source,
+                    count: (source.types.len() == 1).then_some(number - next),
+                };
                 for &type_id in &source.types {
                     parts.announce(
                         from,
                         true,
                         Some(source.track),
                         type_id,
-                        Loss { reason: GapReason::Source, count },
+                        &Hole { loss, from: next, until: number },
                     );
                 }
             }
@@ -124,6 +144,36 @@ impl Sources {
 }
 
 impl Source {
+    /// Before its first event of a type, whose number this is, that type's subscribers hear where this copy begins.
+    fn meet(&mut self, from: InterfaceId, type_id: TypeId, number: u64, parts: &mut Parts<'_>) {
+        let is_new = self.types.insert(type_id);
+        if is_new {
+            parts.announce(
+                from,
+                true,
+                Some(self.track),
+                type_id,
+                &Hole::harmless(0, self.stream.begin(number)),
+            );
+        }
+    }
+
+    /// Tells its subscribers how far it has got, if that is due, since their filters may pass none of its events.
+    fn report(&mut self, parts: &mut Parts<'_>) {
+        let (shared, next) = (&parts.egress.shared, self.stream.next().unwrap_or(0));
+        let is_due = shared.now - self.reported.1 >= REPORT_INTERVAL || self.stream.publishers() == 0;
+        if next < self.reported.0 + if is_due { 1 } else { REPORT_NUMBERS } {
+            return;
+        }
+        self.reported = (next, shared.now);
+        let stamp = Stamp { arrival: Stamp::UNRECORDED, ..shared.recorder.stamp(self.track, shared.time_ns) };
+        for &type_id in &self.types {
+            let mut frame = vec![];
+            put_message(Kind::GAP, type_id, &Hole::harmless(next, next), &mut frame);
+            parts.deliver_notice(InterfaceId(0), |_| true, &frame, Some(stamp));
+        }
+    }
+
     /// Forwards and records what is new in a stretch, which no hole precedes any more.
     fn pass(&mut self, Stretch { from, number, count, mut frames }: Stretch<&[u8]>, parts: &mut Parts<'_>) {
         let (next, end) = (self.stream.next().unwrap_or(number), number.saturating_add(count));
@@ -133,9 +183,9 @@ impl Source {
         let type_id = first.header.type_id();
         if first.header.kind() == Kind::GAP {
             return first
-                .decode()
+                .decode::<Loss>()
                 .into_iter()
-                .for_each(|loss| parts.announce(from, true, Some(self.track), type_id, loss));
+                .for_each(|loss| parts.announce(from, true, Some(self.track), type_id, &loss));
         }
         let repeats = next.saturating_sub(number).min(count);
         if repeats > 0 {
@@ -143,7 +193,7 @@ impl Source {
             (0..repeats).for_each(|_| _ = Frame::split_off(&mut frames));
         }
         let Some(table) = parts.routes.filters.table(type_id).filter(|_| repeats < count) else { return };
-        self.types.insert(type_id);
+        self.meet(from, type_id, number, parts);
         let shared = &parts.egress.shared;
         let stamp = Stamp { number: number + repeats, ..shared.recorder.stamp(self.track, shared.time_ns) };
         parts.matcher.meter().set_share(shared.settings.residual_share, &parts.routes.links);

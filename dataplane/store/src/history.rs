@@ -3,13 +3,13 @@
 use std::ops::Bound;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize};
+use std::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize};
 use std::time::{Duration, Instant};
 
 use crossbeam_skiplist::SkipMap;
 use tamis_wire::Schema;
 use tamis_wire::frame::TypeId;
-use tamis_wire::message::history::whole_nanos;
+use tamis_wire::message::history::{Progress, whole_nanos};
 
 use crate::Stream;
 use crate::disk::{Queues, Receipt};
@@ -73,7 +73,13 @@ pub struct History {
     /// By their epoch's place, and their id.
     streams: SkipMap<(usize, u32), Arc<Stream>>,
     last_stream: AtomicU32,
-    has_sources: AtomicBool,
+    /// The names of sources, here or at other routers, by their digests. Each has when it was last heard of.
+    source_names: SkipMap<u64, (Arc<str>, AtomicU64)>,
+    /// The arrivals of the present epoch before which events may have crossed a link without numbers.
+    unnumbered: Vec<AtomicU64>,
+    /// When that was last so.
+    unnumbered_ns: AtomicU64,
+    origin_version: AtomicU64,
     /// The longest definition of each type that has been recorded.
     schemas: SkipMap<TypeId, Arc<Schema>>,
     pub(crate) memory_bytes: AtomicUsize,
@@ -87,15 +93,19 @@ impl History {
     }
 
     pub(crate) fn of(epochs: Vec<Epoch>, started: Instant, secret: [u8; 32], disk: Option<Queues>) -> Self {
-        let (limits, streams, last_stream, has_sources, schemas, memory_bytes) = Default::default();
+        let (limits, streams, last_stream, source_names, schemas, memory_bytes) = Default::default();
+        let cores = epochs.last().map_or(0, |epoch| epoch.logs.len());
         Self {
+            unnumbered: (0..cores).map(|_| AtomicU64::new(0)).collect(),
+            unnumbered_ns: AtomicU64::new(0),
+            origin_version: AtomicU64::new(0),
             epochs,
             started,
             secret,
             limits,
             streams,
             last_stream,
-            has_sources,
+            source_names,
             schemas,
             memory_bytes,
             disk,
@@ -112,7 +122,17 @@ impl History {
         &self.epochs[self.epochs.len() - 1]
     }
 
-    /// When that began.
+    /// The place of the epoch with this id.
+    pub fn place_of(&self, epoch: u64) -> Option<usize> {
+        self.epochs.iter().position(|known| known.id == epoch)
+    }
+
+    /// The types of which it has had events.
+    pub fn types(&self) -> impl Iterator<Item = TypeId> {
+        self.schemas.iter().map(|entry| *entry.key())
+    }
+
+    /// When the present epoch began.
     pub fn started(&self) -> Instant {
         self.started
     }
@@ -164,10 +184,16 @@ impl History {
 
     /// For how long back it has every event.
     pub fn span(&self) -> Duration {
+        let age = Duration::from_nanos(self.now_ns().saturating_sub(self.epochs[0].started_ns));
+        self.span_since_loss(self.now_ns()).map_or(age, |span| span.min(age))
+    }
+
+    /// The age at this time of the newest event that it has given up, if it has given up any.
+    pub fn span_since_loss(&self, now_ns: u64) -> Option<Duration> {
         let logs = self.epochs.iter().flat_map(|epoch| &epoch.logs);
         let ends = logs.flat_map(|log| log.horizons_since(0).map(|(_, end)| end).chain([log.unkept()]));
-        let since_ns = ends.map(|end| end.time_ns).fold(self.epochs[0].started_ns, u64::max);
-        Duration::from_nanos(self.now_ns().saturating_sub(since_ns))
+        let since_ns = ends.filter(|end| end.arrival > 0).map(|end| end.time_ns).max()?;
+        Some(Duration::from_nanos(now_ns.saturating_sub(since_ns)))
     }
 
     /// Asks that all which has been recorded be put on the disk. None without a folder.
@@ -177,9 +203,11 @@ impl History {
 
     /// A new stream of the present epoch.
     pub fn add_stream(&self, token: Arc<str>, source: Option<Arc<str>>) -> Arc<Stream> {
-        self.has_sources.fetch_or(source.is_some(), Relaxed);
         let id = self.last_stream.fetch_add(1, Relaxed).wrapping_add(1);
         let stream = Arc::new(Stream::new(id, self.epoch().id, token, source));
+        if let Some(name) = stream.source() {
+            self.source_names.insert(stream.stamp().source, (name.clone(), AtomicU64::new(u64::MAX)));
+        }
         self.list_stream(self.epochs.len() - 1, stream.clone());
         stream
     }
@@ -189,10 +217,60 @@ impl History {
         Some(self.streams.get(&(self.epochs.len() - 1, id))?.value().clone())
     }
 
-    /// Its name, if it is a source. That costs nothing on a router that has had none.
+    /// The name of the source with this digest.
     #[inline]
-    pub fn source_name(&self, id: u32) -> Option<Arc<str>> {
-        self.has_sources.load(Relaxed).then(|| self.stream(id)?.source().cloned())?
+    pub fn source_name(&self, digest: u64) -> Option<Arc<str>> {
+        (digest != 0).then(|| Some(self.source_names.get(&digest)?.value().0.clone()))?
+    }
+
+    /// Another router has named a source at this time.
+    pub fn note_source(&self, digest: u64, name: &str, now_ns: u64) {
+        let known = self.source_names.get_or_insert_with(digest, || (name.into(), AtomicU64::new(0)));
+        known.value().1.fetch_max(now_ns, Relaxed);
+    }
+
+    /// Forgets the names of other routers' sources that have not been heard of since this time.
+    pub fn forget_sources(&self, before_ns: u64) {
+        for entry in self.source_names.iter().filter(|entry| entry.value().1.load(Relaxed) < before_ns) {
+            entry.remove();
+        }
+    }
+
+    /// The version of what this router has last told others of its publishers.
+    pub fn origin_version(&self) -> u64 {
+        self.origin_version.load(Relaxed)
+    }
+
+    /// Sets that.
+    pub fn set_origin_version(&self, version: u64) {
+        self.origin_version.store(version, Relaxed);
+    }
+
+    /// Whatever has arrived by this time may have crossed a link without numbers.
+    pub fn note_unnumbered(&self, now_ns: u64) {
+        for (until, head) in self.unnumbered.iter().zip(self.epoch().heads()) {
+            until.fetch_max(head, Relaxed);
+        }
+        self.unnumbered_ns.fetch_max(now_ns, Relaxed);
+    }
+
+    /// Moves a reader past such events, if it was taking live ones from `live_since_ns` on and so may have had
+    /// them. Returns whether that passes over any that it wants.
+    pub fn pass_unnumbered(&self, progress: &mut Progress, live_since_ns: u64) -> bool {
+        let until = Vec::from_iter(self.unnumbered.iter().map(|until| until.load(Relaxed)));
+        let until_ns = self.unnumbered_ns.load(Relaxed);
+        let is_present = progress.epoch == self.epoch().id;
+        if until_ns == 0
+            || until_ns < live_since_ns.max(progress.since_ns)
+            || (is_present && progress.has_reached(&until))
+        {
+            return false;
+        }
+        if !is_present {
+            *progress = Progress::since(self.epoch().id, progress.since_ns);
+        }
+        progress.raise(&until);
+        true
     }
 
     /// The streams from this key on, each with its key.
@@ -203,8 +281,11 @@ impl History {
 
     /// No longer lists a stream. Its events stay until their time comes.
     pub fn forget_stream(&self, stream: &Stream) {
-        if let Some(epoch) = self.epochs.iter().position(|epoch| epoch.id == stream.epoch()) {
+        if let Some(epoch) = self.place_of(stream.epoch()) {
             self.streams.remove(&(epoch, stream.id()));
+        }
+        if let Some(name) = self.source_names.get(&stream.stamp().source) {
+            name.value().1.store(self.now_ns(), Relaxed);
         }
     }
 

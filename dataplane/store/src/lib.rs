@@ -30,4 +30,4 @@ pub use history::{Epoch, History, Limits};
 pub use outline::Wants;
 pub use reader::{Pause, Range, Reader, Sink, Start, Taken};
 pub use recorder::{Recorder, TrackId};
-pub use stream::Stream;
+pub use stream::{Stream, digest};

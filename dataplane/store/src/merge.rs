@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use tamis_wire::frame::TypeId;
 use tamis_wire::message::GapReason;
-use tamis_wire::message::history::Stamp;
+use tamis_wire::message::history::{Progress, Stamp};
 
 use crate::block::{Block, Home, Key, Point};
 use crate::disk::{Fetch, Queues};
@@ -28,6 +28,10 @@ pub struct Terms<'a> {
     pub wants: &'a Wants,
     /// The times of the events to read.
     pub times: std::ops::Range<u64>,
+    /// Some streams may have been had beyond where the reading begins.
+    pub had: &'a Progress,
+    /// The one stream to read, or [`Stamp::ALL_STREAMS`].
+    pub stream: u32,
     pub disk: Option<&'a Queues>,
 }
 
@@ -44,6 +48,7 @@ struct Cursor {
 
 pub struct Merge {
     log: Arc<Log>,
+    epoch: u64,
     core: u8,
     /// Every arrival before this has been dealt with.
     next: u64,
@@ -74,11 +79,12 @@ enum Outcome {
 
 impl Merge {
     /// It starts at the arrival `next`. What is lost already is announced unless it is `forgiven`.
-    pub fn new(log: Arc<Log>, core: usize, next: u64, forgiven: (u64, u64)) -> Self {
-        let (core, told) = (core as u8, (forgiven.0, forgiven.1, None));
+    pub fn new(log: Arc<Log>, (epoch, core): (u64, u8), next: u64, forgiven: (u64, u64)) -> Self {
+        let told = (forgiven.0, forgiven.1, None);
         let (cursors, parked) = Default::default();
         Self {
             log,
+            epoch,
             core,
             next,
             head: next,
@@ -182,7 +188,8 @@ impl Merge {
     }
 
     fn open(&mut self, block: Arc<Block>, terms: &Terms<'_>) {
-        let is_past = |end: Point| end.arrival <= self.next || end.time_ns < terms.times.start;
+        let next = self.next_in(&block, terms);
+        let is_past = |end: Point| end.arrival <= next || end.time_ns < terms.times.start;
         let start = block.start();
         if block.contents().is_some_and(|contents| is_past(contents.end)) || block.is_stored() {
             return;
@@ -190,7 +197,7 @@ impl Merge {
         if start.time_ns >= terms.times.end {
             return self.stop_at(start.arrival);
         }
-        if !terms.wants.may_want(&block) {
+        if next == u64::MAX || !terms.wants.may_want(&block) {
             return;
         }
         let fetch = match (block.home(), terms.disk) {
@@ -210,13 +217,15 @@ impl Merge {
         terms: &Terms<'_>,
         sink: &mut impl Sink,
     ) -> Outcome {
+        let had = self.next_in(&cursor.block, terms);
         for run in Run::all(&bytes[cursor.offset..]) {
-            if run.end_arrival() > self.next
+            let next = self.next.max(had);
+            if run.end_arrival() > next
                 && run.time_ns >= terms.times.start
                 && terms.wants.has_type(run.type_id)
             {
                 // The same events may be in memory and on the disk, and some have then been read already.
-                let behind = self.next.saturating_sub(run.arrival + u64::from(cursor.passed.count));
+                let behind = next.saturating_sub(run.arrival + u64::from(cursor.passed.count));
                 let (count, bytes) =
                     run::measure(&run.frames[cursor.passed.bytes..], |count, _| u64::from(count) <= behind);
                 cursor.passed += Taken { count, bytes };
@@ -241,6 +250,12 @@ impl Merge {
         Outcome::AtEnd
     }
 
+    /// The first arrival of a block's stream that is wanted.
+    fn next_in(&self, block: &Block, terms: &Terms<'_>) -> u64 {
+        let is_wanted = [Stamp::ALL_STREAMS, block.stream_id()].contains(&terms.stream);
+        if is_wanted { terms.had.of_stream(self.core, block.stream_id()).max(self.next) } else { u64::MAX }
+    }
+
     fn stop_at(&mut self, arrival: u64) {
         self.stop = self.stop.min(arrival.max(self.next));
         self.head = self.head.min(self.stop);
@@ -249,11 +264,12 @@ impl Merge {
     /// Gives the sink what is left of a run.
     fn offer(&mut self, cursor: &mut Cursor, run: Run<'_>, sink: &mut impl Sink) -> Result<(), Pause> {
         let (Run { number, arrival, time_ns, .. }, stream) = (run, cursor.block.stream_id());
-        let stamp =
-            Stamp { core: self.core, stream, number, arrival, time_ns }.after(cursor.passed.count.into());
+        let (epoch, core) = (self.epoch, self.core);
+        let stamp = Stamp { epoch, core, stream, number, arrival, time_ns, ..cursor.block.stream().stamp() };
+        let stamp = stamp.after(cursor.passed.count.into());
         let frames = &run.frames[cursor.passed.bytes..];
         if run.count == 0 {
-            sink.gap_frame(frames);
+            sink.gap_frame(stamp, frames);
         } else {
             let (taken, pause) = sink.events(run.type_id, stamp, cursor.block.stream().source(), frames);
             cursor.passed += taken;

@@ -15,8 +15,15 @@ use crate::{Epoch, History, Wants};
 pub enum Start {
     /// With the oldest event. What has been given up by then is not announced.
     Oldest,
-    /// In the epoch with this place, at these arrivals, or at none for a core that has no entry.
-    At(usize, Vec<u64>),
+    /// In the epoch with this place, after what this progress has had of it.
+    At(usize, Progress),
+}
+
+impl Start {
+    /// At the beginning of the epoch with this place.
+    pub fn of_epoch(place: usize) -> Self {
+        Self::At(place, Progress::default())
+    }
 }
 
 /// What a reader is to read.
@@ -67,14 +74,14 @@ pub trait Sink {
         frames: &[u8],
     ) -> (Taken, Option<Pause>);
 
-    /// Takes a gap that was recorded.
-    fn gap_frame(&mut self, frame: &[u8]);
+    /// Takes a gap that was recorded with this stamp.
+    fn gap_frame(&mut self, stamp: Stamp, frame: &[u8]);
 
     /// Events of a type may be missing here.
     fn gap(&mut self, type_id: TypeId, reason: GapReason);
 
-    /// What follows is of another epoch.
-    fn epoch(&mut self, progress: Progress);
+    /// What follows is of another epoch than the `last`.
+    fn epoch(&mut self, last: u64, progress: Progress);
 }
 
 /// One subscriber's way through history.
@@ -85,8 +92,12 @@ pub struct Reader {
     /// The place of the epoch that it is in, and a merge for each core of that.
     epoch: usize,
     merges: Vec<Merge>,
-    /// For each log of each epoch, the losses that are not announced.
-    forgiven: Vec<Vec<(u64, u64)>>,
+    /// What it had had of that epoch when it began.
+    had: Progress,
+    /// The one stream that it reads, or [`Stamp::ALL_STREAMS`].
+    stream: u32,
+    /// Two counts for each log of each epoch: the losses that are not announced.
+    forgiven: Vec<u64>,
     time_ns: u64,
 }
 
@@ -94,26 +105,42 @@ impl Reader {
     /// A reader at the start of `range`.
     pub fn new(history: &History, range: Range) -> Self {
         let epochs = history.epochs();
-        let (epoch, arrivals, forgiven) = match range.start.clone() {
-            Start::At(epoch, arrivals) => (epoch, arrivals, vec![]),
+        let (epoch, had, forgiven) = match range.start.clone() {
+            Start::At(epoch, had) => (epoch, had, vec![]),
             Start::Oldest => {
                 let has_blocks = |epoch: &Epoch| epoch.logs.iter().any(|log| log.block_after(None).is_some());
-                let lost = |epoch: &Epoch| {
-                    epoch.logs.iter().map(|log| (log.losses(), log.unkept().arrival)).collect()
-                };
-                let forgiven = epochs.iter().map(lost).collect();
-                (epochs.iter().position(has_blocks).unwrap_or(epochs.len() - 1), vec![], forgiven)
+                let logs = epochs.iter().flat_map(|epoch| &epoch.logs);
+                let forgiven = logs.flat_map(|log| [log.losses(), log.unkept().arrival]).collect();
+                (
+                    epochs.iter().position(has_blocks).unwrap_or(epochs.len() - 1),
+                    Progress::default(),
+                    forgiven,
+                )
             }
         };
         let time_ns = range.times.start.max(epochs[epoch].started_ns);
-        let mut reader = Self { range, end: None, epoch, merges: vec![], forgiven, time_ns };
-        reader.enter(history, &arrivals);
+        let stream = Stamp::ALL_STREAMS;
+        let mut reader = Self { range, end: None, epoch, merges: vec![], had, stream, forgiven, time_ns };
+        reader.enter(history);
         reader
     }
 
-    /// Has it end with what has arrived by now.
-    pub fn end_here(&mut self, history: &History) {
-        self.end.get_or_insert_with(|| history.epoch().heads());
+    /// The same reader for one stream, or for all, going on where one that had [`forgiven`](Self::forgiven) this stopped.
+    #[must_use]
+    pub fn resuming(mut self, history: &History, stream: u32, forgiven: Vec<u64>) -> Self {
+        (self.stream, self.forgiven) = (stream, forgiven);
+        self.enter(history);
+        self
+    }
+
+    /// What had been given up when it began with the oldest event.
+    pub fn forgiven(&self) -> &[u64] {
+        &self.forgiven
+    }
+
+    /// Has it end at these arrivals of the present epoch.
+    pub fn end_at(&mut self, arrivals: Vec<u64>) {
+        self.end.get_or_insert(arrivals);
     }
 
     /// Whether it has been told to.
@@ -121,15 +148,19 @@ impl Reader {
         self.end.is_some()
     }
 
+    /// The id of the epoch that it is in.
+    pub fn epoch(&self, history: &History) -> u64 {
+        history.epochs()[self.epoch].id
+    }
+
     /// How far it has got.
     pub fn progress(&self, history: &History) -> Progress {
-        let arrivals = self.merges.iter().map(Merge::next).collect();
-        Progress {
-            epoch: history.epochs()[self.epoch].id,
-            arrivals,
-            since_ns: self.range.times.start,
-            time_ns: self.time_ns,
-        }
+        let arrivals = Vec::from_iter(self.merges.iter().map(Merge::next));
+        let mut progress = Progress::since(self.epoch(history), self.range.times.start);
+        progress
+            .ahead
+            .extend(self.had.ahead.iter().filter(|it| arrivals.get(usize::from(it.core)) < Some(&it.next)));
+        Progress { arrivals, time_ns: self.time_ns, ..progress }
     }
 
     /// What it has fetched from the disk.
@@ -144,14 +175,15 @@ impl Reader {
 
     /// Reads until it must pause, or has had all that had arrived when this call began, or has come to its end.
     pub fn read(&mut self, history: &History, wants: &Wants, sink: &mut impl Sink) -> Result<(), Pause> {
-        let terms = Terms { wants, times: self.range.times.clone(), disk: history.disk.as_ref() };
         loop {
+            let (times, disk) = (self.range.times.clone(), history.disk.as_ref());
+            let terms = Terms { wants, times, had: &self.had, stream: self.stream, disk };
             let next_epoch = history.epochs().get(self.epoch + 1);
             let end = self.end.as_deref().filter(|_| next_epoch.is_none()).unwrap_or_default();
             for (core, merge) in self.merges.iter_mut().enumerate() {
                 merge.refresh(end.get(core).copied().unwrap_or(u64::MAX));
             }
-            self.read_epoch(&terms, sink)?;
+            read_epoch(&mut self.merges, &mut self.time_ns, &terms, sink)?;
             let Some(next_epoch) = next_epoch else { return Ok(()) };
             let epoch = &history.epochs()[self.epoch];
             if !epoch.is_complete
@@ -161,36 +193,42 @@ impl Reader {
                 sink.gap(TypeId::ANY, GapReason::Restart);
             }
             (self.epoch, self.time_ns) = (self.epoch + 1, self.time_ns.max(next_epoch.started_ns));
-            self.enter(history, &[]);
-            sink.epoch(self.progress(history));
+            self.had = Progress::default();
+            self.enter(history);
+            sink.epoch(epoch.id, self.progress(history));
         }
     }
 
-    fn read_epoch(&mut self, terms: &Terms<'_>, sink: &mut impl Sink) -> Result<(), Pause> {
-        loop {
-            let (mut earliest, mut second_ns) = (None, u64::MAX);
-            for (core, merge) in self.merges.iter_mut().enumerate() {
-                let Some(time_ns) = merge.prepare(terms, sink)? else { continue };
-                match earliest {
-                    Some((first_ns, _)) if first_ns <= time_ns => second_ns = second_ns.min(time_ns),
-                    _ => {
-                        second_ns =
-                            earliest.replace((time_ns, core)).map_or(u64::MAX, |(first_ns, _)| first_ns)
-                    }
-                }
-            }
-            let Some((time_ns, core)) = earliest else { return Ok(()) };
-            self.time_ns = self.time_ns.max(time_ns);
-            self.merges[core].read(terms, second_ns, sink)?;
-        }
-    }
-
-    fn enter(&mut self, history: &History, arrivals: &[u64]) {
-        let forgiven = self.forgiven.get(self.epoch).map_or(&[][..], Vec::as_slice);
-        let merges = history.epochs()[self.epoch].logs.iter().enumerate().map(|(core, log)| {
-            let next = arrivals.get(core).copied().unwrap_or(0);
-            Merge::new(log.clone(), core, next, forgiven.get(core).copied().unwrap_or_default())
+    fn enter(&mut self, history: &History) {
+        let (earlier, epoch) = (&history.epochs()[..self.epoch], &history.epochs()[self.epoch]);
+        let earlier_logs: usize = earlier.iter().map(|epoch| epoch.logs.len()).sum();
+        let merges = epoch.logs.iter().zip(0..=u8::MAX).map(|(log, core)| {
+            let forgiven = self.forgiven.as_chunks().0.get(earlier_logs + usize::from(core));
+            let next = self.had.of_core(core).min(log.head());
+            Merge::new(log.clone(), (epoch.id, core), next, forgiven.copied().unwrap_or_default().into())
         });
         self.merges = merges.collect();
+    }
+}
+
+/// Reads the logs of one epoch, each time from the one whose next run is the earliest.
+fn read_epoch(
+    merges: &mut [Merge],
+    reached_ns: &mut u64,
+    terms: &Terms<'_>,
+    sink: &mut impl Sink,
+) -> Result<(), Pause> {
+    loop {
+        let (mut earliest, mut second_ns) = (None, u64::MAX);
+        for (core, merge) in merges.iter_mut().enumerate() {
+            let Some(time_ns) = merge.prepare(terms, sink)? else { continue };
+            match earliest {
+                Some((first_ns, _)) if first_ns <= time_ns => second_ns = second_ns.min(time_ns),
+                _ => second_ns = earliest.replace((time_ns, core)).map_or(u64::MAX, |(first_ns, _)| first_ns),
+            }
+        }
+        let Some((time_ns, core)) = earliest else { return Ok(()) };
+        *reached_ns = time_ns.max(*reached_ns);
+        merges[core].read(terms, second_ns, sink)?;
     }
 }

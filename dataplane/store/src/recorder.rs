@@ -141,10 +141,10 @@ impl Recorder {
         let stream = self.stream(id);
         Stamp {
             core: self.core,
-            stream: stream.id(),
             number: stream.next().unwrap_or(1),
             arrival: self.head,
             time_ns,
+            ..stream.stamp()
         }
     }
 

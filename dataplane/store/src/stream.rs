@@ -4,6 +4,15 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
+use ring::digest::SHA256;
+use tamis_wire::message::history::Stamp;
+
+/// Stands for a name among routers, and is never 0. No client can find a name that has the digest of another's.
+pub fn digest(name: &str) -> u64 {
+    let hash = ring::digest::digest(&SHA256, name.as_bytes());
+    hash.as_ref().first_chunk().map_or(1, |&bytes| u64::from_le_bytes(bytes).max(1))
+}
+
 /// What every thread may know of a stream.
 #[derive(Debug, Default)]
 pub struct Stream {
@@ -12,8 +21,12 @@ pub struct Stream {
     epoch: u64,
     token: Arc<str>,
     source: Option<Arc<str>>,
+    /// What the stamps of its events say of those two.
+    digests: (u32, u64),
     /// Zero before its first event.
     next: AtomicU64,
+    /// One more than the number with which a source has begun in the present epoch, or zero.
+    first: AtomicU64,
     /// One more than the oldest number that is held, or zero.
     oldest: AtomicU64,
     last_ns: AtomicU64,
@@ -24,7 +37,15 @@ pub struct Stream {
 
 impl Stream {
     pub(crate) fn new(id: u32, epoch: u64, token: Arc<str>, source: Option<Arc<str>>) -> Self {
-        Self { id, epoch, token, source, ..Self::default() }
+        let digests = (digest(&token) as u32, source.as_deref().map_or(0, digest));
+        Self { id, epoch, token, source, digests, ..Self::default() }
+    }
+
+    /// What the stamps of all its events have in common, in the epoch in which it began.
+    #[inline]
+    pub fn stamp(&self) -> Stamp {
+        let (token, source) = self.digests;
+        Stamp { epoch: self.epoch, stream: self.id, token, source, ..Stamp::default() }
     }
 
     /// Its id in its epoch.
@@ -81,6 +102,17 @@ impl Stream {
     /// A count that grows whenever some of it could not be stored on the disk.
     pub fn failures(&self) -> u64 {
         self.failures.load(Acquire)
+    }
+
+    /// The number with which a source has begun in the present epoch. If it has not, it does now: with its next
+    /// number or, without one, with this.
+    pub fn begin(&self, number: u64) -> u64 {
+        if self.first.load(Relaxed) == 0 {
+            let first = self.next().unwrap_or(number);
+            self.first.store(first + 1, Relaxed);
+            self.skip_to(first);
+        }
+        self.first.load(Relaxed) - 1
     }
 
     /// A source has declared the numbers before this one empty.

@@ -1,13 +1,16 @@
 //! Networks to test on, and numbered events to send through them.
 
+use std::path::Path;
 use std::time::{Duration, Instant};
 
 use rustix::process::Signal;
 use rustix::thread::{CpuSet, sched_getaffinity};
 use serde_json::Value as Json;
-use tamis_client::{Client, EventBuilder, Field, FieldType, GapReason, Message, Publication, Schema, Value};
+use tamis_client::{
+    Client, EventBuilder, Field, FieldType, GapReason, Message, Options, Publication, Schema, Value,
+};
 
-use crate::process::{PATIENCE, Router, eventually};
+use crate::process::{PATIENCE, Router, eventually, isolated, own_loopback};
 
 /// The CPUs that this process may use.
 pub fn cpus() -> Vec<usize> {
@@ -42,6 +45,47 @@ pub fn triangle() -> [Router; 3] {
     });
     routers.swap(1, middle);
     routers
+}
+
+/// Four, each linked to the next.
+pub fn ring(programs: [&Path; 4]) -> [Router; 4] {
+    let (any_port, mut routers) = (format!("{}:0", own_loopback()), Vec::<Router>::new());
+    for program in programs {
+        let peers = routers.last().into_iter().chain(routers.first().filter(|_| routers.len() == 3));
+        let args =
+            Vec::from_iter(peers.flat_map(|peer| ["--peer", &peer.address]).chain(["--listen", &any_port]));
+        routers.push(Router::start_as(isolated(program), &args));
+    }
+    let routers = routers.try_into().ok().unwrap();
+    await_ring(&routers);
+    routers
+}
+
+/// Signals one router of a [`ring`], and starts this build in its place once it has ended.
+pub fn replace_in_ring(routers: &mut [Router; 4], nth: usize, signal: Signal) {
+    routers[nth].signal(signal);
+    routers[nth].wait();
+    let peers: &[usize] = [&[][..], &[0], &[1], &[2, 0]][nth];
+    let args = peers.iter().flat_map(|&peer| ["--peer", &routers[peer].address]);
+    routers[nth] = Router::start(&Vec::from_iter(args.chain(["--listen", &routers[nth].address])));
+    await_ring(routers);
+}
+
+fn await_ring(routers: &[Router; 4]) {
+    eventually("one link of the ring stands by", || {
+        let mut states = routers.each_ref().map(link_states);
+        states.sort_unstable();
+        (states == [(1, 1), (1, 1), (2, 0), (2, 0)]).then_some(())
+    });
+}
+
+/// A client that calls the `first` of these routers, and the others in turn when that fails.
+pub fn roaming_client(routers: &[Router], first: usize, adjust: impl FnOnce(&mut Options)) -> Client {
+    let list = routers.iter().cycle().skip(first).take(routers.len()).map(|router| &*router.address);
+    let mut options = Options::default();
+    (options.timeout, options.reconnect) = (PATIENCE, PATIENCE);
+    adjust(&mut options);
+    Client::connect_with(&Vec::from_iter(list).join(","), &options).unwrap()
 }
 
 pub fn links(router: &Router) -> Vec<Json> {
@@ -86,9 +130,22 @@ pub struct Ticker {
 
 impl Ticker {
     pub fn new(router: &Router, added: &[&str]) -> Self {
-        let mut client = router.client();
+        Self::with_client(router.client(), added)
+    }
+
+    pub fn with_client(mut client: Client, added: &[&str]) -> Self {
         let publication = client.advertise(schema(added)).unwrap();
         Self { client, publication, builder: EventBuilder::new(schema(added)), published: 0, padding: vec![] }
+    }
+
+    /// Publishes 100,000 a second, for as long as `goes_on` says, which is told how many there have been.
+    pub fn publish_steadily(&mut self, mut goes_on: impl FnMut(u64) -> bool) {
+        let (began, before) = (Instant::now(), self.published);
+        while goes_on(self.published) {
+            let due = Duration::from_micros(10 * (self.published - before));
+            std::thread::sleep(due.saturating_sub(began.elapsed()));
+            self.publish(500);
+        }
     }
 
     /// Returns once the router has taken them.
@@ -138,37 +195,33 @@ pub fn expect(subscriber: &mut Client, ticks: impl IntoIterator<Item = u64>) {
     ticks.into_iter().for_each(|n| assert_eq!(next(subscriber), Got::Tick(n)));
 }
 
-/// Signals the router in the middle of a route while ticks flow, and returns how long it was until
-/// they flowed again. They must stay in order, and a notice must stand where any are missing.
+/// Signals the router in the middle of a route while ticks flow, and returns their longest pause. None may be missing.
 pub fn fail_over(signal: Signal) -> Duration {
-    let [source, middle, sink] = triangle();
-    let (mut ticker, mut subscriber) = (Ticker::new(&source, &[]), sink.client());
+    fail_over_in(&triangle(), signal)
+}
+
+/// The same for a [`triangle`] that may have other work.
+pub fn fail_over_in([source, middle, sink]: &[Router; 3], signal: Signal) -> Duration {
+    let (mut ticker, mut subscriber) = (Ticker::new(source, &[]), sink.client());
     subscriber.subscribe("tick", "", Default::default()).unwrap();
     ticker.publish(100);
     expect(&mut subscriber, 0..100);
-    assert_eq!(link_total(&middle, "events_in"), 100);
+    assert!(link_total(middle, "events_in") >= 100);
 
+    let links_before = link_states(sink);
     ticker.publish(1_000);
-    let (struck, mut due, mut announced) = (Instant::now(), 100, false);
     middle.signal(signal);
-    let mut rerouted = false;
-    let outage = loop {
-        assert!(struck.elapsed() < PATIENCE, "delivery did not resume");
-        match next_within(&mut subscriber, Duration::from_millis(1)) {
-            None => ticker.publish(1),
-            Some(Got::Tick(n)) => {
-                assert!(n == due || (n > due && announced), "tick {n} came where {due} was due");
-                (due, announced) = (n + 1, false);
-                if rerouted {
-                    break struck.elapsed();
-                }
-            }
-            Some(got) => {
-                assert_eq!(got, Got::Gap(GapReason::Route));
-                (announced, rerouted) = (true, true);
-            }
+    let (mut due, mut heard, mut outage, mut end) = (100, Instant::now(), Duration::ZERO, None);
+    while end.is_none_or(|end| due <= end) {
+        assert!(heard.elapsed() < PATIENCE, "delivery did not resume");
+        if let Some(got) = next_within(&mut subscriber, Duration::from_millis(1)) {
+            assert_eq!(got, Got::Tick(due));
+            (due, outage, heard) = (due + 1, outage.max(heard.elapsed()), Instant::now());
+        } else {
+            end = end.or_else(|| (link_states(sink) != links_before).then_some(ticker.published));
+            ticker.publish(1);
         }
-    };
+    }
     ticker.publish(100);
     expect(&mut subscriber, due..ticker.published);
     outage

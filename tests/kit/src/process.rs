@@ -111,13 +111,20 @@ impl Router {
 
     /// The JSON at a route of an open API.
     pub fn get(&self, route: &str) -> Value {
-        let mut socket = TcpStream::connect(&self.api).unwrap();
-        socket.write_all(format!("GET {route} HTTP/1.0\r\nHost: {}\r\n\r\n", self.api).as_bytes()).unwrap();
-        let mut response = String::new();
+        let (status, body) = self.request("GET", route, "");
+        assert_eq!(status, 200, "GET {route}: {body}");
+        serde_json::from_str(&body).unwrap()
+    }
+
+    /// The status and the body of its answer to a request with this JSON.
+    pub fn request(&self, method: &str, route: &str, json: &str) -> (u16, String) {
+        let (mut socket, mut response) = (TcpStream::connect(&self.api).unwrap(), String::new());
+        let head =
+            format!("Host: {}\r\nContent-Type: application/json\r\nContent-Length: {}", self.api, json.len());
+        socket.write_all(format!("{method} {route} HTTP/1.0\r\n{head}\r\n\r\n{json}").as_bytes()).unwrap();
         socket.read_to_string(&mut response).unwrap();
         let (head, body) = response.split_once("\r\n\r\n").unwrap();
-        assert!(head.contains(" 200 "), "GET {route}: {response}");
-        serde_json::from_str(body).unwrap()
+        (head.split(' ').nth(1).unwrap().parse().unwrap(), body.to_owned())
     }
 
     /// Runs `tamis ctl` against it.

@@ -37,8 +37,8 @@ pub struct Settings {
     /// A file of types to declare
     #[arg(long = "schema", value_name = "FILE")]
     schemas: Vec<PathBuf>,
-    /// Another router's --listen address; naming it on one side is enough
-    #[arg(long = "peer", value_name = "ADDR")]
+    /// Another router's --listen address; naming it on one side is enough. Traffic takes the links of least cost
+    #[arg(long = "peer", value_name = "ADDR[,cost=N]")]
     peers: Vec<String>,
     /// One dataplane thread for each of these CPUs [default: the last]
     #[arg(long, value_name = "LIST", value_delimiter = ',')]

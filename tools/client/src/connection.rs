@@ -14,6 +14,7 @@ use crate::matcher::IndexMatcher;
 use crate::message::read_message;
 use crate::pace::Pace;
 use crate::redial::Redial;
+use crate::routers::Routers;
 use crate::silence::{Silence, Verdict};
 use crate::transport::{Stream, or_nothing};
 use crate::{Code, Error, Message, OnSlow, Options, Refusal, Schema, Since, opening};
@@ -54,17 +55,25 @@ pub struct Connection {
     /// Takes the transport's place while that is broken.
     redial: Option<Redial>,
     generation: u64,
-    address: String,
+    /// The routers that it may use, of which the first is the one that it does.
+    routers: Routers,
     options: Options,
 }
 
 impl Connection {
-    /// Connects and greets the router. This alone blocks.
-    pub fn open(address: &str, options: &Options) -> Result<Self, Error> {
-        let options = &opening::with_run(options);
+    /// Connects and greets the first router that answers, of those with these addresses. This alone blocks.
+    pub fn open(addresses: &str, options: &Options) -> Result<Self, Error> {
+        Self::open_any(Routers::new(addresses), &opening::with_run(options))
+    }
+
+    pub(crate) fn open_any(routers: Routers, options: &Options) -> Result<Self, Error> {
+        routers.first_that_answers(options, Self::open_first)
+    }
+
+    fn open_first(routers: Routers, options: &Options) -> Result<Self, Error> {
         let mut connection = Self {
             session: Session::new(FEATURES, options.name.clone(), options.token.clone()),
-            transport: Stream::connect(address, options)?,
+            transport: Stream::connect(routers.first(), options)?,
             sent: 0,
             quiet_since: None,
             silence: Silence::default(),
@@ -73,7 +82,7 @@ impl Connection {
             spin_until: None,
             redial: None,
             generation: 0,
-            address: address.to_owned(),
+            routers,
             options: options.clone(),
         };
         connection.block_on(|connection| connection.listen_until(Session::is_welcome))?;
@@ -82,7 +91,12 @@ impl Connection {
             connection.await_first_answers()?;
             let (key, offer) =
                 connection.session.poll_lane_offer().ok_or_else(|| Error::protocol("no lane was offered"))?;
-            connection.transport.open_lane(carrier, key, &offer, options)?;
+            connection.transport.open_lane(
+                carrier,
+                key,
+                (&offer, connection.session.has_repair()),
+                options,
+            )?;
         }
         opening::ask(&mut connection.session, options)?;
         connection.await_first_answers()?;
@@ -247,7 +261,8 @@ impl Connection {
         if let Some(cursor) = self.session.handle_break() {
             self.options.since = Since::Cursor(cursor);
         }
-        self.redial = Some(Redial::start(self.address.clone(), self.options.clone()).map_err(Error::Broken)?);
+        self.redial =
+            Some(Redial::start(self.routers.rotated(), self.options.clone()).map_err(Error::Broken)?);
         self.generation += 1;
         Ok(())
     }
@@ -261,7 +276,8 @@ impl Connection {
         let Some(fresh) = self.redial.as_mut().and_then(Redial::outcome).transpose()? else {
             return Ok(false);
         };
-        self.session.handle_reconnection(fresh.session);
+        self.session.handle_reconnection(fresh.session, fresh.routers.first() != self.routers.first());
+        self.routers = fresh.routers;
         (self.transport, self.sent, self.quiet_since, self.redial) = (fresh.transport, 0, None, None);
         (self.silence, self.stall, self.pace) = (fresh.silence, fresh.stall, fresh.pace);
         self.generation += 1;
@@ -309,7 +325,7 @@ impl Connection {
         if !self.session.has_heartbeats() || !self.session.is_subscriber() {
             return Ok(Step::Wait(ready, promise));
         }
-        match self.silence.poll(self.session.is_publisher(), &self.address, &self.options)? {
+        match self.silence.poll(self.session.is_publisher(), self.routers.first(), &self.options)? {
             Verdict::Wait(deadline) => Ok(Step::Wait(ready, deadline.into_iter().chain(promise).min())),
             Verdict::Ask => {
                 self.send_heartbeat(true);
@@ -407,7 +423,7 @@ impl Connection {
                 continue;
             }
             // Once the router is given up, no later write waits for it again.
-            let verdict = self.stall.poll(true, &self.address, &self.options);
+            let verdict = self.stall.poll(true, self.routers.first(), &self.options);
             if let Verdict::Wait(deadline) = verdict.inspect_err(|_| self.transport.finish())? {
                 let ready = if may_read { PollFlags::OUT | PollFlags::IN } else { PollFlags::OUT };
                 return Ok(Step::Wait(ready, deadline));

@@ -47,6 +47,7 @@ mod opening;
 mod options;
 mod pace;
 mod redial;
+mod routers;
 mod silence;
 mod transport;
 mod typed;

@@ -8,7 +8,8 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use crate::connection::Connection;
-use crate::{Code, Error, Options};
+use crate::routers::{Routers, may_pass};
+use crate::{Error, Options};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(20);
 const LONGEST_PAUSE: Duration = Duration::from_secs(2);
@@ -21,13 +22,13 @@ pub(crate) struct Redial {
 }
 
 impl Redial {
-    pub fn start(address: String, options: Options) -> io::Result<Self> {
+    pub fn start(routers: Routers, options: Options) -> io::Result<Self> {
         let (bell, other_end) = UnixStream::pair()?;
         bell.set_nonblocking(true)?;
         let outcome = Arc::new(Mutex::new(None));
         let shared = outcome.clone();
         std::thread::Builder::new().name("tamis-redial".to_owned()).spawn(move || {
-            let dialled = dial(&address, &options, &other_end);
+            let dialled = dial(&routers, &options, &other_end);
             *shared.lock().unwrap_or_else(PoisonError::into_inner) = dialled;
         })?;
         Ok(Self { bell, outcome, is_spent: false })
@@ -53,7 +54,7 @@ impl AsFd for Redial {
 }
 
 /// None if the client has gone.
-fn dial(address: &str, options: &Options, mut bell: &UnixStream) -> Option<Result<Connection, Error>> {
+fn dial(routers: &Routers, options: &Options, mut bell: &UnixStream) -> Option<Result<Connection, Error>> {
     let (start, mut pause) = (Instant::now(), FIRST_PAUSE);
     loop {
         // A router that restarts would otherwise have all its clients back in the same instant.
@@ -65,17 +66,10 @@ fn dial(address: &str, options: &Options, mut bell: &UnixStream) -> Option<Resul
         if bell.read(&mut [0]).is_ok() {
             return None;
         }
-        match Connection::open(address, options) {
+        match Connection::open_any(routers.clone(), options) {
             Err(error) if may_pass(&error) && start.elapsed() < options.reconnect => {}
             outcome => return Some(outcome),
         }
         pause = LONGEST_PAUSE.min(pause * 2);
     }
-}
-
-/// A router that is starting, stopping or full may also cut a handshake short, or say nothing.
-fn may_pass(error: &Error) -> bool {
-    error.is_outage()
-        || matches!(error, Error::Silent(_) | Error::Tls(_))
-        || error.code() == Some(Code::Limit)
 }

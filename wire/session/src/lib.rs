@@ -39,4 +39,4 @@ pub use requests::Question;
 pub use session::Session;
 pub use subscriptions::{Subscription, SubscriptionTable, Wording};
 pub use terms::Terms;
-pub use tracker::Position;
+pub use tracker::{Position, Tracker};

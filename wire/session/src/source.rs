@@ -27,6 +27,10 @@ pub struct Source {
     forgotten: u64,
     /// What the router last said that it takes next.
     wanted: Option<u64>,
+    /// Whether it said that subscribers drop the repeats of what another router has taken.
+    is_shared: bool,
+    /// Whether it is another router than that of the last connection.
+    has_moved: bool,
     /// On earlier connections, and on this one.
     repeats: (u64, u64),
 }
@@ -40,6 +44,8 @@ impl Source {
             max_window_bytes,
             forgotten: 0,
             wanted: None,
+            is_shared: false,
+            has_moved: false,
             repeats: (0, 0),
         }
     }
@@ -53,13 +59,19 @@ impl Source {
         self.forgotten
     }
 
-    pub fn handle_report(&mut self, wanted: Option<u64>, repeats: u64) {
-        (self.wanted, self.repeats.1) = (wanted, repeats);
+    pub fn handle_report(&mut self, wanted: Option<u64>, repeats: u64, is_shared: bool) {
+        (self.wanted, self.repeats.1, self.is_shared) = (wanted, repeats, is_shared);
     }
 
     /// Goes on over the connection on which `greeted` has named the same source.
-    pub fn handle_reconnection(&mut self, greeted: &Self) {
+    pub fn handle_reconnection(&mut self, greeted: &Self, has_moved: bool) {
         (self.wanted, self.repeats) = (greeted.wanted, (self.repeats(), 0));
+        (self.is_shared, self.has_moved) = (greeted.is_shared, has_moved);
+    }
+
+    /// Whether it can send its events again, and nobody gets one twice.
+    pub fn may_resend(&self) -> bool {
+        self.is_shared || (self.is_known() && !self.has_moved)
     }
 
     /// Gives the next event this number. Those passed over are a gap, unless they `are_empty`.
@@ -90,10 +102,13 @@ impl Source {
         self.next = self.next.saturating_add(1);
     }
 
-    /// How many numbers the router lacks that have left the window, as far as it can tell.
+    /// How many numbers the router lacks that have left the window, as far as it can tell. Another router
+    /// than the last may lack any number, and it is the subscribers who find out whether that is a loss.
     pub fn missing(&self) -> u64 {
         let oldest = self.window.front().map_or(self.next, |chunk| chunk.empty_from.unwrap_or(chunk.first));
-        self.wanted.map_or(0, |wanted| oldest.saturating_sub(wanted).min(self.forgotten))
+        self.wanted
+            .filter(|_| !self.has_moved)
+            .map_or(0, |wanted| oldest.saturating_sub(wanted).min(self.forgotten))
     }
 
     /// Whether the router has heard of the source before.
@@ -104,9 +119,9 @@ impl Source {
     /// Sends again what the router lacks, under the ids that the slots now have. Returns how many events that is.
     pub fn resend(&self, type_id: impl Fn(usize) -> Option<TypeId>, output: &mut Vec<u8>) -> u64 {
         let (wanted, mut expected, mut sent) = (self.wanted.unwrap_or(0), None, 0);
-        for Chunk { first, count, empty_from, frames } in &self.window {
+        for Chunk { first, count, empty_from, frames } in self.window.iter().filter(|_| self.may_resend()) {
             if let Some(from) = empty_from.filter(|_| *first > wanted) {
-                Mark::Number(from).put_frame(output);
+                Mark::Resent(from).put_frame(output);
                 Mark::EmptyUntil(*first).put_frame(output);
             }
             let mut frames = &frames[..];
@@ -116,13 +131,13 @@ impl Source {
                     continue;
                 };
                 if expected.replace(number.saturating_add(1)) != Some(number) {
-                    Mark::Number(number).put_frame(output);
+                    Mark::Resent(number).put_frame(output);
                 }
                 frame::put_event(type_id, body, output);
                 sent += 1;
             }
         }
-        Mark::Number(self.next).put_frame(output);
+        Mark::Resent(self.next).put_frame(output);
         sent
     }
 

@@ -1,5 +1,6 @@
 //! The position of each event that a subscriber is given, and how far it has got.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::time::{Duration, SystemTime};
 
@@ -15,7 +16,6 @@ const MAX_SOURCES: usize = 64;
 #[derive(Clone, Copy, Debug)]
 pub struct Position<'a> {
     origin: &'a str,
-    epoch: u64,
     source: &'a str,
     stamp: Stamp,
 }
@@ -34,10 +34,12 @@ impl<'a> Position<'a> {
 
     /// Its stream's name, as `GET /v1/streams` has it.
     pub fn stream(&self) -> impl fmt::Display + use<'a> {
-        let Self { epoch, source, stamp, .. } = *self;
-        fmt::from_fn(move |f| {
-            if source.is_empty() { write!(f, "{epoch:016x}.{}", stamp.stream) } else { f.write_str(source) }
-        })
+        let Self { source, stamp: Stamp { epoch, stream, .. }, .. } = *self;
+        fmt::from_fn(
+            move |f| {
+                if source.is_empty() { write!(f, "{epoch:016x}.{stream}") } else { f.write_str(source) }
+            },
+        )
     }
 
     /// Its number in that stream.
@@ -51,11 +53,17 @@ impl<'a> Position<'a> {
     }
 }
 
+/// Reads a connection's marks, and keeps its cursor.
 pub struct Tracker {
     cursor: Cursor,
     /// The stamp of the next event, as far as it is known, and its source.
     next: Option<Stamp>,
     source: String,
+    /// The place of its origin in the cursor, and whether that core's events come in the order of their arrival.
+    origin: usize,
+    is_ordered: bool,
+    /// The names of the routers, other than the client's own, by their epochs.
+    names: BTreeMap<u64, String>,
     /// The stamp of the last event.
     last: Option<Stamp>,
     /// Whether it begins in the past.
@@ -64,6 +72,7 @@ pub struct Tracker {
     needs_read: bool,
 }
 
+#[allow(missing_docs)]
 impl Tracker {
     pub fn new(since: &Since, until: Until) -> Self {
         let cursor = if let Since::Cursor(cursor) = since { cursor.clone() } else { Cursor::default() };
@@ -72,6 +81,9 @@ impl Tracker {
             cursor,
             next: None,
             source: String::new(),
+            origin: 0,
+            is_ordered: false,
+            names: BTreeMap::new(),
             last: None,
             goes_back,
             needs_read: goes_back || until == Until::Now,
@@ -80,7 +92,7 @@ impl Tracker {
 
     /// None until the router has said where it stands, and has given it a pass.
     pub fn cursor(&self) -> Option<&Cursor> {
-        Some(&self.cursor).filter(|cursor| cursor.pass.is_some() && !cursor.progress.arrivals.is_empty())
+        Some(&self.cursor).filter(|cursor| cursor.pass.is_some() && !cursor.origins.is_empty())
     }
 
     pub fn goes_back(&self) -> bool {
@@ -95,9 +107,11 @@ impl Tracker {
         self.needs_read = false;
     }
 
-    /// That of the last event.
-    pub fn position<'a>(&'a self, origin: &'a str) -> Option<Position<'a>> {
-        Some(Position { origin, epoch: self.cursor.progress.epoch, source: &self.source, stamp: self.last? })
+    /// That of the last event, on a connection to the `router` with this name.
+    pub fn position<'a>(&'a self, router: &'a str) -> Option<Position<'a>> {
+        let stamp = self.last?;
+        let origin = self.names.get(&stamp.epoch).map_or(router, String::as_str);
+        Some(Position { origin, source: &self.source, stamp })
     }
 
     pub fn handle_pass(&mut self, pass: Pass) {
@@ -109,16 +123,20 @@ impl Tracker {
         self.next = None;
     }
 
-    /// Returns whether the event is new. A source's is not if an earlier run of the router has delivered it.
+    /// Returns whether the event is new. A source's is not if another router, or an earlier run, has delivered it.
     #[inline]
     pub fn handle_event(&mut self) -> bool {
         self.last = self.next;
         let Some(stamp) = self.next else { return true };
-        let (after, Progress { arrivals, time_ns, .. }) = (stamp.after(1), &mut self.cursor.progress);
+        let after = stamp.after(1);
         self.next = Some(after);
-        *time_ns = stamp.time_ns.max(*time_ns);
-        if let Some(arrival) = arrivals.get_mut(usize::from(stamp.core)) {
-            *arrival = after.arrival;
+        match self.cursor.origins.get_mut(self.origin) {
+            Some(progress) if self.is_ordered => {
+                progress.time_ns = stamp.time_ns.max(progress.time_ns);
+                progress.raise_core(stamp.core, after.arrival);
+            }
+            Some(progress) => progress.raise_stream(stamp.core, stamp.stream, after.arrival),
+            None => {}
         }
         let Some(source) = self.cursor.sources.last_mut().filter(|_| !self.source.is_empty()) else {
             return true;
@@ -134,17 +152,46 @@ impl Tracker {
             return Ok(None);
         }
         match frame.decode().map_err(Error::protocol)? {
-            Mark::At { stamp, source } => {
+            Mark::At { stamp, source, is_ordered } => {
                 self.put_last(&source);
-                (self.next, self.source) = (Some(stamp), source);
+                (self.next, self.source, self.is_ordered) = (Some(stamp), source, is_ordered);
+                self.find_origin();
             }
             Mark::Unnumbered => self.next = None,
-            Mark::Covered(progress) => self.cursor.progress = progress,
+            Mark::Covered { origins, sources, forgotten } => {
+                self.handle_covered(origins, sources, &forgotten)
+            }
+            Mark::Origin { epoch, name } => _ = self.names.insert(epoch, name),
             Mark::Level => return Ok(Some(Notice::Level)),
             Mark::End => return Ok(Some(Notice::End)),
-            Mark::Number(_) | Mark::EmptyUntil(_) => return Err(Error::protocol("it is a publisher's mark")),
+            Mark::Number(_) | Mark::EmptyUntil(_) | Mark::Resent(_) => {
+                return Err(Error::protocol("it is a publisher's mark"));
+            }
         }
         Ok(None)
+    }
+
+    fn handle_covered(&mut self, origins: Vec<Progress>, sources: Vec<SourceProgress>, forgotten: &[u64]) {
+        let held = &mut self.cursor.origins;
+        held.retain(|origin| !forgotten.contains(&origin.epoch));
+        self.names.retain(|epoch, _| !forgotten.contains(epoch));
+        for progress in origins {
+            match held.iter_mut().find(|origin| origin.epoch == progress.epoch) {
+                Some(origin) => *origin = progress,
+                None => held.push(progress),
+            }
+        }
+        for SourceProgress { name, next } in sources.into_iter().filter(|source| !source.name.is_empty()) {
+            self.put_last(&name);
+            self.cursor.sources.last_mut().into_iter().for_each(|source| source.next = next.max(source.next));
+        }
+        self.put_last(&self.source.clone());
+        self.find_origin();
+    }
+
+    fn find_origin(&mut self) {
+        let is_next = |origin: &Progress| self.next.is_some_and(|stamp| stamp.epoch == origin.epoch);
+        self.origin = self.cursor.origins.iter().position(is_next).unwrap_or(usize::MAX);
     }
 
     /// Makes a source the last in the cursor.

@@ -85,7 +85,7 @@ fn received(session: &mut Session) -> Vec<Received> {
 fn it_keeps_the_features_that_both_sides_named_on_the_present_connection() {
     let mut session = greeted(0b011, 0b110);
     assert_eq!(session.terms(), Some(Terms { features: 0b010, max_event_bytes: 100, max_filter_bytes: 50 }));
-    session.handle_reconnection(greeted(0b011, 0b001));
+    session.handle_reconnection(greeted(0b011, 0b001), false);
     assert_eq!(session.terms().unwrap().features, 0b001);
 }
 
@@ -142,7 +142,7 @@ fn a_reconnection_is_announced_once_every_subscription_is_back() {
     let mut session = greeted(0, 0);
     let ids = ["n > 0", "n > 2"].map(|filter| session.subscribe("tick", filter, Params::new()).unwrap());
     feed(&mut session, &[described(), done(0), done(1), tick(1)].concat()).unwrap();
-    session.handle_reconnection(greeted(0, 0));
+    session.handle_reconnection(greeted(0, 0), false);
     feed(&mut session, &[described(), done(0), tick(2)].concat()).unwrap();
     assert_eq!(received(&mut session), []);
     feed(&mut session, &[done(1), tick(3)].concat()).unwrap();
@@ -169,7 +169,7 @@ fn an_unconfirmed_publication_works_before_the_answer_and_ends_with_its_connecti
     let header = Frame::split_off(&mut session.poll_output()).unwrap().header;
     assert_eq!((header.kind(), header.type_id()), (Kind::EVENT, TICK));
 
-    session.handle_reconnection(greeted(0, 0));
+    session.handle_reconnection(greeted(0, 0), false);
     assert!(matches!(session.publish(&publication, event), Err(Error::Misuse(_))));
     assert!(matches!(session.poll_unconfirmed(), Err(Error::Unconfirmed { events: 1 })));
 }

@@ -1,7 +1,4 @@
 //! Positions, and where a subscriber begins and ends. `docs/history.md` explains them.
-//!
-//! An **epoch** is one run of a router. Each of its cores counts the **arrivals** that it takes, over all of its
-//! streams. A connection gets each core's events in that order, so a [`Cursor`] needs only one count for each core.
 
 use std::fmt;
 use std::str::FromStr;
@@ -10,6 +7,7 @@ use std::time::{Duration, SystemTime};
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 
+pub use super::progress::{Progress, Stamp};
 use crate::codec::{Codec, DecodeError, Reader};
 use crate::frame::{Header, Kind, TypeId, put_message};
 use crate::{codec_enum, codec_struct, text};
@@ -53,25 +51,14 @@ pub enum Until {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Cursor {
+    /// One for each origin.
     #[doc(hidden)]
-    pub progress: Progress,
+    pub origins: Vec<Progress>,
     #[doc(hidden)]
     pub pass: Option<Pass>,
-    /// The sources that it has heard from, latest last. A router that has crashed may pass their events on again.
+    /// The sources that it has heard from, latest last. Another router, or one that has crashed, may have their events too.
     #[doc(hidden)]
     pub sources: Vec<SourceProgress>,
-}
-
-/// The subscriber has had all that it wants of earlier epochs, and of each core's arrivals before these.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-#[allow(missing_docs)]
-pub struct Progress {
-    pub epoch: u64,
-    pub arrivals: Vec<u64>,
-    /// It wants nothing that arrived before this time.
-    pub since_ns: u64,
-    /// About when that was, by the router's clock.
-    pub time_ns: u64,
 }
 
 /// The number that a subscriber expects next from a source.
@@ -87,31 +74,9 @@ pub struct SourceProgress {
 #[allow(missing_docs)]
 pub struct Pass {
     pub since_ns: u64,
+    /// That router's epoch.
+    pub signer: u64,
     pub signature: Vec<u8>,
-}
-
-/// What an event is known by. The events of a run count up from their first's.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Stamp {
-    /// The core that took it.
-    pub core: u8,
-    /// Its stream, among those of the epoch.
-    pub stream: u32,
-    /// Its number in that stream.
-    pub number: u64,
-    /// Its place among the core's arrivals.
-    pub arrival: u64,
-    /// When it arrived, in nanoseconds since 1970.
-    pub time_ns: u64,
-}
-
-impl Stamp {
-    /// That of the event which is so many further on in the same run.
-    #[inline]
-    #[must_use]
-    pub fn after(self, events: u64) -> Self {
-        Self { number: self.number.wrapping_add(events), arrival: self.arrival.wrapping_add(events), ..self }
-    }
 }
 
 /// What travels between events, and speaks of their positions.
@@ -119,11 +84,12 @@ impl Stamp {
 #[allow(missing_docs)]
 pub enum Mark {
     /// The next event has this stamp, and those after it count up. `source` is empty unless the stream is one.
-    At { stamp: Stamp, source: String },
-    /// The next events came from another router, and have no position.
+    /// If it `is_ordered`, no earlier arrival of its core is still to come.
+    At { stamp: Stamp, source: String, is_ordered: bool },
+    /// The next events have no position, since a router of release 1 is in the network.
     Unnumbered,
-    /// How far the subscriber has got. It also names the epoch of the marks that follow.
-    Covered(Progress),
+    /// How far the subscriber has got with some origins and sources, and the epochs that no longer matter.
+    Covered { origins: Vec<Progress>, sources: Vec<SourceProgress>, forgotten: Vec<u64> },
     /// It has had the past, and what follows is live.
     Level,
     /// It has come to its [`Until`].
@@ -132,18 +98,20 @@ pub enum Mark {
     Number(u64),
     /// The same, and the numbers that it passes over stand for no event.
     EmptyUntil(u64),
+    /// The same as `Number`, from a source that sends its events again. It may be any distance ahead.
+    Resent(u64),
+    /// The router whose epoch this is has this name.
+    Origin { epoch: u64, name: String },
 }
 
-codec_struct!(Cursor { progress, pass, sources });
-codec_struct!(Progress { epoch, arrivals, since_ns, time_ns });
+codec_struct!(Cursor { origins, pass, sources });
 codec_struct!(SourceProgress { name, next });
-codec_struct!(Pass { since_ns, signature });
-codec_struct!(Stamp { core, stream, number, arrival, time_ns });
+codec_struct!(Pass { since_ns, signer, signature });
 codec_enum!(Since { 0 => Now, 1 => Start, 2 => Ago(age), 3 => Time(time), 4 => Cursor(cursor) });
 codec_enum!(Until { 0 => Never, 1 => Now, 2 => Time(time) });
 codec_enum!(Mark {
-    1 => At { stamp, source }, 2 => Unnumbered, 3 => Covered(progress), 4 => Level, 5 => End,
-    6 => Number(number), 7 => EmptyUntil(number),
+    1 => At { stamp, source, is_ordered }, 2 => Unnumbered, 3 => Covered { origins, sources, forgotten }, 4 => Level,
+    5 => End, 6 => Number(number), 7 => EmptyUntil(number), 8 => Resent(number), 9 => Origin { epoch, name },
 });
 
 impl Mark {
@@ -278,8 +246,8 @@ mod tests {
 
     #[test]
     fn a_cursor_survives_as_text_and_any_changed_character_is_noticed() {
-        let progress = Progress { epoch: 7, arrivals: vec![1, u64::MAX], since_ns: 8, time_ns: 9 };
-        let cursor = Cursor { progress, ..Cursor::default() };
+        let progress = Progress { arrivals: vec![1, u64::MAX], time_ns: 9, ..Progress::since(7, 8) };
+        let cursor = Cursor { origins: vec![progress], ..Cursor::default() };
         let text = cursor.to_string();
         assert_eq!(text.parse(), Ok(cursor));
         for at in 0..text.len() {

@@ -48,9 +48,11 @@ pub enum Signal {
     Ack { datagrams: u32, lost: u32 },
     /// A ring on which the other side sleeps has data, or room.
     Wake,
+    /// The datagrams `from..until` never came, and all before have come or been asked for. It needs `REPAIR`.
+    Missing { from: u32, until: u32 },
 }
 
 codec_struct!(LaneKey { core, interface, secret });
 codec_enum!(LaneWish { 1 => Udp { datagram_bytes, window }, 2 => Shm });
 codec_enum!(LaneOffer { 1 => Udp { address, datagram_bytes, window }, 2 => Shm { path } });
-codec_enum!(Signal { 1 => Mark { datagrams, events }, 2 => Ack { datagrams, lost }, 3 => Wake });
+codec_enum!(Signal { 1 => Mark { datagrams, events }, 2 => Ack { datagrams, lost }, 3 => Wake, 4 => Missing { from, until } });

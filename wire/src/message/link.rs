@@ -3,6 +3,8 @@
 use std::fmt;
 use std::sync::Arc;
 
+use super::progress::Progress;
+use super::repair::{Fetch, OriginNews};
 use crate::frame::{Kind, TypeId, put_message};
 use crate::summary::Change;
 use crate::{Schema, codec_enum, codec_struct};
@@ -43,6 +45,15 @@ pub struct LinkState {
     pub name: String,
     /// Ascending.
     pub links: Vec<Adjacency>,
+}
+
+/// The state of a router that has the feature [`REPAIR`](super::REPAIR).
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub struct CostedState {
+    pub state: Arc<LinkState>,
+    /// One for each of its links. Of the two ends' costs, the higher counts.
+    pub costs: Vec<u32>,
 }
 
 /// A digest of the link states from which a router worked out its tree.
@@ -125,12 +136,41 @@ pub enum LinkMessage {
     Mark,
     /// Says so.
     Marked,
+    /// As `States`. This and all that follow need the feature [`REPAIR`](super::REPAIR).
+    CostedStates {
+        states: Vec<CostedState>,
+    },
+    Origins {
+        origins: Vec<OriginNews>,
+    },
+    /// Asks for an origin's events from this progress on.
+    Join {
+        serial: u64,
+        progress: Progress,
+    },
+    /// Asks for them no longer.
+    Leave {
+        origin: u64,
+    },
+    Fetch {
+        id: u64,
+        fetch: Box<Fetch>,
+    },
+    /// The sender's side has had the last events of an origin that is leaving.
+    Finished {
+        origin: u64,
+    },
+    /// The types to which the sender's side has a subscriber with the `block` policy.
+    BlockingTypes {
+        ids: Vec<TypeId>,
+    },
 }
 
 codec_struct!(RouterId { 0 });
 codec_struct!(LinkId { generation, nonce });
 codec_struct!(Adjacency { link, peer });
 codec_struct!(LinkState { router, version, name, links });
+codec_struct!(CostedState { state, costs });
 codec_struct!(View { 0 });
 codec_struct!(Greeting { features, router, name, link });
 codec_enum!(LinkMessage {
@@ -150,6 +190,13 @@ codec_enum!(LinkMessage {
     14 => Echo { version },
     15 => Mark,
     16 => Marked,
+    17 => CostedStates { states },
+    18 => Origins { origins },
+    19 => Join { serial, progress },
+    20 => Leave { origin },
+    21 => Fetch { id, fetch },
+    22 => Finished { origin },
+    23 => BlockingTypes { ids },
 });
 
 impl LinkMessage {

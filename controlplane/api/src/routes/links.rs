@@ -4,6 +4,7 @@ use axum::extract::State;
 use axum::http::StatusCode;
 use serde::Deserialize;
 use tamis_controlplane::admin::{LinkView, RouterView};
+use tamis_controlplane::peer_address;
 use utoipa::ToSchema;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
@@ -26,14 +27,14 @@ async fn list_links(State(context): State<Context>) -> Result<Json<Vec<LinkView>
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 struct NewLink {
-    /// The other router's `--listen` address, as `HOST:PORT`.
+    /// The other router's `--listen` address, as `HOST:PORT` or `HOST:PORT,cost=N`.
     peer: String,
 }
 
 /// Start dialling a peer
 #[utoipa::path(post, path = "/v1/links", tag = "links", request_body = NewLink, responses(
     (status = CREATED, description = "It is being dialled", body = LinkView),
-    (status = OK, description = "It was a peer already", body = LinkView),
+    (status = OK, description = "It was a peer already, and has this cost now", body = LinkView),
 ))]
 async fn add_link(
     State(context): State<Context>,
@@ -45,7 +46,7 @@ async fn add_link(
             control.add_peer(&address).map(|is_new| (is_new, control.view().links()))
         })??;
         state.add_peer(&peer);
-        Ok((is_new, links.into_iter().find(|link| link.dialled && link.peer == peer)))
+        Ok((is_new, links.into_iter().find(|link| link.dialled && link.peer == peer_address(&peer))))
     });
     let (is_new, link) = adding.await?;
     Ok((if is_new { StatusCode::CREATED } else { StatusCode::OK }, Json(link)))

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt::{Display, Write};
+use std::net::SocketAddr;
 
 use axum::extract::State;
 use axum::http::header;
@@ -157,19 +158,31 @@ impl Page {
     }
 
     fn links(&mut self, links: &[LinkView]) {
-        let metrics: [Metric<LinkView>; 8] = [
-            ("up", "1 while the link is up", |link| (link.state != LinkState::Down).into()),
-            ("forwarding", "1 while it is in the tree", |link| (link.state == LinkState::Forwarding).into()),
+        // The address of a peer that calls is another with each connection, so an alert goes by its name.
+        let mut is_up = BTreeMap::<String, bool>::new();
+        links
+            .iter()
+            .for_each(|link| *is_up.entry(peer_name(link)).or_default() |= link.state != LinkState::Down);
+        self.metric("link_up", "1 while a link to it is up, by the name of the `peer`.");
+        is_up.iter().for_each(|(peer, &is_up)| self.sample(&[("peer", peer)], u64::from(is_up)));
+
+        let metrics: [Metric<LinkView>; 9] = [
+            ("forwarding", "1 while the link is in the tree", |link| {
+                (link.state == LinkState::Forwarding).into()
+            }),
             ("events_in_total", "Events received", |link| link.events_in),
             ("events_unwanted_total", "Events received that nobody wanted", |link| link.events_unwanted),
             ("events_out_total", "Events sent", |link| link.events_out),
+            ("events_repaired_total", "Events sent from history", |link| link.events_repaired),
             ("events_dropped_total", "Events dropped", |link| link.events_dropped),
+            ("queued_bytes", "The bytes that wait", |link| link.queued_bytes),
             ("boxes_in", "The boxes in the summaries received", |link| link.summary_boxes_in as u64),
             ("boxes_out", "The boxes in the summaries sent", |link| link.summary_boxes_out as u64),
         ];
+        let current = || links.iter().filter(|link| link.dialled || link.state != LinkState::Down);
         for (name, help, value) in metrics {
-            self.metric(&format!("link_{name}"), &format!("{help}, by `peer`."));
-            links.iter().for_each(|link| self.sample(&[("peer", &link.peer)], value(link)));
+            self.metric(&format!("link_{name}"), &format!("{help}, by the address of the `peer`."));
+            current().for_each(|link| self.sample(&[("peer", &link.peer)], value(link)));
         }
     }
 
@@ -248,5 +261,15 @@ impl Page {
             let _ = write!(self.text, "{}{label}=\"{text}\"", if nth == 0 { '{' } else { ',' });
         }
         let _ = writeln!(self.text, "{} {value}", if labels.is_empty() { "" } else { "}" });
+    }
+}
+
+/// The address stands for a peer that has never answered. One that has no name but the address at which it listens
+/// on every interface is told from its like by its host.
+fn peer_name(link: &LinkView) -> String {
+    let Some(name) = &link.name else { return link.peer.clone() };
+    match (name.parse::<SocketAddr>(), link.peer.rsplit_once(':')) {
+        (Ok(listen), Some((host, _))) if listen.ip().is_unspecified() => format!("{host}:{}", listen.port()),
+        _ => name.clone(),
     }
 }

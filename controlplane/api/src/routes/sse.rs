@@ -162,11 +162,18 @@ struct Ids {
 impl Ids {
     /// The latest sources that an id names. It must fit in a header.
     const SOURCES: usize = 2;
+    /// The same for the streams that are ahead of their origins' others. Events of further ones may come again.
+    const STREAMS: usize = 64;
 
     /// Appends an `id` line, if the session has moved on. Returns whether it has.
     fn put(&mut self, session: &Session, chunk: &mut Vec<u8>) -> bool {
         let Some(mut cursor) = session.cursor().cloned() else { return false };
         cursor.sources.drain(..cursor.sources.len().saturating_sub(Self::SOURCES));
+        let mut streams_left = Self::STREAMS;
+        for origin in &mut cursor.origins {
+            origin.ahead.truncate(streams_left);
+            streams_left -= origin.ahead.len();
+        }
         let has_moved = self.last.as_ref() != Some(&cursor);
         if has_moved {
             chunk.extend(format!("id: {cursor}\n").as_bytes());

@@ -32,11 +32,19 @@ async fn health(State(context): State<Context>) -> Result<&'static str, Problem>
 }
 
 /// Whether the router takes new connections
+///
+/// After its start it waits for the links to its peers, for `timeout.ready_ms` at most.
 #[utoipa::path(get, path = "/readyz", tag = "status", responses((status = OK, description = "Ready", body = str)))]
 async fn readiness(State(context): State<Context>) -> Result<&'static str, Problem> {
     let router = context.router().info();
     if router.control.is_stopping() {
         return Err(Problem::new(StatusCode::SERVICE_UNAVAILABLE, "the router is stopping"));
+    }
+    if !router.control.is_ready() {
+        return Err(Problem::new(
+            StatusCode::SERVICE_UNAVAILABLE,
+            "the router waits for the links to its peers",
+        ));
     }
     check_progress(router, Instant::now()).map(|()| "ready\n")
 }

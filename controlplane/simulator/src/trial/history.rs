@@ -44,6 +44,10 @@ pub struct Publication {
     pub builder: EventBuilder,
     pub advertised: Asked,
     pub events: Vec<Published>,
+    /// Whether it names a source. When its router dies, it sends all its events again at another.
+    pub is_source: bool,
+    /// The router that has been sent all of them, and since when. None while a source is on its way to the next.
+    pub origin: Option<(usize, Duration)>,
 }
 
 /// One filter that a subscription has had. Without a wish, it is the subscription's end.
@@ -82,12 +86,34 @@ pub struct Client {
     pub stream: Vec<(Duration, Item)>,
     /// Whether it has ever stopped reading.
     pub has_stalled: bool,
+    /// Whether it has asked for positions. When its router dies, it resumes at another.
+    pub is_following: bool,
+    /// When it has gone on at another router, and at which.
+    pub moves: Vec<(Duration, usize)>,
+    /// The subscriptions that it has made again there, and has no answer for.
+    pub restoring: Vec<RequestId>,
+    /// Whether it has yet to have that router go ahead.
+    pub needs_read: bool,
     pub closed: bool,
+    /// Whether that was its own doing.
+    pub has_left: bool,
     /// Why its router ended the connection.
     pub farewell: Option<Code>,
 }
 
 impl Client {
+    /// Whether it can go on over another connection.
+    pub fn may_move(&self) -> bool {
+        let is_source = self.publication.as_ref().is_some_and(|publication| publication.is_source);
+        (self.is_following || is_source) && !self.has_left && self.farewell.is_none()
+    }
+
+    /// Whether any filter that it has had is not all boxes.
+    pub fn has_residual(&self) -> bool {
+        let mut wishes = self.subscriptions.iter().flat_map(|it| &it.versions).flat_map(|it| &it.wish);
+        wishes.any(|wish| wish.has_residual)
+    }
+
     pub fn requests(&self) -> impl Iterator<Item = &Asked> {
         let versions = self.subscriptions.iter().flat_map(|subscription| &subscription.versions);
         versions.map(|version| &version.asked).chain(self.publication.iter().map(|it| &it.advertised))
@@ -95,6 +121,7 @@ impl Client {
 
     fn answer(&mut self, request: RequestId, at: Duration, timed_out: bool, waiting: bool) {
         let answer = Some(Answer { at, place: self.stream.len(), timed_out });
+        self.restoring.retain(|&other| other != request);
         for subscription in &mut self.subscriptions {
             if let Some(version) = subscription.versions.iter_mut().find(|it| it.asked.request == request) {
                 version.asked.answer = answer;
@@ -135,7 +162,9 @@ impl Observer for History {
             }
             Heard::Reply(Reply::Active { id }) => client.subscriptions[id.0 as usize].waiting = false,
             Heard::Reply(Reply::Bye { refusal }) => client.farewell = Some(refusal.code),
-            Heard::Reply(Reply::Welcome { .. } | Reply::Type { .. }) => {}
+            Heard::Reply(
+                Reply::Welcome { .. } | Reply::Type { .. } | Reply::Pass(_) | Reply::Source { .. },
+            ) => {}
             Heard::Reply(other) => panic!("client {} asked for nothing that deserves {other:?}", id.0),
             Heard::Closed => client.closed = true,
         }

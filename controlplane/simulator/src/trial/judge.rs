@@ -7,16 +7,18 @@ use tamis_wire::message::{Code, GapReason, OnSlow};
 
 use super::Findings;
 use super::history::{Answer, Client, History, Item, Publication, Published, Subscription};
-use super::plan::Weather;
+use super::plan::{Plan, ms};
+use super::wiring::Death;
 
 /// The longest that a deferred event waits for its test: a handoff and a turn, each at the greatest lag of a core.
 const DEFERRAL: Duration = Duration::from_millis(4);
 
 pub struct Judge<'a> {
     pub history: &'a History,
-    pub weather: Weather,
-    /// The routers below this number were linked before any client came.
-    pub founders: usize,
+    pub plan: Plan,
+    pub deaths: &'a [Death],
+    /// The routers that dial nobody. Until one is called, it cannot know that it is part of a network.
+    pub lone: &'a [usize],
     /// When the first fault struck.
     pub first_fault: Duration,
     /// When the network had had time to recover from the last.
@@ -77,7 +79,7 @@ impl Judge<'_> {
             require!(asked.answer.is_some() || client.closed, "{asked:?} was never answered");
             let timed_out = asked.answer.is_some_and(|answer| answer.timed_out);
             require!(
-                !timed_out || self.weather == Weather::Stormy || self.is_ever_blocked(),
+                !timed_out || !client.moves.is_empty() || self.plan.is_stormy() || self.is_ever_blocked(),
                 "{asked:?} timed out"
             );
             findings.requests += 1;
@@ -91,9 +93,7 @@ impl Judge<'_> {
         }
         let may_be_slow = client.has_stalled && matches!(client.on_slow, OnSlow::Disconnect | OnSlow::Block);
         match client.farewell {
-            Some(Code::Slow) if may_be_slow || self.weather == Weather::Stormy || self.is_ever_blocked() => {
-                Ok(())
-            }
+            Some(Code::Slow) if may_be_slow || self.plan.is_stormy() || self.is_ever_blocked() => Ok(()),
             Some(code) => Err(format!("it was disconnected: {code:?}")),
             None => Ok(()),
         }
@@ -104,9 +104,12 @@ impl Judge<'_> {
         for &(at, item) in &client.stream {
             let Item::Gap { loss, .. } = item else { continue };
             let has_cause = match loss.reason {
-                GapReason::Route => self.weather == Weather::Stormy || client.router >= self.founders,
+                GapReason::Restart | GapReason::Source => self.plan.is_stormy(),
+                GapReason::Route => {
+                    self.plan.is_stormy() || self.plan.is_upgrading || client.router >= self.plan.founders
+                }
                 // Until a first acknowledgement, links upstream may not know that they are to block.
-                _ if self.weather == Weather::Stormy
+                _ if self.plan.is_stormy()
                     && !client
                         .requests()
                         .any(|it| it.acknowledged().is_some_and(|answer| answer.at <= at)) =>
@@ -114,7 +117,9 @@ impl Judge<'_> {
                     true
                 }
                 // What a `block` subscriber held back comes in a rush when it lets go.
-                _ if self.weather == Weather::Stormy || self.is_ever_blocked() => {
+                _ if self.plan.is_stormy() || self.is_ever_blocked() => client.on_slow != OnSlow::Block,
+                // So does the past that a router fetches when it joins.
+                _ if self.plan.has_slow_readers && client.router >= self.plan.founders => {
                     client.on_slow != OnSlow::Block
                 }
                 _ => client.has_stalled && client.on_slow == OnSlow::Drop,
@@ -127,6 +132,7 @@ impl Judge<'_> {
             );
             findings.gaps += 1;
         }
+        findings.moves += client.moves.len() as u64;
         Ok(())
     }
 
@@ -142,54 +148,90 @@ impl Judge<'_> {
         publication: &Publication,
         findings: &mut Findings,
     ) -> Result<(), String> {
-        let (mut next, mut previous, mut announced) = (0, None, false);
-        let mut wishes = client.subscriptions.iter().flat_map(|it| &it.versions).flat_map(|it| &it.wish);
-        let deferral = if wishes.any(|wish| wish.has_residual) { DEFERRAL } else { Duration::ZERO };
-        let mut check = |missed: Range<usize>, between: Between, announced: bool| {
+        let (mut next, mut previous, mut announced) = (0, None, vec![]);
+        let deferral = if client.has_residual() { DEFERRAL } else { Duration::ZERO };
+        let has_moved = !client.moves.is_empty() || !self.history.clients[id].moves.is_empty();
+        let reads_history = client.on_slow == OnSlow::CatchUp && client.has_residual();
+        let is_disturbed = has_moved || reads_history || self.plan.has_slow_readers;
+        let mut check = |missed: Range<usize>, between: Between, announced: &[(Duration, GapReason)]| {
             for number in missed {
                 let event = &publication.events[number];
                 if let Some(owed) = client
                     .subscriptions
                     .iter()
-                    .find(|it| self.is_owed(it, publication, (event, deferral), between))
+                    .find(|it| self.is_owed(it, publication, (event, deferral, is_disturbed), between))
                 {
                     let router = self.history.clients[id].router;
                     require!(
-                        announced && event.at < self.calm,
-                        "event {number} of client {id} at r{router} was lost unannounced\n  {event:?}\n  {between:?}\n  {owed:?}"
+                        event.at < self.calm
+                            && announced.iter().any(|&gap| self.excuses(gap, client, publication)),
+                        "event {number} of client {id} at r{router} was lost with the notices {announced:?}\n  \
+                         {event:?}\n  {between:?}\n  {owed:?}"
                     );
                     findings.announced_losses += 1;
                 }
             }
             Ok(())
         };
+        let has_resent = |_: &_| !self.history.clients[id].moves.is_empty();
+        let last_death = publication.origin.filter(has_resent).and_then(|origin| self.death_of(origin));
         let mut delivered = 0;
         for (place, &(at, item)) in client.stream.iter().enumerate() {
             match item {
-                Item::Gap { of_type, .. } => announced |= of_type.is_none_or(|it| it == publication.of_type),
+                Item::Gap { of_type, loss } if of_type.is_none_or(|it| it == publication.of_type) => {
+                    announced.push((at, loss.reason));
+                }
                 Item::Event(stamp) if stamp.publisher == id => {
                     require!(stamp.number >= next, "{stamp:?} came at {at:?}, after event {}", next - 1);
-                    check(next..stamp.number, Between { previous, next: Some(at) }, announced)?;
-                    (next, previous, announced) = (stamp.number + 1, Some(place), false);
+                    check(next..stamp.number, Between { previous, next: Some(at) }, &announced)?;
+                    (next, previous) = (stamp.number + 1, Some(place));
+                    // The notice of its last origin's death may overtake what a source had sent to the others.
+                    announced.retain(|&(at, _)| last_death.is_some_and(|death| at >= death.at));
                     delivered += 1;
                 }
-                Item::Event(_) => {}
+                _ => {}
             }
         }
-        if !client.closed {
-            check(next..publication.events.len(), Between { previous, next: None }, announced)?;
+        // A source that stops on its way to another router is as any publisher that has not sent all it had.
+        // So is one that has gone on at a router which died cut off, since nobody may have heard of that.
+        if !client.closed && publication.origin.is_some() && last_death.is_none_or(|death| death.was_linked) {
+            check(next..publication.events.len(), Between { previous, next: None }, &announced)?;
         }
         findings.deliveries += delivered;
         Ok(())
     }
 
+    /// Promise 3: whether a gap may stand for events of this publisher, which must otherwise be fetched again.
+    fn excuses(
+        &self,
+        (at, reason): (Duration, GapReason),
+        client: &Client,
+        publication: &Publication,
+    ) -> bool {
+        let has_waited = client.moves.first().is_some_and(|&(moved, _)| at >= moved + ms(self.plan.hold_ms));
+        let last_move = client.moves.iter().rfind(|&&(moved, _)| moved <= at);
+        let is_stranger =
+            reason == GapReason::Restart && last_move.is_some_and(|(_, to)| self.lone.contains(to));
+        let is_slow = self.plan.has_slow_readers || (self.plan.has_slow_links && self.plan.is_stormy());
+        self.plan.is_upgrading
+            || is_stranger
+            || publication.origin.is_none_or(|origin| self.death_of(origin).is_some())
+            || if reason == GapReason::QueueFull { is_slow } else { has_waited }
+    }
+
+    /// The first death of a router since some time.
+    fn death_of(&self, (router, since): (usize, Duration)) -> Option<&Death> {
+        self.deaths.iter().find(|death| death.router == router && death.at >= since)
+    }
+
     /// Whether a subscription was promised an event that did not come. It was not if it may have been tested
-    /// against a later filter, which it fails; and it was tested within `deferral` of being read.
+    /// against a later filter, which it fails; and it was tested within `deferral` of being read. One that may
+    /// have had to be fetched was tested before the next came.
     fn is_owed(
         &self,
         subscription: &Subscription,
         publication: &Publication,
-        (event, deferral): (&Published, Duration),
+        (event, deferral, is_disturbed): (&Published, Duration, bool),
         between: Between,
     ) -> bool {
         let (versions, Some(last_read)) = (&subscription.versions, event.last_read) else { return false };
@@ -202,8 +244,9 @@ impl Judge<'_> {
         let before_event = |answer: &Answer| answer.at < event.at;
         let acknowledged = |nth: usize| Some((nth, versions[nth].asked.acknowledged().filter(before_event)?));
         let Some((current, _)) = (0..versions.len()).rev().find_map(acknowledged) else { return false };
-        let mut overlapping =
-            versions[current..].iter().filter(|version| version.asked.at <= last_read + deferral);
+        let next = between.next.unwrap_or(Duration::MAX);
+        let tested = if is_disturbed || next >= self.first_fault { next } else { last_read + deferral };
+        let mut overlapping = versions[current..].iter().filter(|version| version.asked.at <= tested);
         if !overlapping.all(|version| version.wish.as_ref().is_some_and(|wish| wish.matches(event.content))) {
             return false;
         }

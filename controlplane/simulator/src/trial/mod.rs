@@ -15,6 +15,7 @@ use std::time::Duration;
 
 use rand::{RngExt, SeedableRng};
 use tamis_controlplane::admin::{LinkState, LinkView};
+use tamis_wire::message::OnSlow;
 
 use self::churn::Churn;
 use self::judge::{Judge, require};
@@ -23,9 +24,13 @@ use self::wiring::Wiring;
 use crate::World;
 
 const CHURN_MS: u64 = 4_000;
-/// Longer than a link's time-out, a handshake's and a back-off together.
-const RECOVERY_MS: u64 = 12_000;
+/// Longer than a link's time-out, a handshake's, a back-off, a mended link's wait and a repair's together.
+const RECOVERY_MS: u64 = 20_000;
+/// Longer than slack lasts in a summary.
+const SETTLING_MS: u64 = 7_000;
 const CALM_MS: u64 = 300;
+/// The calm, and the time for its events to reach the slowest subscriber.
+const REST_SECONDS: u64 = 5;
 /// A control plane that has nothing to do wakes 20 times a second, and for each heartbeat.
 const MAX_IDLE_STEPS_PER_SECOND: u64 = 1_000;
 
@@ -44,6 +49,10 @@ pub struct Findings {
     pub gaps: u64,
     /// Events that were owed and lost, each with a notice in its place.
     pub announced_losses: u64,
+    /// Events that a router fetched again for a link.
+    pub repairs: u64,
+    /// The times that a source or a subscriber went on at another router.
+    pub moves: u64,
 }
 
 struct Trial {
@@ -73,15 +82,20 @@ impl Trial {
         }
         let first_fault = self.disturb(findings);
         self.repair(Duration::MAX);
-        self.pass(RECOVERY_MS);
+        for _ in 0..RECOVERY_MS / 20 {
+            self.churn.recover(self.wiring.routers(), &mut self.world);
+            self.churn.resend(&mut self.world);
+            self.pass(20);
+        }
         self.churn.add_publisher(&mut self.world);
         self.churn.add_subscriber(self.wiring.routers(), &mut self.world);
         self.churn.publish(&mut self.world);
-        self.pass(3_000);
+        self.pass(SETTLING_MS);
         let calm = self.world.now();
         self.rest()?;
-        let Plan { weather, founders, .. } = self.plan;
-        Judge { history: self.churn.history(), weather, founders, first_fault, calm }.judge(findings)
+        findings.repairs += self.links().iter().map(|link| link.events_repaired).sum::<u64>();
+        let (history, deaths, lone) = (self.churn.history(), self.wiring.deaths(), &self.wiring.lone());
+        Judge { history, plan: self.plan, deaths, lone, first_fault, calm }.judge(findings)
     }
 
     /// Returns the time from which two routers may have been out of each other's reach.
@@ -104,6 +118,7 @@ impl Trial {
                 self.churn.act(self.wiring.routers(), &mut self.world);
             }
             self.repair(self.world.now());
+            self.churn.recover(self.wiring.routers(), &mut self.world);
             self.churn.publish(&mut self.world);
             self.pass(1);
         }
@@ -119,9 +134,15 @@ impl Trial {
             self.churn.publish(&mut self.world);
             self.pass(1);
         }
-        self.pass(2_000 - CALM_MS);
+        self.pass(REST_SECONDS * 1_000 - CALM_MS);
         let (after, traffic, routers) = (self.links(), self.world.take_traffic(), self.wiring.routers());
-        require!(traffic.control_messages == 0, "the calm had control traffic: {traffic:?}");
+        // Large events may overflow a link whose window is still opening. Under `catch-up`, costly ones are fetched too.
+        let mut catching_up = self.churn.history().clients.iter().filter(|it| it.on_slow == OnSlow::CatchUp);
+        let may_fetch = self.plan.has_slow_readers || catching_up.any(|it| it.has_residual());
+        require!(
+            traffic.control_messages == 0 && (traffic.fetches == 0 || may_fetch),
+            "the calm had control traffic: {traffic:?}"
+        );
         let forwarding = after.iter().filter(|link| link.state == LinkState::Forwarding).count();
         require!(
             forwarding == 2 * (routers - 1),
@@ -131,7 +152,7 @@ impl Trial {
             !self.plan.is_exact || unwanted(&after) == unwanted(&before),
             "unwanted events crossed a link"
         );
-        let steps = (self.world.steps() - steps) / (2 * routers as u64);
+        let steps = (self.world.steps() - steps) / (REST_SECONDS * routers as u64);
         require!(steps <= MAX_IDLE_STEPS_PER_SECOND, "idle routers took {steps} steps a second");
         Ok(())
     }

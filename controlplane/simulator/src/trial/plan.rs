@@ -26,6 +26,12 @@ pub struct Plan {
     pub is_exact: bool,
     /// Whether subscribers may stop reading. Events are then padded, to fill their queues.
     pub has_slow_readers: bool,
+    /// Whether some routers begin with release 1. Each is upgraded when it starts again.
+    pub is_upgrading: bool,
+    /// Whether a link may be throttled, far below what is published.
+    pub has_slow_links: bool,
+    /// Every router's `repair.hold_ms`.
+    pub hold_ms: u64,
 }
 
 impl Plan {
@@ -36,6 +42,9 @@ impl Plan {
             types: random.random_range(1..=TYPES.len()),
             is_exact: random.random(),
             has_slow_readers: random.random_bool(0.2),
+            is_upgrading: random.random_bool(0.15),
+            has_slow_links: random.random_bool(0.3),
+            hold_ms: pick([1_000, 5_000], random),
         }
     }
 

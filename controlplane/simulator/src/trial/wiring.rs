@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use rand::RngExt;
 use rand::seq::IndexedRandom;
+use tamis_controlplane::admin::LinkState;
 use tamis_controlplane::tuning::Tuning;
 
 use super::plan::{Plan, Random, ms, outage, pick};
@@ -14,6 +15,15 @@ pub struct Wiring {
     random: Random,
     routers: Vec<Setup>,
     repairs: Vec<(Duration, Repair)>,
+    deaths: Vec<Death>,
+}
+
+/// A router has died, and so lost its history.
+pub struct Death {
+    pub router: usize,
+    pub at: Duration,
+    /// Whether any of its links was forwarding.
+    pub was_linked: bool,
 }
 
 /// What a router starts with, and starts with again.
@@ -28,12 +38,13 @@ enum Repair {
     Restart(usize),
     Thaw(usize),
     Hear(usize, usize),
+    Widen(usize, usize),
 }
 
 impl Wiring {
     /// A random tree, and then any further links: cycles, doubles, both ends dialling, and to oneself.
     pub fn start(plan: Plan, random: Random, world: &mut World) -> Self {
-        let mut wiring = Self { plan, random, routers: vec![], repairs: vec![] };
+        let mut wiring = Self { plan, random, routers: vec![], repairs: vec![], deaths: vec![] };
         (0..plan.founders).for_each(|_| wiring.plan_leaf());
         for _ in 0..wiring.random.random_range(0..=plan.founders + 1) {
             let [from, to] = [(); 2].map(|()| wiring.random.random_range(0..plan.founders));
@@ -49,6 +60,15 @@ impl Wiring {
         self.routers.len()
     }
 
+    pub fn deaths(&self) -> &[Death] {
+        &self.deaths
+    }
+
+    /// The routers that dial nobody.
+    pub fn lone(&self) -> Vec<usize> {
+        (0..self.routers.len()).filter(|&router| self.routers[router].peers.is_empty()).collect()
+    }
+
     pub fn join_leaf(&mut self, world: &mut World) {
         self.plan_leaf();
         self.start_router(self.routers.len() - 1, world);
@@ -59,6 +79,11 @@ impl Wiring {
         let router = self.random.random_range(0..self.routers.len());
         let peer = self.routers[router].peers.choose(&mut self.random).map_or(router, |&(peer, _)| peer);
         match self.random.random_range(0..12) {
+            0..2 if self.plan.has_slow_links => {
+                let (from, to) = pick([(router, peer), (peer, router)], &mut self.random);
+                world.set_rate(from, to, Some(if self.plan.has_slow_readers { 100_000 } else { 5_000 }));
+                self.repair_later(Repair::Widen(from, to), world);
+            }
             0..4 => world.reset(router, peer),
             4 => self.silence(router, peer, world),
             5 => self.silence(peer, router, world),
@@ -69,12 +94,12 @@ impl Wiring {
             7 => self.partition(world),
             _ if !world.is_running(router) => {}
             8 | 9 => {
+                self.restart_later(router, world);
                 world.kill(router);
-                self.repair_later(Repair::Restart(router), world);
             }
             10 => {
+                self.restart_later(router, world);
                 world.cut_power(router);
-                self.repair_later(Repair::Restart(router), world);
             }
             _ => {
                 world.set_frozen(router, true);
@@ -90,8 +115,17 @@ impl Wiring {
                 Repair::Restart(router) => self.start_router(router, world),
                 Repair::Thaw(router) => world.set_frozen(router, false),
                 Repair::Hear(from, to) => world.set_silent(from, to, false),
+                Repair::Widen(from, to) => world.set_rate(from, to, None),
             }
         }
+    }
+
+    fn restart_later(&mut self, router: usize, world: &mut World) {
+        let was_linked =
+            world.control(router).view().links().iter().any(|link| link.state == LinkState::Forwarding);
+        self.deaths.push(Death { router, at: world.now(), was_linked });
+        self.routers[router].host.is_release_1 = false;
+        self.repair_later(Repair::Restart(router), world);
     }
 
     fn repair_later(&mut self, repair: Repair, world: &World) {
@@ -144,6 +178,8 @@ impl Wiring {
             block_bytes: 64 << 10,
             block_stall_ms: pick([300, 5_000], random),
             residual_share: pick([0, 256], random),
+            repair_hold_ms: plan.hold_ms,
+            return_ms: pick([0, 200, 3_000], random),
             ..Tuning::default()
         };
         let host = Host {
@@ -151,6 +187,8 @@ impl Wiring {
             core_lag: Duration::from_micros(pick([0, 100, 2_000], random)),
             control_lag: Duration::from_micros(pick([0, 200, 5_000], random)),
             work_cost: Duration::from_micros(pick([0, 5, 200], random)),
+            clock_error: ms(pick([0, 3, 400, 20_000], random)),
+            is_release_1: plan.is_upgrading && random.random_bool(0.3),
         };
         self.routers.push(Setup { tuning, host, peers });
     }

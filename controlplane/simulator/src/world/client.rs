@@ -4,12 +4,16 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use tamis_session::Tracker;
 use tamis_wire::frame::{Frame, Kind, PREAMBLE, TypeId, put_event};
+use tamis_wire::message::history::{Mark, Since, Until};
 use tamis_wire::message::{FEATURES, Loss, Reply, Request, RequestId};
 use tamis_wire::{Event, Schema};
 
 use super::fabric::{Fabric, Owner, SocketId};
 use super::pipe::Segment;
+
+const SOUND: &str = "a router sends sound frames, of types that it has described";
 
 /// A client's number. They count from 0, in the order of connecting.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -41,6 +45,8 @@ pub struct Client {
     requests: u32,
     types: BTreeMap<TypeId, Arc<Schema>>,
     type_ids: BTreeMap<String, TypeId>,
+    /// Keeps its cursor, if it has asked for positions.
+    tracker: Option<Tracker>,
 }
 
 impl Client {
@@ -50,7 +56,39 @@ impl Client {
         Request::Hello { features: FEATURES, name: String::new(), token: None }.put_frame(&mut hello);
         fabric.set_owner(socket, Owner::Client(id));
         fabric.write(socket, Segment::Bytes(hello));
-        Self { id, socket, is_reading: true, requests: 0, types: BTreeMap::new(), type_ids: BTreeMap::new() }
+        Self {
+            id,
+            socket,
+            is_reading: true,
+            requests: 0,
+            types: BTreeMap::new(),
+            type_ids: BTreeMap::new(),
+            tracker: None,
+        }
+    }
+
+    /// Goes on over another connection, from its cursor if it has one. Its requests' numbers go on too.
+    pub fn restart(&mut self, socket: SocketId, fabric: &mut Fabric) {
+        let cursor = self.tracker.as_ref().and_then(Tracker::cursor).cloned();
+        *self = Self { requests: self.requests, ..Self::start(self.id, socket, fabric) };
+        if let Some(cursor) = cursor {
+            self.follow(Since::Cursor(cursor), fabric);
+        }
+    }
+
+    pub fn follow(&mut self, since: Since, fabric: &mut Fabric) {
+        self.tracker = Some(Tracker::new(&since, Until::Never));
+        self.ask(|request| Request::Follow { request, since, until: Until::Never }, fabric);
+    }
+
+    pub fn has_cursor(&self) -> bool {
+        self.tracker.as_ref().and_then(Tracker::cursor).is_some()
+    }
+
+    pub fn send_mark(&self, mark: &Mark, fabric: &mut Fabric) {
+        let mut frame = vec![];
+        mark.put_frame(&mut frame);
+        fabric.write(self.socket, Segment::Bytes(frame));
     }
 
     pub fn socket(&self) -> SocketId {
@@ -86,12 +124,31 @@ impl Client {
                 fabric.close(self.socket);
                 return observer.hear(now, id, Heard::Closed);
             };
-            fabric.frames(self.socket, &bytes, |frame| observer.hear(now, id, self.decode(frame)));
+            fabric.frames(self.socket, &bytes, |frame| {
+                if self.track(frame) {
+                    observer.hear(now, id, self.decode(frame));
+                }
+            });
         }
     }
 
+    /// Returns whether a frame is for the observer. As in the client library, a source's repeat is not.
+    fn track(&mut self, frame: Frame<'_>) -> bool {
+        let Some(tracker) = &mut self.tracker else { return true };
+        match frame.header.kind() {
+            Kind::EVENT => return tracker.handle_event(),
+            Kind::GAP => tracker.handle_gap(),
+            Kind::MARK => _ = tracker.handle_mark(frame).expect(SOUND),
+            _ => {
+                if let Reply::Pass(pass) = frame.decode().expect(SOUND) {
+                    tracker.handle_pass(pass);
+                }
+            }
+        }
+        frame.header.kind() != Kind::MARK
+    }
+
     fn decode<'a>(&'a mut self, frame: Frame<'a>) -> Heard<'a> {
-        const SOUND: &str = "a router sends sound frames, of types that it has described";
         let type_id = frame.header.type_id();
         match frame.header.kind() {
             Kind::EVENT => {

@@ -17,6 +17,8 @@ pub struct Dataplane {
     router: usize,
     /// The longest that a core takes to get to its turn.
     lag: Duration,
+    /// The cores' clocks count from then.
+    started: Duration,
     cores: SimulatedCores,
     /// By core.
     turns: Vec<Turn>,
@@ -44,9 +46,9 @@ struct Connection {
 }
 
 impl Dataplane {
-    pub fn new(router: usize, cores: SimulatedCores, lag: Duration) -> Self {
+    pub fn new(router: usize, cores: SimulatedCores, lag: Duration, started: Duration) -> Self {
         let turns = (0..cores.count()).map(|_| Turn::default()).collect();
-        Self { router, lag, cores, turns, unopened: BTreeMap::new(), connections: BTreeMap::new() }
+        Self { router, lag, started, cores, turns, unopened: BTreeMap::new(), connections: BTreeMap::new() }
     }
 
     /// For the committer. [`wake_behind`](Self::wake_behind) must follow.
@@ -83,7 +85,7 @@ impl Dataplane {
     pub fn handle_segment(&mut self, from: InterfaceId, segment: &Segment, fabric: &mut Fabric) {
         let core = self.cores.core_of(from);
         let (forwarder, routes) = self.cores.forwarder(core);
-        forwarder.set_time(fabric.now());
+        forwarder.set_time(fabric.now() - self.started);
         if let Segment::Bytes(bytes) = segment {
             forwarder.handle_bytes(routes, from, bytes);
         } else {
@@ -110,8 +112,8 @@ impl Dataplane {
             return vec![];
         };
         (turn.at, turn.is_called) = (None, false);
-        let Self { cores, unopened, connections, .. } = self;
-        cores.forwarder(core).0.set_time(fabric.now());
+        let Self { cores, unopened, connections, started, .. } = self;
+        cores.forwarder(core).0.set_time(fabric.now() - *started);
         let barriers = cores.catch_up(core, |id, command| match command {
             Command::Open(_) => {
                 let socket = unopened.remove(&id).expect("an interface is attached before it is opened");
@@ -136,7 +138,8 @@ impl Dataplane {
         self.cores.hand_off(core);
         self.wake_behind(fabric);
         let (forwarder, _) = self.cores.forwarder(core);
-        let deadline = if forwarder.has_work() { Some(fabric.now() + ROUND) } else { forwarder.deadline() };
+        let planned = forwarder.deadline().map(|at| self.started + at);
+        let deadline = if forwarder.has_work() { Some(fabric.now() + ROUND) } else { planned };
         if let Some(at) = deadline {
             self.wake_by(at.max(fabric.now()), core, fabric);
         }

@@ -123,6 +123,11 @@ impl Fabric {
         }
     }
 
+    /// Holds for what is written from now on.
+    pub fn set_rate(&mut self, from: SocketId, bytes_per_second: Option<u64>) {
+        self.sockets[from.0].path.bytes_per_second = bytes_per_second;
+    }
+
     /// How much a socket takes now.
     pub fn room(&self, from: SocketId) -> usize {
         let unread_bytes = self.sockets[from.peer().0].inbound.unread_bytes();

@@ -20,6 +20,7 @@ use tamis_controlplane::{Control, Origin};
 use tamis_dataplane::InterfaceId;
 use tamis_wire::Event;
 use tamis_wire::frame::Kind;
+use tamis_wire::message::history::{Mark, Since};
 use tamis_wire::message::{Request, RequestId};
 
 use self::client::Client;
@@ -188,10 +189,32 @@ impl World {
 impl World {
     /// Connects a client to a running router.
     pub fn connect(&mut self, router: usize, path: Path) -> ClientId {
-        let (id, socket) = (ClientId(self.clients.len()), self.fabric.connect([router; 2], path));
-        self.tell(router, Input::Connected(Origin::Accepted(format!("client {}", id.0)), socket.peer()));
+        let id = ClientId(self.clients.len());
+        let socket = self.call(id, router, path);
         self.clients.push(Client::start(id, socket, &mut self.fabric));
         id
+    }
+
+    /// Has a client hang up, and connect to a running router. If it has a cursor, it asks to begin there.
+    pub fn reconnect(&mut self, client: ClientId, router: usize, path: Path) {
+        self.hang_up(client);
+        let socket = self.call(client, router, path);
+        self.clients[client.0].restart(socket, &mut self.fabric);
+    }
+
+    /// Has a client ask for positions.
+    pub fn follow(&mut self, client: ClientId) {
+        self.clients[client.0].follow(Since::Now, &mut self.fabric);
+    }
+
+    /// Whether a client could resume.
+    pub fn has_cursor(&self, client: ClientId) -> bool {
+        self.clients[client.0].has_cursor()
+    }
+
+    /// Has a source's publisher say which number comes next.
+    pub fn send_mark(&mut self, client: ClientId, mark: &Mark) {
+        self.clients[client.0].send_mark(mark, &mut self.fabric);
     }
 
     /// Sends a request under the client's next number, which it returns.
@@ -214,6 +237,12 @@ impl World {
         let socket = self.clients[client.0].socket();
         self.fabric.close(socket);
         self.report_room(socket.peer());
+    }
+
+    fn call(&mut self, client: ClientId, router: usize, path: Path) -> SocketId {
+        let socket = self.fabric.connect([router; 2], path);
+        self.tell(router, Input::Connected(Origin::Accepted(format!("client {}", client.0)), socket.peer()));
+        socket
     }
 }
 
@@ -242,13 +271,23 @@ impl World {
         self.fabric.set_silent(from, to, silent);
     }
 
+    /// Gives the connections that there are from one router to another a rate, or no limit.
+    pub fn set_rate(&mut self, from: usize, to: usize, bytes_per_second: Option<u64>) {
+        for socket in self.sockets_between(from, to) {
+            self.fabric.set_rate(socket, bytes_per_second);
+        }
+    }
+
     /// Resets every connection between two routers.
     pub fn reset(&mut self, near: usize, far: usize) {
-        for socket in self.fabric.sockets_at(near) {
-            if near != far && self.fabric.host(socket.peer()) == far {
-                self.fabric.reset(socket);
-            }
+        for socket in self.sockets_between(near, far) {
+            self.fabric.reset(socket);
         }
+    }
+
+    fn sockets_between(&self, near: usize, far: usize) -> Vec<SocketId> {
+        let sockets = self.fabric.sockets_at(near).into_iter();
+        sockets.filter(|socket| near != far && self.fabric.host(socket.peer()) == far).collect()
     }
 
     fn end(&mut self, router: usize, is_heard: bool) {

@@ -6,6 +6,9 @@ use rand::RngExt;
 use tamis_controlplane::tuning::Tuning;
 use tamis_controlplane::{Control, Origin};
 use tamis_dataplane::{Commit, Committer, InterfaceId, Placement, Report};
+use tamis_store::{Epoch, History};
+use tamis_wire::message::FEATURES;
+use tamis_wire::message::history::whole_nanos;
 
 use super::clock::Task;
 use super::dataplane::Dataplane;
@@ -15,6 +18,8 @@ use crate::SimulatedCores;
 
 /// The time between the steps of a control plane that has more to do.
 const STEP: Duration = Duration::from_micros(20);
+/// When the world starts, counted from 1970.
+const CREATION: Duration = Duration::from_secs(1_800_000_000);
 
 /// The machine that a router runs on.
 #[derive(Clone, Copy, Debug)]
@@ -27,12 +32,22 @@ pub struct Host {
     pub control_lag: Duration,
     /// How long one request of the usual size occupies the control thread. A step's commit leaves at its end.
     pub work_cost: Duration,
+    /// How far its clock is ahead.
+    pub clock_error: Duration,
+    /// Whether it runs release 1, as far as other routers can tell.
+    pub is_release_1: bool,
 }
 
 impl Host {
     /// One core, and nothing takes time.
-    pub const IDEAL: Self =
-        Self { cores: 1, core_lag: Duration::ZERO, control_lag: Duration::ZERO, work_cost: Duration::ZERO };
+    pub const IDEAL: Self = Self {
+        cores: 1,
+        core_lag: Duration::ZERO,
+        control_lag: Duration::ZERO,
+        work_cost: Duration::ZERO,
+        clock_error: Duration::ZERO,
+        is_release_1: false,
+    };
 }
 
 /// What the control thread hears of in its next turn.
@@ -60,15 +75,19 @@ pub struct Router {
 impl Router {
     pub fn start(number: usize, tuning: Tuning, host: Host, fabric: &mut Fabric) -> Self {
         let (placement, seed) = (Placement::new(host.cores), fabric.random().random());
+        let (name, features) = (format!("r{number}"), if host.is_release_1 { 0 } else { FEATURES });
         let mut control =
-            Control::new(format!("r{number}"), tuning, placement, seed, fabric.clock().instant());
+            Control::with_features(name, features, tuning, placement, seed, fabric.clock().instant());
+        let started_ns = whole_nanos(CREATION + fabric.now() + host.clock_error);
+        let epoch = Epoch::new(fabric.random().random(), started_ns, host.cores);
+        control.set_history(History::new(epoch, fabric.clock().instant(), fabric.random().random()).into());
         let cores = SimulatedCores::new(placement, control.settings(), control.routes(), control.history());
         let mut router = Self {
             number,
             life: fabric.random().random(),
             host,
             is_frozen: false,
-            dataplane: Dataplane::new(number, cores, host.core_lag),
+            dataplane: Dataplane::new(number, cores, host.core_lag, fabric.now()),
             committer: Committer::default(),
             control,
             inputs: vec![],

@@ -28,6 +28,7 @@ fn links_stay_up_while_single_steps_of_a_control_thread_outlast_their_time_out()
             core_lag: Duration::from_millis(random.random_range(0..20)),
             control_lag: Duration::from_millis(random.random_range(0..5)),
             work_cost: Duration::from_millis(random.random_range(1..20)),
+            ..Host::IDEAL
         });
         let mut scene = Scene::starting_on(seed, &hosts, LINK, tuning);
         let (publisher, bystander) = (scene.publisher(0, point(&[])), scene.client(ROUTERS - 1));

@@ -4,5 +4,7 @@ mod busy;
 mod limits;
 mod messages;
 mod scene;
+mod slow_links;
+mod summaries;
 mod trials;
 mod waits;

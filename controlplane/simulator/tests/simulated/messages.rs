@@ -90,7 +90,8 @@ fn a_large_table_crosses_a_window_at_a_time() {
 fn a_large_narrowing_waits_for_one_delay_only() {
     let (mut scene, subscriber) = large_table(10_000);
     scene.publisher(0, point(&[]));
-    scene.settle();
+    // The exact summary takes the place of a coarse one, which is a narrowing too.
+    scene.pass(12_000);
     for nth in 0..BOXES as u64 {
         let (id, x) = (SubscriptionId(nth + 1), 10 * nth);
         scene.update(

@@ -10,8 +10,28 @@ fn run(seeds: std::ops::Range<u64>) -> Findings {
 
 #[test]
 fn the_promises_hold_through_churn_and_faults() {
-    let Findings { faults, time_outs, deliveries, gaps, announced_losses, .. } = run(0..16);
-    assert!([faults, time_outs, deliveries, gaps, announced_losses].iter().all(|&count| count > 0));
+    let Findings { faults, time_outs, deliveries, gaps, announced_losses, repairs, moves, .. } = run(0..16);
+    assert!(
+        [faults, time_outs, deliveries, gaps, announced_losses, repairs, moves]
+            .iter()
+            .all(|&count| count > 0)
+    );
+}
+
+/// In turn: a source leaves a live router for one that dies; a source moves while its first router has yet to be
+/// called; an origin turns up long after a subscriber has resumed; one dies while a subscriber holds its live events;
+/// one dies whose publisher the subscriber's new router has not heard of; one is first heard of after its death;
+/// one that has been given up lives on out of reach, and gets a source.
+#[test]
+fn rare_moves_lose_and_double_nothing() {
+    for seed in [2_728, 2_921, 4_079, 6_092, 7_454, 7_712, 1_091] {
+        assert!(run(seed..seed + 1).moves > 0);
+    }
+}
+
+#[test]
+fn a_link_that_was_held_before_the_last_router_was_upgraded_is_read_again() {
+    assert!(run(2_525..2_526).deliveries > 0);
 }
 
 #[test]

@@ -73,36 +73,31 @@ fn show_failover(out: &mut impl Write) -> anyhow::Result<()> {
     show_links(&desk, out)?;
 
     writeln!(out, "\nOne subscriber takes every quote, and the hub crashes:")?;
-    let (mut hub, mut crashed, mut due, mut told) = (Some(hub), Instant::now(), 0, false);
-    loop {
+    let (mut hub, mut crashed, mut due, mut published, mut first_after) =
+        (Some(hub), Instant::now(), 0, 0, None);
+    while first_after.is_none_or(|first| due <= first) {
         ensure!(crashed.elapsed() < PATIENCE, "quotes did not flow again");
         match subscriber.recv_timeout(Duration::from_secs(1) / PER_SECOND)? {
             None => {
                 publisher.publish(&quotes, market.quote(now_ns()))?;
                 publisher.flush()?;
+                published += 1;
             }
-            Some(Message::Gap(gap)) if !std::mem::replace(&mut told, true) => {
-                writeln!(out, "  after quote {}, a notice: {gap}", due - 1)?;
-            }
+            Some(Message::Gap(gap)) => bail!("where quote {due} was due: {gap}"),
             Some(Message::Event(delivery)) => {
-                let Some(Value::UInt(id)) = delivery.event().get(Market::ID) else {
-                    bail!("this is not a quote")
-                };
-                ensure!(id == due || (told && id > due), "quote {id} came where {due} was due");
-                if told {
-                    let outage = latency::nanos(crashed.elapsed().as_nanos() as u64);
-                    writeln!(out, "  {outage} after the crash, quote {id}, over the link that stood by")?;
-                    return show_links(&desk, out);
-                }
+                ensure!(delivery.event().get(Market::ID) == Some(Value::UInt(due)), "quote {due} is missing");
                 due += 1;
                 if let Some(hub) = hub.take_if(|_| due == 1_000) {
-                    crashed = Instant::now();
+                    (crashed, first_after) = (Instant::now(), Some(published));
                     drop(hub);
                 }
             }
             Some(_) => {}
         }
     }
+    let outage = latency::nanos(crashed.elapsed().as_nanos() as u64);
+    writeln!(out, "  {outage} later, quotes come over the link that stood by. None is missing.")?;
+    show_links(&desk, out)
 }
 
 fn chain(tuning: Tuning) -> anyhow::Result<[Router; 3]> {

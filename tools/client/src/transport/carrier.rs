@@ -11,9 +11,6 @@ use tamis_wire::message::lane::{LaneKey, LaneOffer, LaneWish};
 
 use super::or_nothing;
 
-/// The size for which the window is worked out: what an Ethernet frame holds.
-const USUAL_DATAGRAM_BYTES: u16 = 1_472;
-
 pub(crate) enum Carrier {
     Udp {
         socket: udp::Socket,
@@ -35,7 +32,7 @@ impl Carrier {
         } else {
             sockopt::ipv6_mtu(session)?.saturating_sub(48)
         };
-        let window = socket.window(USUAL_DATAGRAM_BYTES)?;
+        let window = socket.window()?;
         let wish = LaneWish::Udp { datagram_bytes: room.try_into().unwrap_or(u16::MAX), window };
         Ok((Self::Udp { socket, router, wished_window: window }, wish))
     }
@@ -44,7 +41,7 @@ impl Carrier {
         Rings::create().map(|(rings, memory)| (Self::Shm(rings, Some(memory)), LaneWish::Shm))
     }
 
-    pub fn accept(&mut self, key: LaneKey, offer: &LaneOffer) -> io::Result<Terms> {
+    pub fn accept(&mut self, key: LaneKey, offer: &LaneOffer, resends: bool) -> io::Result<Terms> {
         match (self, offer) {
             (
                 Self::Udp { router, wished_window, .. },
@@ -61,7 +58,7 @@ impl Carrier {
                 if !offered.ip().is_unspecified() {
                     router.set_ip(offered.ip());
                 }
-                Ok(Terms { key, datagram_bytes, window: Some(window) })
+                Ok(Terms { key, datagram_bytes, window: Some(window), resends })
             }
             (Self::Shm(_, memory), LaneOffer::Shm { path }) => {
                 memory.take().map(|memory| shm::present(path.as_ref(), key, &memory)).transpose()?;

@@ -17,6 +17,8 @@ use super::socket::Socket;
 /// No more is taken, or acknowledged, while this much waits to be read or to be sent.
 const BACKLOG_BYTES: usize = 64 << 10;
 const PROOF_INTERVAL: Duration = Duration::from_millis(100);
+/// An idle lane shows its key so often, or a NAT would forget the way back.
+const KEEP_ALIVE: Duration = Duration::from_secs(15);
 /// A spinning reader looks at the socket once in so many reads, since that is a system call.
 const READS_PER_LOOK: u8 = 64;
 
@@ -34,6 +36,8 @@ pub(super) struct Lane {
     /// The merger's progress when it was found stalled, and when that was.
     stalled: Option<(u32, Instant)>,
     proved: Instant,
+    /// When it last read the socket for a caller that only writes.
+    listened: Instant,
     reads: u8,
     /// Why the socket ended. What came before is read first.
     ended: Option<io::Error>,
@@ -47,10 +51,10 @@ impl Lane {
         socket: &mut Socket,
         mut carrier: Carrier,
         key: LaneKey,
-        offer: &LaneOffer,
+        (offer, resends): (&LaneOffer, bool),
         timeout: Duration,
     ) -> io::Result<Self> {
-        let terms = carrier.accept(key, offer)?;
+        let terms = carrier.accept(key, offer, resends)?;
         let waiter = epoll::create(CreateFlags::CLOEXEC)?;
         rustix::io::ioctl_fionbio(&waiter, true)?;
         let timer = rustix::time::timerfd_create(TimerfdClockId::Monotonic, TimerfdFlags::CLOEXEC)?;
@@ -69,6 +73,7 @@ impl Lane {
             buffer: vec![0; udp::RECEIVE_BYTES].into(),
             stalled: None,
             proved: started,
+            listened: started,
             reads: 0,
             ended: None,
             waiter,
@@ -123,6 +128,7 @@ impl Lane {
     }
 
     pub fn flush(&mut self, socket: &mut Socket) -> io::Result<bool> {
+        self.listen_for_losses(socket)?;
         self.split(&[]);
         if !self.splitter.is_flushed() {
             self.listen_for_room(socket)?;
@@ -143,7 +149,7 @@ impl Lane {
     /// No bytes at all send the last datagrams.
     fn split(&mut self, bytes: &[u8]) -> usize {
         let Self { splitter, carrier, staged, .. } = self;
-        splitter.acknowledge(self.merger.peer_acknowledged());
+        splitter.answer(&mut self.merger, staged);
         if bytes.is_empty() {
             splitter.flush(staged, &mut |batch| carrier.send(batch));
         }
@@ -152,6 +158,20 @@ impl Lane {
         } else {
             0
         }
+    }
+
+    /// The router may be waiting for a datagram, and a publisher may never read.
+    fn listen_for_losses(&mut self, socket: &mut Socket) -> io::Result<()> {
+        let has_room = self.merged.len() - self.merged_from < BACKLOG_BYTES;
+        if self.carrier.socket().is_some() && has_room && self.listened.elapsed() >= GRACE {
+            self.listened = Instant::now();
+            self.take_stream(socket)?;
+            // What else has come no longer makes the socket readable.
+            if self.merged.len() > self.merged_from || self.merger.is_stalled() {
+                self.set_timer(Duration::from_nanos(1))?;
+            }
+        }
+        Ok(())
     }
 
     /// The window may be full of datagrams that were lost, so say how many there were.
@@ -168,27 +188,31 @@ impl Lane {
         self.ended.take().map_or(Ok(()), Err)
     }
 
-    /// Takes what has come by either way, and gives up on datagrams that are overdue.
+    /// Takes what has come by either way, and asks for datagrams that are overdue.
     fn listen(&mut self, socket: &mut Socket, may_wait: bool) -> io::Result<()> {
         self.take_stream(socket)?;
         let drained = self.take_datagrams(may_wait)?;
         let progress = (drained && self.merger.is_stalled()).then(|| self.merger.progress());
         let stalled = progress
             .map(|now| self.stalled.filter(|(then, _)| *then == now).unwrap_or((now, Instant::now())));
-        let left = stalled.map(|(_, since)| {
-            if self.ended.is_some() { Duration::ZERO } else { GRACE.saturating_sub(since.elapsed()) }
-        });
-        if left == Some(Duration::ZERO) {
-            self.merger
-                .give_up(&mut |bytes| self.merged.extend_from_slice(bytes))
-                .map_err(io::Error::other)?;
-        }
         self.stalled = stalled;
-        if may_wait && self.carrier.socket().is_some() {
-            self.set_timer(left.unwrap_or_default())
-        } else {
-            Ok(())
+        let mut each = |bytes: &[u8]| self.merged.extend_from_slice(bytes);
+        match &mut self.stalled {
+            Some(_) if self.ended.is_some() => self.merger.give_up(&mut each).map_err(io::Error::other)?,
+            Some((_, since)) if since.elapsed() >= GRACE => {
+                *since = Instant::now();
+                self.merger.mend(&mut self.staged, &mut each).map_err(io::Error::other)?;
+            }
+            _ => {}
         }
+        if !may_wait || self.carrier.socket().is_none() {
+            return Ok(());
+        }
+        if self.proved.elapsed() >= KEEP_ALIVE {
+            self.proved = Instant::now();
+            self.carrier.prove(self.key);
+        }
+        self.set_timer(if self.merger.is_stalled() { GRACE } else { KEEP_ALIVE })
     }
 
     fn take_stream(&mut self, socket: &mut Socket) -> io::Result<()> {
@@ -228,6 +252,7 @@ impl Lane {
     /// Sends acknowledgements and wake-ups, after whatever else waits for the socket.
     fn signal(&mut self, socket: &mut Socket) -> io::Result<()> {
         let was_waiting = !self.staged.is_empty();
+        self.splitter.answer(&mut self.merger, &mut self.staged);
         if self.merged.len() - self.merged_from <= 4 * BACKLOG_BYTES {
             self.merger.acknowledge(&mut self.staged);
         }
@@ -251,7 +276,7 @@ impl Lane {
         Ok(epoll::modify(&self.waiter, socket, EventData::new_u64(0), EventFlags::IN | room)?)
     }
 
-    /// Zero stops it. Either way it is no longer ready.
+    /// It is no longer ready until then.
     fn set_timer(&self, after: Duration) -> io::Result<()> {
         let it_value = Timespec::try_from(after).unwrap_or_default();
         rustix::time::timerfd_settime(

@@ -43,13 +43,18 @@ impl Stream {
         &mut self,
         carrier: Carrier,
         key: LaneKey,
-        offer: &LaneOffer,
+        (offer, resends): (&LaneOffer, bool),
         options: &Options,
     ) -> Result<(), Error> {
-        let lane = Lane::open(&mut self.socket, carrier, key, offer, options.timeout).map_err(|cause| {
-            let (LaneOffer::Udp { address: place, .. } | LaneOffer::Shm { path: place }) = offer;
-            Error::Transport(format!("cannot open {} to the router at {place}: {cause}", options.transport))
-        })?;
+        let lane = Lane::open(&mut self.socket, carrier, key, (offer, resends), options.timeout).map_err(
+            |cause| {
+                let (LaneOffer::Udp { address: place, .. } | LaneOffer::Shm { path: place }) = offer;
+                Error::Transport(format!(
+                    "cannot open {} to the router at {place}: {cause}",
+                    options.transport
+                ))
+            },
+        )?;
         self.lane = Some(Box::new(lane));
         Ok(())
     }

@@ -6,7 +6,7 @@ use tamis_wire::Schema;
 use tamis_wire::filter::{self, Params, Warning};
 use tamis_wire::message::history::Cursor;
 use tamis_wire::message::lane::{LaneKey, LaneOffer};
-use tamis_wire::message::{HEARTBEATS, HISTORY, Request, RequestId, SubscriptionId};
+use tamis_wire::message::{HEARTBEATS, HISTORY, REPAIR, Request, RequestId, SubscriptionId};
 
 use super::Session;
 use crate::requests::Pending;
@@ -58,6 +58,11 @@ impl<M: Matcher> Session<M> {
     /// How far the messages that have been polled go, once that is known.
     pub fn cursor(&self) -> Option<&Cursor> {
         self.tracker.as_ref()?.cursor()
+    }
+
+    /// Whether the router sends lost datagrams again, and asks for them.
+    pub fn has_repair(&self) -> bool {
+        self.terms.is_some_and(|terms| terms.features & REPAIR != 0)
     }
 
     /// Whether the router takes heartbeats.

@@ -33,7 +33,10 @@ impl<M: Matcher> Session<M> {
                     }
                     self.handle_reply(reply)?;
                 }
-                (Kind::MARK, Some(tracker)) if is_first && matches!(frame.decode(), Ok(Mark::Covered(_))) => {
+                (Kind::MARK, Some(tracker))
+                    if is_first
+                        && matches!(frame.decode(), Ok(Mark::Covered { .. } | Mark::Origin { .. })) =>
+                {
                     tracker.handle_mark(frame)?;
                     self.inbox.consume(bytes);
                 }
@@ -192,8 +195,8 @@ impl<M: Matcher> Session<M> {
             Reply::Matched { id, prefix, type_name } => {
                 self.subscriptions.handle_match(id, &prefix, type_name)
             }
-            Reply::Source { next, repeats } => {
-                self.source.iter_mut().for_each(|it| it.handle_report(next, repeats))
+            Reply::Source { next, repeats, is_shared } => {
+                self.source.iter_mut().for_each(|it| it.handle_report(next, repeats, is_shared))
             }
             Reply::Stored { request, refusal } => {
                 self.durability.iter_mut().for_each(|durability| durability.handle_answer(request));

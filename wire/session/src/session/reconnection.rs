@@ -27,8 +27,9 @@ impl<M: Matcher> Session<M> {
     }
 
     /// Goes on where `greeted`, the session of a connection that has only just been made, has got to. What was
-    /// in force is asked for again, and then what had no answer. Only a source sends events again.
-    pub fn handle_reconnection(&mut self, greeted: Self) {
+    /// in force is asked for again, and then what had no answer. Only a source sends events again. It `has_moved` if
+    /// this is another router than the last.
+    pub fn handle_reconnection(&mut self, greeted: Self, has_moved: bool) {
         debug_assert!(greeted.is_welcome() && greeted.is_settled());
         self.keep_notices();
         let old = std::mem::replace(self, greeted);
@@ -39,7 +40,7 @@ impl<M: Matcher> Session<M> {
         self.has_reconnected = true;
         self.durability = old.durability;
         if let Some((mut source, greeted)) = old.source.zip(self.source.take()) {
-            source.handle_reconnection(&greeted);
+            source.handle_reconnection(&greeted, has_moved);
             self.source = Some(source);
         }
         self.subscriptions.handle_reconnection();
@@ -61,7 +62,7 @@ impl<M: Matcher> Session<M> {
     /// Notes the events that may be lost for good, and adds a durable sync that had no `Stored` to the `unanswered`.
     fn count_doubt(&mut self, unanswered: &mut VecDeque<Pending>) {
         let published = self.publications.published();
-        self.publications.interrupt(self.source.is_some());
+        self.publications.interrupt(self.source.as_ref().is_some_and(|source| source.may_resend()));
         self.publications.raise_doubt(self.source.as_ref().map_or(0, |source| source.missing()));
         let Some(durability) = &mut self.durability else { return };
         unanswered.extend(durability.interrupt().then_some(Pending::Sync { published }));

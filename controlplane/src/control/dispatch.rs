@@ -1,0 +1,101 @@
+//! Which part each control frame is for.
+
+use std::time::Instant;
+
+use tamis_dataplane::{Ending, InterfaceId};
+use tamis_wire::frame::Frame;
+use tamis_wire::message::Refusal;
+use tamis_wire::message::link::{Adjacency, RouterId};
+
+use super::Control;
+use crate::catalog::Party;
+use crate::network::Link;
+use crate::sessions::{self, Message, Origin, Session};
+
+impl Control {
+    /// Passes a frame to the part that it is for. An error ends the connection.
+    pub(super) fn dispatch(
+        &mut self,
+        from: InterfaceId,
+        frame: Frame<'_>,
+        arrived: Instant,
+        work: &mut usize,
+    ) -> Result<(), Refusal> {
+        let session = &mut self.sessions[from];
+        match Message::decode(session, frame)? {
+            None => {}
+            Some(Message::Request(request)) => {
+                let mut requests = self.requests(from);
+                *work += requests.hidden_work(&request);
+                requests.handle_request(request, arrived)?;
+            }
+            Some(Message::Link(message)) => {
+                let (network, mut context) = self.network();
+                network.handle_message(from, message, &mut context)?;
+            }
+            Some(Message::ClientHello(hello)) => {
+                let name = &self.network.topology().own().name;
+                self.handshakes.handle_client_hello(session, hello, name, &self.tuning, &mut self.outbox)?;
+                self.catalog.handle_handshake(from, party(session));
+            }
+            Some(Message::PeerHello { greeting, token }) => {
+                let own = self.network.greeting(greeting.link);
+                let adjacency = Adjacency { link: own.link, peer: greeting.router };
+                self.handshakes.handle_peer_hello(session, &greeting, token, own, &mut self.outbox)?;
+                self.link_up(from, adjacency);
+                self.extend_token(from, greeting.router);
+            }
+            Some(Message::PeerWelcome(greeting)) => {
+                let address = session.origin().address().to_owned();
+                let calls = self.network.links().to(greeting.router).map(|id| &self.sessions[id]);
+                let shown =
+                    calls.filter(|call| !call.origin().is_dialled()).find_map(|call| call.identity().token);
+                let shown = self.network.peers_mut().handle_token(&address, shown);
+                self.handshakes.handle_peer_welcome(&mut self.sessions[from], &greeting, shown)?;
+                self.link_up(from, Adjacency { link: greeting.link, peer: greeting.router });
+            }
+            Some(Message::PeerBye(refusal)) => {
+                self.sessions.handle_bye(from, &refusal, self.now, &mut self.outbox)
+            }
+        }
+        Ok(())
+    }
+
+    fn link_up(&mut self, id: InterfaceId, adjacency: Adjacency) {
+        let session = &self.sessions[id];
+        let (name, grant) = (session.identity().name.clone(), session.grant().clone());
+        let (features, traffic) = (session.identity().features, session.traffic().clone());
+        let link = Link::new(id, adjacency, name, features, grant, traffic);
+        self.catalog.handle_handshake(id, party(session));
+        let dialled = Some(session.origin()).filter(|origin| origin.is_dialled()).cloned();
+        let (network, mut context) = self.network();
+        network.handle_link_up(link, dialled.as_ref().map(Origin::address), &mut context);
+    }
+
+    /// The token that a `peer` has shown in a `call` holds for the links that this router has dialled to it too.
+    fn extend_token(&mut self, call: InterfaceId, peer: RouterId) {
+        if self.handshakes.has_peer_token() {
+            self.network.peers_mut().handle_called(self.now);
+        }
+        let Some(token) = self.sessions[call].identity().token else { return };
+        for id in Vec::from_iter(self.network.links().to(peer)) {
+            let session = &mut self.sessions[id];
+            if session.origin().is_dialled() {
+                self.network.peers_mut().handle_token(session.origin().address(), Some(token));
+                if let Err(refusal) = self.handshakes.handle_shown_token(session, token) {
+                    self.end(id, Ending::Refused(refusal));
+                }
+            }
+        }
+    }
+}
+
+fn party(session: &Session) -> Party {
+    let (grant, usage) = (session.grant().clone(), session.identity().usage.clone());
+    Party {
+        grant,
+        usage,
+        traffic: session.traffic().clone(),
+        is_link: session.phase() == sessions::Phase::Link,
+    }
+}
