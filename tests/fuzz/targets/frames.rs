@@ -126,7 +126,7 @@ fn seeds() -> Vec<Vec<u8>> {
     Reply::Changed { id, filter, params: params.clone() }.put_frame(&mut replies);
     replies.extend(events(1));
     Reply::Type { id: TypeId(0), schema: Generator::new(1).grown(&SCHEMA) }.put_frame(&mut replies);
-    Mark::At { stamp: Stamp::default(), source: "a@b".into() }.put_frame(&mut replies);
+    Mark::At { stamp: Stamp::default(), source: "a@b".into(), is_ordered: true }.put_frame(&mut replies);
     Mark::put_skip(2, &mut replies);
     let to_router = to_router.chain([Since::Start, Since::Cursor(Cursor::default())].map(history));
     to_router.chain([[vec![TO_CLIENT], joined(steps(0, &[replies, events(2)].concat()))].concat()]).collect()

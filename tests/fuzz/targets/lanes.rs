@@ -19,7 +19,7 @@ tamis_fuzz::target!(check, seeds);
 
 const KEY: LaneKey = LaneKey { core: 0, interface: 0, secret: 0 };
 const WINDOW: u32 = 8;
-const UDP: Terms = Terms { key: KEY, datagram_bytes: 256, window: Some(WINDOW) };
+const UDP: Terms = Terms { key: KEY, datagram_bytes: 256, window: Some(WINDOW), resends: true };
 /// Where a datagram has its number.
 const NUMBER: Range<usize> = 20..24;
 /// Where a ring's records start, after its control words.
@@ -35,6 +35,7 @@ const SCRIBBLE: u8 = 4;
 const RENUMBERED: u8 = 5;
 /// A [`distance`] from 0 for each of the counts at which the lane starts.
 const START: u8 = 6;
+const MEND: u8 = 7;
 
 /// A quarter of the way round the numbers, and a small step either way. Mutating four plain bytes
 /// would hardly ever hit the few numbers at which a comparison turns.
@@ -103,10 +104,11 @@ impl End {
             }
             (STREAM, ..) => self.merger.stream(bytes, each)?,
             (GIVE_UP, ..) => self.merger.give_up(each)?,
+            (MEND, ..) => self.merger.mend(&mut vec![], each)?,
             _ => {}
         }
         self.merger.acknowledge(&mut vec![]);
-        self.splitter.acknowledge(self.merger.peer_acknowledged());
+        self.splitter.answer(&mut self.merger, &mut vec![]);
         let send = &mut |batch: Batch<'_>| match &mut self.rings {
             Some((rings, _)) => rings.send(batch),
             None => batch.unpadded().count(),
