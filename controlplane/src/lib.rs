@@ -12,6 +12,7 @@
 //! - `patterns`: subscriptions to several types.
 //! - `catalog`: types and the interest in them, as the index and as summaries.
 //! - `network`: links, the spanning tree, and what routers tell each other. `history_watch`: whether history spans a failover.
+//! - `values`: the newest event for each key, and the subscriptions that are views of those.
 //! - `acks`: answers, held until what they acknowledge is in force.
 //! - `outbox`: the commands that all this produces, gathered into a commit for the cores.
 //!
@@ -39,6 +40,7 @@ mod sources;
 mod table;
 mod tokens;
 pub mod tuning;
+mod values;
 
 pub use control::Control;
 pub use network::peer_address;

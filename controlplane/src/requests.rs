@@ -9,7 +9,10 @@ use tamis_wire::filter::Params;
 use tamis_wire::frame::TypeId;
 use tamis_wire::message::history::{Since, Until};
 use tamis_wire::message::lane::LaneWish;
-use tamis_wire::message::{Code, HISTORY, OnSlow, Refusal, Reply, Request, RequestId, SubscriptionId};
+use tamis_wire::message::values::Viewing;
+use tamis_wire::message::{
+    Code, HISTORY, OnSlow, Refusal, Reply, Request, RequestId, SubscriptionId, VALUES,
+};
 
 use crate::acks::{Acks, Due, Scope};
 use crate::catalog::{Advertisement, Catalog, Standing, no_subscription};
@@ -19,6 +22,7 @@ use crate::positions::Positions;
 use crate::sessions::{Lanes, Sessions, Transport, check_lane};
 use crate::sources::Sources;
 use crate::tuning::Tuning;
+use crate::values::Values;
 
 /// One client, with the parts that its requests reach. The network is not among them: it hears of
 /// what changed from the catalog and the sessions.
@@ -32,6 +36,7 @@ pub(crate) struct Requests<'a> {
     pub positions: &'a mut Positions,
     pub sources: &'a mut Sources,
     pub patterns: &'a mut Patterns,
+    pub values: &'a mut Values,
     pub acks: &'a mut Acks,
     pub outbox: &'a mut Outbox,
 }
@@ -65,6 +70,14 @@ impl Requests<'_> {
     /// An error ends the connection; a request that is merely refused does not.
     pub fn handle_request(&mut self, request: Request, arrived: Instant) -> Result<(), Refusal> {
         self.acks.check_room(self.client)?;
+        if let Request::Subscribe { .. }
+        | Request::SubscribeAll { .. }
+        | Request::Update { .. }
+        | Request::Unsubscribe { .. } = request
+        {
+            self.values.handle_request(self.client);
+        }
+        let features = self.sessions[self.client].identity().features;
         let (request, granted) = match request {
             Request::Heartbeat { taken_bytes, interval_ms, wants_reply } => {
                 self.sessions.handle_heartbeat(self.client, taken_bytes, interval_ms, self.outbox)?;
@@ -87,12 +100,9 @@ impl Requests<'_> {
             Request::SetOnSlow { request, policy } => (request, self.choose_on_slow(policy)),
             Request::OpenLane { request, wish } => (request, self.open_lane(wish)),
             Request::Sync { request } => (request, Ok(self.sync())),
-            _ if self.sessions[self.client].identity().features & HISTORY == 0 => {
-                return Err(Refusal::new(
-                    Code::Protocol,
-                    "a request needs a feature that the Hello did not name",
-                ));
-            }
+            Request::View { request, viewing } if features & VALUES != 0 => (request, self.view(viewing)),
+            Request::View { .. } => return Err(unnamed_feature()),
+            _ if features & HISTORY == 0 => return Err(unnamed_feature()),
             Request::Follow { request, since, until } => (request, self.follow(since, until)),
             Request::Read { request } => (request, self.read()),
             Request::SubscribeAll { request, prefix, filter, params } => {
@@ -154,6 +164,9 @@ impl Requests<'_> {
         let session = &self.sessions[self.client];
         check_lane(session.transport(), !session.advertised().is_empty(), &policy)?;
         match (&policy, self.positions.is_following(self.client)) {
+            _ if policy != OnSlow::Drop && self.values.is_viewer(self.client) => {
+                return Err(views_stand_alone());
+            }
             (OnSlow::Conflate(_), true) => return Err(conflation_has_no_positions()),
             (OnSlow::CatchUp, false) => {
                 return Err(Refusal::new(
@@ -182,8 +195,12 @@ impl Requests<'_> {
 
     /// Ends a subscription for an operator, and tells the client.
     pub fn remove_subscription(&mut self, id: SubscriptionId) -> Result<(), Refusal> {
+        self.end_subscription(id, Refusal::new(Code::Removed, "an operator removed the subscription"))
+    }
+
+    /// Ends a subscription, and tells the client why.
+    pub fn end_subscription(&mut self, id: SubscriptionId, refusal: Refusal) -> Result<(), Refusal> {
         self.unsubscribe(id)?;
-        let refusal = Refusal::new(Code::Removed, "an operator removed the subscription");
         self.answer(Reply::Ended { id, refusal }, Scope::Here);
         Ok(())
     }
@@ -239,9 +256,9 @@ impl Requests<'_> {
             Standing::Waiting => Ok(Granted::Waiting),
             Standing::Activated(type_id) => {
                 self.describe(type_id);
-                Ok(Granted::Everywhere)
+                Ok(self.in_force())
             }
-            Standing::Replaced => Ok(Granted::Everywhere),
+            Standing::Replaced => Ok(self.in_force()),
         }
     }
 
@@ -270,11 +287,31 @@ impl Requests<'_> {
         if let OnSlow::Conflate(_) = session.on_slow() {
             return Err(conflation_has_no_positions());
         }
+        if self.values.is_viewer(self.client) {
+            return Err(views_stand_alone());
+        }
         let plan = self.positions.handle_follow((self.client, session.grant()), since, until, self.now)?;
         if plan.is_held || plan.ends_now {
             self.catalog.add_reader(self.client);
         }
         self.outbox.before().push(self.client, Command::Follow(Box::new(plan)));
+        Ok(Granted::Here)
+    }
+
+    fn view(&mut self, viewing: Viewing) -> Result<Granted, Refusal> {
+        let session = &self.sessions[self.client];
+        if self.values.is_viewer(self.client) || self.catalog.interests().count_of(self.client) > 0 {
+            return Err(Refusal::new(
+                Code::Protocol,
+                "a connection asks for views once, before it subscribes",
+            ));
+        }
+        let is_plain = *session.on_slow() == OnSlow::Drop && session.transport() != Transport::Udp;
+        if !is_plain || self.positions.is_following(self.client) {
+            return Err(views_stand_alone());
+        }
+        self.catalog.add_viewer(self.client);
+        self.values.add_viewer(session, viewing, self.outbox);
         Ok(Granted::Here)
     }
 
@@ -315,10 +352,15 @@ impl Requests<'_> {
             Standing::Waiting => Ok(Granted::Here),
             Standing::Activated(type_id) => {
                 self.handle_activation(id, Ok(type_id));
-                Ok(Granted::Everywhere)
+                Ok(self.in_force())
             }
-            Standing::Replaced => Ok(Granted::Everywhere),
+            Standing::Replaced => Ok(self.in_force()),
         }
+    }
+
+    /// A view loses nothing while it spreads, and its marker says when that is over.
+    fn in_force(&self) -> Granted {
+        if self.values.is_viewer(self.client) { Granted::Here } else { Granted::Everywhere }
     }
 
     fn unsubscribe(&mut self, id: SubscriptionId) -> Result<Granted, Refusal> {
@@ -359,6 +401,16 @@ impl Requests<'_> {
     fn answer(&mut self, reply: Reply, scope: Scope) {
         self.acks.handle_answer(self.client, reply, scope, self.outbox);
     }
+}
+
+fn unnamed_feature() -> Refusal {
+    Refusal::new(Code::Protocol, "a request needs a feature that the Hello did not name")
+}
+
+fn views_stand_alone() -> Refusal {
+    let message = "a view gets the newest values at its reader's pace and loses none, so it goes with no history, \
+                   positions, policy for slow subscribers or UDP";
+    Refusal::new(Code::Conflict, message)
 }
 
 fn conflation_has_no_positions() -> Refusal {

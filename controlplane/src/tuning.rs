@@ -101,6 +101,8 @@ keys! {
     "source.wait_ms" source_wait_ms = 50, numbers(0, HOUR_MS);
     /// How long lost events are waited for before a gap is announced: those of a router that cannot be reached, and those of a stream that a link falls ever further behind with.
     "repair.hold_ms" repair_hold_ms = 5_000, numbers(0, HOUR_MS);
+    /// In a network, how long a deleted key is remembered, so that an older value at a router that was cut off cannot come back.
+    "values.tombstone_ms" tombstone_ms = 600_000, numbers(1_000, 1_000 * HOUR_MS);
     /// The most requests that go into one snapshot.
     "snapshot.max_changes" snapshot_changes = 256, numbers(1, 1 << 20);
     /// The least time between two snapshots. A change after a quiet spell never waits for it.

@@ -228,6 +228,17 @@ pub enum Command {
     Answer(Vec<u8>),
     /// Queues control frames that have no place among the others.
     SendAhead(Vec<u8>),
+    /// Queues what its views get. On a link these frames take turns with the streams.
+    Values {
+        /// They are never dropped.
+        frames: Vec<u8>,
+        /// How many values and keys they carry.
+        count: u32,
+        /// Whether [`Notice::Drained`] is to follow.
+        awaits_drain: bool,
+    },
+    /// It gets views, so little should wait in its socket.
+    KeepFresh,
     /// Has the core measure its silence from now on, and perhaps send it heartbeats.
     Watch(Option<Heartbeat>),
     /// This many bytes of its control frames have been dealt with, so it may send more.
@@ -309,6 +320,10 @@ pub enum Notice {
     Gone,
     /// It has no place among the others.
     Link(Box<LinkNotice>),
+    /// Its queue is empty. Nor has this a place.
+    Drained,
+    /// The [runs](crate::KeyedRun) of a source's publisher that has gone, among its last control frames.
+    LastFrames(Vec<u8>),
 }
 
 /// Why an interface takes part no more.

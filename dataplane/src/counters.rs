@@ -81,6 +81,8 @@ counters! {
         events_repaired,
         /// Events of a source that were dropped, because it had had their numbers.
         events_repeated,
+        /// Current values that were queued for views and for links, and notices of keys that left.
+        values_out,
         /// Bytes received.
         bytes_in,
         /// Bytes sent.

@@ -6,6 +6,7 @@
 //! - `core`: one pinned thread's loop of receive, match, enqueue, flush.
 //! - `forward`: the [`Forwarder`], which is that work with no I/O and no clock.
 //!   It numbers events, records them and reads them back through `tamis-store`.
+//! - `keyed`: the copy of a keyed event that goes to the control plane, for its current values.
 //! - `mesh`: the rings between cores.
 //!
 //! The control plane starts the cores as a [`Dataplane`], hears their [`Notice`]s and reads their
@@ -22,6 +23,7 @@ pub mod counters;
 mod dataplane;
 mod forward;
 mod io;
+mod keyed;
 pub mod memory;
 mod mesh;
 mod pulse;
@@ -37,6 +39,7 @@ pub use commit::{Commit, Committer, Cores};
 pub use dataplane::{Dataplane, Ports, Report, Socket, StartError};
 pub use forward::{Forwarder, MAX_FRAME_BYTES, Parcel, QueueMemory};
 pub use io::IoMode;
+pub use keyed::KeyedRun;
 pub use pulse::Pulse;
 pub use quota::Quota;
 pub use tamis_index::InterfaceId;

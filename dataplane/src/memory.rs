@@ -164,7 +164,17 @@ impl Charge {
 
     /// Whether the router has the memory for this size at all, whatever the token's quota says.
     pub fn is_possible(&self, bytes: usize) -> bool {
-        bytes <= self.ceiling_within(self.growth(Term::Brief))
+        self.has_room_in_router(bytes, Term::Brief)
+    }
+
+    /// The same on either term.
+    pub fn has_room_in_router(&self, bytes: usize, term: Term) -> bool {
+        bytes <= self.ceiling_within(self.growth(term))
+    }
+
+    /// Whether not even the router's reserve has anything left.
+    pub fn is_router_exhausted(&self) -> bool {
+        self.account.memory.free(Term::Brief) == 0
     }
 
     /// Changes its size, if it [may](Self::allows). The refusal says that there is no memory for `what`.

@@ -46,6 +46,11 @@ impl Quota {
         self.bytes.load(Relaxed)
     }
 
+    /// The most that may be.
+    pub fn max_bytes(&self) -> usize {
+        self.max_bytes.load(Relaxed)
+    }
+
     /// Refuses if so many more bytes, for `what`, would pass its limit.
     pub fn check_bytes(&self, bytes: usize, what: &str) -> Result<(), Refusal> {
         if bytes <= self.free_bytes() {

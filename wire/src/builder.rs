@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use crate::keyed::Key;
 use crate::layout::{HEAD_BYTES, SPARSE_FLAG, SPARSE_ID_BYTES, SPARSE_SLOT_BYTES, Slot};
 use crate::{Decimal, Event, Field, FieldId, FieldType, Schema, Value};
 
@@ -16,6 +17,8 @@ pub enum BuildError {
     Misfit { field: Field, value: String },
     #[error("field {0} needs a value")]
     Missing(Field),
+    #[error("type `{0}` has no key, so nothing of it can be deleted")]
+    Unkeyed(String),
 }
 
 /// Builds one event after another in a buffer that it reuses.
@@ -117,6 +120,25 @@ impl EventBuilder {
             return Ok(Event::trusted(&self.schema, &self.fixed));
         }
         self.write_sparse();
+        Ok(Event::trusted(&self.schema, &self.sparse))
+    }
+
+    /// An event that holds only its type's [key](Schema::key), for deleting that. The other fields need no value.
+    pub fn finish_key(&mut self) -> Result<Event<'_>, BuildError> {
+        if self.finished {
+            self.clear();
+        }
+        self.finished = true;
+        if self.schema.key().is_empty() {
+            return Err(BuildError::Unkeyed(self.schema.name().to_owned()));
+        }
+        let event = Event::trusted(&self.schema, &self.fixed);
+        let lacking = self.schema.key().iter().find(|&&field| !self.has(field)).copied();
+        if let Some(field) = lacking.or_else(|| event.missing_key()) {
+            return Err(BuildError::Missing(self.schema.fields()[field.index()].clone()));
+        }
+        self.sparse.clear();
+        self.sparse.extend_from_slice(Key::of(&event).as_bytes());
         Ok(Event::trusted(&self.schema, &self.sparse))
     }
 

@@ -43,6 +43,11 @@ impl<'a> Reader<'a> {
         self.take(count as usize)
     }
 
+    /// Whether all has been read.
+    pub fn is_empty(&self) -> bool {
+        self.rest.is_empty()
+    }
+
     /// An error at the cursor.
     pub fn error(&self, cause: impl ToString) -> DecodeError {
         DecodeError { cause: cause.to_string(), offset: self.total - self.rest.len() }
@@ -205,13 +210,36 @@ codec_enum!(FieldType {
     9 => String, 10 => Bytes,
 });
 
+/// Bytes after their count, which are copied as a whole.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Bytes(pub Vec<u8>);
+
+impl Codec for Bytes {
+    fn put(&self, out: &mut Vec<u8>) {
+        put_counted(&self.0, out);
+    }
+
+    fn get(from: &mut Reader<'_>) -> Result<Self, DecodeError> {
+        Ok(Self(from.counted()?.to_vec()))
+    }
+}
+
+/// A type ends every message that holds one. So its key can follow its fields, where release 1 ignores it.
 impl Codec for Schema {
     fn put(&self, out: &mut Vec<u8>) {
         put_counted(self.name().as_bytes(), out);
         put_list(self.fields(), out);
+        if !self.key().is_empty() {
+            put_list(self.key(), out);
+            self.expiry().put(out);
+        }
     }
 
     fn get(from: &mut Reader<'_>) -> Result<Self, DecodeError> {
-        Self::new(from.get::<String>()?, from.get()?).map_err(|error| from.error(error))
+        let schema = Self::new(from.get::<String>()?, from.get()?).map_err(|error| from.error(error))?;
+        if from.is_empty() {
+            return Ok(schema);
+        }
+        schema.with_key_ids(from.get()?, from.get()?).map_err(|error| from.error(error))
     }
 }

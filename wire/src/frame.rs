@@ -52,6 +52,8 @@ impl Kind {
     /// A [`Mark`](crate::message::history::Mark), or between routers a [`LinkMark`](crate::message::repair::LinkMark).
     /// Without a body, it skips as many positions as its type id says.
     pub const MARK: Self = Self(7);
+    /// The [`Key`](crate::keyed::Key) of an event of the header's type. A publisher deletes it, or it leaves a view.
+    pub const LEFT: Self = Self(8);
 }
 
 /// What precedes every body.
@@ -135,9 +137,15 @@ impl<'a> Frame<'a> {
 /// Appends an event's frame.
 #[inline]
 pub fn put_event(type_id: TypeId, event: &[u8], out: &mut Vec<u8>) {
-    out.reserve(HEADER_BYTES + event.len());
-    out.extend_from_slice(&Header::new(Kind::EVENT, type_id, event.len()).to_bytes());
-    out.extend_from_slice(event);
+    put_frame(Kind::EVENT, type_id, event, out);
+}
+
+/// Appends a frame with this body.
+#[inline]
+pub fn put_frame(kind: Kind, type_id: TypeId, body: &[u8], out: &mut Vec<u8>) {
+    out.reserve(HEADER_BYTES + body.len());
+    out.extend_from_slice(&Header::new(kind, type_id, body.len()).to_bytes());
+    out.extend_from_slice(body);
 }
 
 /// Appends a frame whose body is `message`.

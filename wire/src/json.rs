@@ -10,7 +10,12 @@ use serde_json::value::RawValue;
 
 use crate::filter::error::excerpt;
 use crate::text::{self, Plain};
-use crate::{BuildError, Event, EventBuilder, Value};
+use crate::{BuildError, Event, EventBuilder, FieldId, Value};
+
+/// The member that says of a key that it has left a view.
+pub const LEFT: &str = "_left";
+/// The members by which a row deletes its key. With the second, what a view prints can be published again.
+pub const DELETES: [&str; 2] = ["_delete", LEFT];
 
 /// How deep objects may nest. Each level is scanned once more.
 const MAX_NESTING: usize = 32;
@@ -52,6 +57,20 @@ impl<'a> Member<'a> {
 /// Appends an event as one object: `before`, every field by name, then `after`. The extra members
 /// are pairs of a name and JSON text.
 pub fn write_event(event: &Event<'_>, before: &[(&str, &str)], after: &[(&str, &str)], out: &mut Vec<u8>) {
+    write_fields(event, event.schema().iter().map(|(id, _)| id), [before, after], out);
+}
+
+/// The same with only the fields of its key.
+pub fn write_key(event: &Event<'_>, before: &[(&str, &str)], after: &[(&str, &str)], out: &mut Vec<u8>) {
+    write_fields(event, event.schema().key().iter().copied(), [before, after], out);
+}
+
+fn write_fields(
+    event: &Event<'_>,
+    fields: impl Iterator<Item = FieldId>,
+    [before, after]: [&[(&str, &str)]; 2],
+    out: &mut Vec<u8>,
+) {
     out.push(b'{');
     let start = out.len();
     let name = |name: &str, out: &mut Vec<u8>| {
@@ -68,8 +87,8 @@ pub fn write_event(event: &Event<'_>, before: &[(&str, &str)], after: &[(&str, &
         }
     };
     extras(before, out);
-    for (id, field) in event.schema().iter() {
-        name(&field.name, out);
+    for id in fields {
+        name(&event.schema().fields()[id.index()].name, out);
         write_value(event.get(id), out);
     }
     extras(after, out);
@@ -95,19 +114,39 @@ pub fn write_value(value: Option<Value<'_>>, out: &mut Vec<u8>) {
 /// Builds the event that one object spells. A member that is no field is refused, unless it is
 /// `null` or one of the extras that Tamis itself prints.
 pub fn read_event<'b>(json: &str, builder: &'b mut EventBuilder) -> Result<Event<'b>, JsonError> {
+    fill(json, builder, &mut |_, _| false)?;
+    Ok(builder.finish()?)
+}
+
+/// The same for an object that may delete its key instead. Returns whether it does, too.
+pub fn read_change<'b>(json: &str, builder: &'b mut EventBuilder) -> Result<(Event<'b>, bool), JsonError> {
+    let mut is_delete = false;
+    fill(json, builder, &mut |name, member| {
+        let is_flag = DELETES.contains(&name) && matches!(member, Member::Bool(_));
+        is_delete |= is_flag && member == Member::Bool(true);
+        is_flag
+    })?;
+    Ok((if is_delete { builder.finish_key()? } else { builder.finish()? }, is_delete))
+}
+
+/// `takes` is offered each member that is no field.
+fn fill(
+    json: &str,
+    builder: &mut EventBuilder,
+    takes: &mut dyn FnMut(&str, Member<'_>) -> bool,
+) -> Result<(), JsonError> {
     builder.clear();
     for_each_member(json, &mut |name, member| {
         let Some(text) = member.text() else { return Ok(()) };
         match builder.schema().find(name) {
             Some(field) => text::set(builder, field, text),
-            None if matches!(name, "_type" | "_matched") => Ok(()),
+            None if matches!(name, "_type" | "_matched") || takes(name, member) => Ok(()),
             None => Err(BuildError::UnknownField {
                 type_name: builder.schema().name().to_owned(),
                 field: excerpt(name),
             }),
         }
-    })?;
-    Ok(builder.finish()?)
+    })
 }
 
 /// What [`for_each_member`] calls.

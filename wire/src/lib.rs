@@ -22,6 +22,8 @@ pub mod frame;
 pub mod json;
 #[doc(hidden)]
 pub mod key;
+#[doc(hidden)]
+pub mod keyed;
 mod layout;
 #[doc(hidden)]
 pub mod message;

@@ -7,6 +7,7 @@ pub mod lane;
 pub mod link;
 pub mod progress;
 pub mod repair;
+pub mod values;
 
 use std::fmt;
 use std::sync::Arc;
@@ -15,12 +16,13 @@ use serde::Serialize;
 
 use self::history::{Pass, Since, Until};
 use self::lane::{LaneKey, LaneOffer, LaneWish};
+use self::values::Viewing;
 use crate::filter::Params;
 use crate::frame::{Kind, TypeId, put_message};
 use crate::{Schema, codec_enum, codec_struct};
 
 /// The optional features that this version knows. Both sides use those that both have named.
-pub const FEATURES: u64 = HEARTBEATS | DERIVED_KEYS | HISTORY | REPAIR;
+pub const FEATURES: u64 = HEARTBEATS | DERIVED_KEYS | HISTORY | REPAIR | VALUES;
 /// The feature of [`Request::Heartbeat`] and [`Reply::Heartbeat`].
 pub const HEARTBEATS: u64 = 1;
 /// The feature of conditions on derived keys, in the summaries between routers.
@@ -29,6 +31,8 @@ pub const DERIVED_KEYS: u64 = 1 << 1;
 pub const HISTORY: u64 = 1 << 2;
 /// The feature of numbered links and their costs, and of lanes that send lost datagrams again.
 pub const REPAIR: u64 = 1 << 3;
+/// The feature of keyed types, deletes and views.
+pub const VALUES: u64 = 1 << 4;
 
 /// A client's name for one of its subscriptions.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
@@ -281,6 +285,11 @@ pub enum Request {
     DurableSync {
         request: RequestId,
     },
+    /// Makes each of the connection's subscriptions a view. It comes before the first.
+    View {
+        request: RequestId,
+        viewing: Viewing,
+    },
 }
 
 /// From a router to a client.
@@ -393,6 +402,7 @@ codec_enum!(Request {
     14 => SubscribeAll { request, prefix, filter, params },
     15 => Source { request, name },
     16 => DurableSync { request },
+    17 => View { request, viewing },
 });
 codec_enum!(Reply {
     1 => Welcome { features, router, connection, max_event_bytes, max_filter_bytes },

@@ -3,11 +3,12 @@
 use std::collections::HashMap;
 use std::fmt;
 use std::str::FromStr;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::Decimal;
 use crate::layout::Layout;
+use crate::{Decimal, text};
 
 /// A field's position in its type, from 0. It never changes as the type grows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -162,6 +163,8 @@ pub enum SchemaError {
          fields at its end; use another name for anything else"
     )]
     Conflict { name: String, difference: String },
+    #[error("type `{name}` cannot have that key: {cause}")]
+    Key { name: String, cause: String },
 }
 
 /// How an offered definition stands to the one that is held.
@@ -169,7 +172,7 @@ pub enum SchemaError {
 pub enum Growth {
     /// It is the same, or an earlier stage of it.
     Known,
-    /// It appends optional fields.
+    /// It appends optional fields, or gives a key to a type that had none.
     Grown,
 }
 
@@ -183,6 +186,9 @@ pub struct Schema {
     /// None where two fields differ only in case.
     by_lowercase_name: HashMap<String, Option<FieldId>>,
     pub(crate) layout: Layout,
+    /// Ascending.
+    key: Vec<FieldId>,
+    expiry: Option<Duration>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -190,12 +196,19 @@ pub struct Schema {
 struct Definition {
     name: String,
     fields: Vec<Field>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    key: Vec<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    expire: Option<String>,
 }
 
 impl Schema {
     /// The most fields that a type may have.
     pub const MAX_FIELDS: usize = 1024;
     const MAX_NAME_BYTES: usize = 255;
+    const MAX_KEY_FIELDS: usize = 16;
+    const EXPIRIES: std::ops::RangeInclusive<Duration> =
+        Duration::from_millis(1)..=Duration::from_hours(24 * 36_500);
 
     /// Checks a definition.
     pub fn new(name: impl Into<String>, fields: Vec<Field>) -> Result<Self, SchemaError> {
@@ -223,7 +236,104 @@ impl Schema {
                 return Err(SchemaError::DuplicateField(field.name.clone()));
             }
         }
-        Ok(Self { layout: Layout::of(&fields), name, fields, by_name, by_lowercase_name })
+        Ok(Self {
+            layout: Layout::of(&fields),
+            name,
+            fields,
+            by_name,
+            by_lowercase_name,
+            key: vec![],
+            expiry: None,
+        })
+    }
+
+    /// The same type with a key. Routers keep the newest event for each value of these fields, until it has gone
+    /// without an update for `expiry`, if that is given. An expiry counts in whole milliseconds.
+    ///
+    /// ```
+    /// use tamis_wire::{Field, FieldId, FieldType, Schema};
+    ///
+    /// let fields = vec![Field::required("lat", FieldType::F64), Field::required("mmsi", FieldType::U32)];
+    /// assert_eq!(Schema::new("ship", fields)?.with_key(["mmsi"], None)?.key(), [FieldId(1)]);
+    /// # Ok::<(), tamis_wire::SchemaError>(())
+    /// ```
+    pub fn with_key(
+        self,
+        fields: impl IntoIterator<Item = impl AsRef<str>>,
+        expiry: Option<Duration>,
+    ) -> Result<Self, SchemaError> {
+        let find = |name: &str| {
+            self.find(name).ok_or_else(|| {
+                let nearest = nearest(name, self.fields.iter().map(|field| &field.name[..]));
+                let hint = nearest.map(|name| format!("; did you mean `{name}`?")).unwrap_or_default();
+                self.bad_key(format!("it has no field `{}`{hint}", excerpt(name)))
+            })
+        };
+        let key = fields.into_iter().map(|name| find(name.as_ref())).collect::<Result<_, _>>()?;
+        self.with_key_ids(key, expiry)
+    }
+
+    pub(crate) fn with_key_ids(
+        self,
+        mut key: Vec<FieldId>,
+        expiry: Option<Duration>,
+    ) -> Result<Self, SchemaError> {
+        key.sort_unstable();
+        key.dedup();
+        let cause = match expiry {
+            _ if key.last().is_some_and(|last| last.index() >= self.fields.len()) => "it lacks a field of it",
+            _ if key.len() > Self::MAX_KEY_FIELDS => "a key has at most 16 fields",
+            Some(_) if key.is_empty() => "only a type with a key can expire, so name its fields too",
+            Some(expiry) if !Self::EXPIRIES.contains(&expiry) => "an expiry is from 1ms to 36500d",
+            _ => {
+                let expiry = expiry.map(|expiry| Duration::from_millis(expiry.as_millis() as u64));
+                return Ok(Self { key, expiry, ..self });
+            }
+        };
+        Err(self.bad_key(cause.to_owned()))
+    }
+
+    /// The fields of its key, ascending. There are none if it has no key.
+    #[inline]
+    pub fn key(&self) -> &[FieldId] {
+        &self.key
+    }
+
+    /// For how long a key lasts without an update, unless that is for ever.
+    pub fn expiry(&self) -> Option<Duration> {
+        self.expiry
+    }
+
+    /// The names of its key's fields.
+    #[doc(hidden)]
+    pub fn key_names(&self) -> Vec<&str> {
+        self.key.iter().map(|id| &self.fields[id.index()].name[..]).collect()
+    }
+
+    /// The same type with other fields, among which its key's keep their places.
+    #[doc(hidden)]
+    pub fn with_fields(&self, fields: Vec<Field>) -> Result<Self, SchemaError> {
+        Self::new(&self.name, fields)?.with_key_ids(self.key.clone(), self.expiry)
+    }
+
+    /// A number that rises whenever the type grows.
+    #[doc(hidden)]
+    #[inline]
+    pub fn stage(&self) -> usize {
+        self.fields.len() + usize::from(!self.key.is_empty())
+    }
+
+    /// All that this definition and another say, which has been [reconciled](Self::reconcile) with it.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn merged(&self, offered: &Self) -> Self {
+        let longer = if offered.fields.len() > self.fields.len() { offered } else { self };
+        let keyed = if self.key.is_empty() { offered } else { self };
+        Self { key: keyed.key.clone(), expiry: keyed.expiry, ..longer.clone() }
+    }
+
+    fn bad_key(&self, cause: String) -> SchemaError {
+        SchemaError::Key { name: self.name.clone(), cause }
     }
 
     /// Checks that `name` could name a type.
@@ -258,7 +368,7 @@ impl Schema {
         self.by_name.get(name).copied().or_else(|| *self.by_lowercase_name.get(&name.to_lowercase())?)
     }
 
-    /// Compares another definition of this type with this one.
+    /// Compares another definition of this type with this one. It may leave out the key, and the expiry.
     #[doc(hidden)]
     pub fn reconcile(&self, offered: &Self) -> Result<Growth, SchemaError> {
         let conflict = |difference| Err(SchemaError::Conflict { name: self.name.clone(), difference });
@@ -274,13 +384,27 @@ impl Schema {
         if let Some(field) = offered.fields[shared..].iter().find(|field| !field.optional) {
             return conflict(format!("the added field {field} is not optional"));
         }
-        Ok(if offered.fields.len() > shared { Growth::Grown } else { Growth::Known })
+        if !self.key.is_empty() && !offered.key.is_empty() {
+            if self.key != offered.key {
+                return Err(
+                    self.bad_key(format!("it is declared with the key `{}`", self.key_names().join("`, `")))
+                );
+            }
+            if offered.expiry.is_some_and(|expiry| self.expiry != Some(expiry)) {
+                let held =
+                    self.expiry.map_or("never".to_owned(), |it| format!("after {}", text::duration(it)));
+                return Err(self.bad_key(format!("it is declared to expire {held}")));
+            }
+        }
+        let gains_key = self.key.is_empty() && !offered.key.is_empty();
+        Ok(if offered.fields.len() > shared || gains_key { Growth::Grown } else { Growth::Known })
     }
 }
 
 impl PartialEq for Schema {
     fn eq(&self, other: &Self) -> bool {
-        self.name == other.name && self.fields == other.fields
+        (&self.name, &self.fields, &self.key, self.expiry)
+            == (&other.name, &other.fields, &other.key, other.expiry)
     }
 }
 
@@ -290,13 +414,17 @@ impl TryFrom<Definition> for Schema {
     type Error = SchemaError;
 
     fn try_from(definition: Definition) -> Result<Self, SchemaError> {
-        Self::new(definition.name, definition.fields)
+        let schema = Self::new(definition.name, definition.fields)?;
+        let expiry = definition.expire.as_deref().map(text::parse_duration).transpose();
+        let expiry = expiry.map_err(|cause| schema.bad_key(format!("`expire`: {cause}")))?;
+        schema.with_key(definition.key, expiry)
     }
 }
 
 impl From<Schema> for Definition {
     fn from(schema: Schema) -> Self {
-        Self { name: schema.name, fields: schema.fields }
+        let key = schema.key_names().into_iter().map(str::to_owned).collect();
+        Self { name: schema.name, fields: schema.fields, key, expire: schema.expiry.map(text::duration) }
     }
 }
 

@@ -3,6 +3,7 @@
 //! Nothing is rounded on the way in but an `f64`. Timestamps are RFC 3339 and bytes are base64.
 
 use std::fmt;
+use std::time::Duration;
 
 use base64::Engine;
 use base64::display::Base64Display;
@@ -118,4 +119,24 @@ impl fmt::Display for Plain<'_> {
 pub(crate) fn time(nanos: i128) -> Timestamp {
     let nanos = nanos.clamp(Timestamp::MIN.as_nanosecond(), Timestamp::MAX.as_nanosecond());
     Timestamp::from_nanosecond(nanos).unwrap_or_default()
+}
+
+/// The units of a duration, each with its milliseconds.
+const UNITS: [(&str, u64); 5] = [("d", 86_400_000), ("h", 3_600_000), ("m", 60_000), ("s", 1_000), ("ms", 1)];
+
+/// Reads a duration such as `500ms` or `1.5h`.
+pub fn parse_duration(text: &str) -> Result<Duration, &'static str> {
+    let parse = || {
+        let (amount, unit) = text.split_at(text.find(char::is_alphabetic)?);
+        let (_, milliseconds) = UNITS.into_iter().find(|&(name, _)| name == unit.trim())?;
+        Duration::try_from_secs_f64(amount.trim().parse::<f64>().ok()? * milliseconds as f64 / 1e3).ok()
+    };
+    parse().ok_or("write a duration such as 500ms, 10s, 5m or 2h")
+}
+
+/// Writes the whole milliseconds of a duration, in the largest unit that keeps them exact.
+pub fn duration(duration: Duration) -> String {
+    let total = duration.as_millis() as u64;
+    let (unit, each) = UNITS.into_iter().find(|&(_, each)| total.is_multiple_of(each)).unwrap_or(("ms", 1));
+    format!("{}{unit}", total / each)
 }

@@ -26,6 +26,8 @@ pub enum StartError {
     State(#[from] StateError),
     #[error(transparent)]
     History(#[from] tamis_store::FolderError),
+    #[error("cannot take back the values in {}: {cause}. Declare the type as it was, or remove that folder", folder.display())]
+    Values { folder: PathBuf, cause: Refusal },
     #[error("cannot open the ledger in {}: {cause}", directory.display())]
     Ledger { directory: PathBuf, cause: tamis_billing::Error },
     #[error("cannot listen on {address}: {cause}{}", match cause.kind() {

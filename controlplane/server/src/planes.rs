@@ -1,5 +1,6 @@
 //! Starts the dataplane's cores, and the thread that drives the control plane beside them.
 
+use std::collections::BTreeMap;
 use std::io;
 use std::net::{SocketAddr, TcpListener};
 use std::path::{Path, PathBuf};
@@ -12,8 +13,10 @@ use rustix::process::{Resource, Rlimit};
 use socket2::{Domain, Type};
 use tamis_controlplane::{Control, LaneEndpoints};
 use tamis_dataplane::{Dataplane, Ports};
-use tamis_store::{Archive, Epoch, History};
+use tamis_store::{Archive, Entry, Epoch, History};
 use tamis_wire::Schema;
+use tamis_wire::frame::TypeId;
+use tamis_wire::message::Refusal;
 use tamis_wire::message::history::nanos;
 
 use crate::driver::{Driver, Input};
@@ -120,8 +123,7 @@ fn open_history(
     };
     let limits = control.history_limits();
     let declare = |schema: &Arc<Schema>| {
-        let declared = control.declare_with_id(schema.clone());
-        declared
+        declare_stored(control, schema)
             .inspect_err(
                 |cause| tracing::warn!(name = schema.name(), %cause, "some history of a type cannot be read"),
             )
@@ -129,7 +131,36 @@ fn open_history(
     };
     let archive = Archive::open(folder, (epoch, started), rand::random(), limits, declare)?;
     control.set_history(archive.history().clone());
+    restore_values(control, &archive, folder)?;
     Ok(Some(archive))
+}
+
+/// An operator may have given the type another expiry since.
+fn declare_stored(control: &mut Control, schema: &Arc<Schema>) -> Result<TypeId, Refusal> {
+    control.declare_with_id(schema.clone()).or_else(|refusal| {
+        let lasting = Schema::clone(schema).with_key(schema.key_names(), None).map_err(|_| refusal)?;
+        control.declare_with_id(lasting.into())
+    })
+}
+
+/// The journal is about to be written anew, so a router does not start with values that it cannot take back.
+fn restore_values(control: &mut Control, archive: &Archive, folder: &Path) -> Result<(), StartError> {
+    let mut conflicts = BTreeMap::new();
+    archive.read_journal(|entry| match entry {
+        Entry::Type { schema } => {
+            conflicts.extend(
+                declare_stored(control, &schema).err().map(|cause| (schema.name().to_owned(), cause)),
+            );
+        }
+        Entry::Values { type_name, .. } if conflicts.contains_key(&type_name) => {}
+        Entry::Values { type_name, token, items } => control.restore_values(&type_name, &token, &items.0),
+        Entry::Removed { type_name } => _ = conflicts.remove(&type_name),
+    })?;
+    if let Some((_, cause)) = conflicts.pop_first() {
+        return Err(StartError::Values { folder: folder.join("values"), cause });
+    }
+    control.handle_values_restored();
+    Ok(())
 }
 
 fn listen(address: SocketAddr) -> io::Result<TcpListener> {

@@ -19,6 +19,7 @@ use crate::catalog::{Catalog, no_subscription, no_type};
 use crate::network::Network;
 use crate::sessions::{Phase, Sessions, no_connection};
 use crate::tokens::Tokens;
+use crate::values::{Counts, Values};
 
 /// The control plane's own figures. Each core has its own [`counters`](crate::counters).
 #[derive(Clone, Debug)]
@@ -40,6 +41,8 @@ pub struct Overview {
     pub memory_bytes: usize,
     /// What `limit.memory_bytes` comes to.
     pub memory_limit_bytes: usize,
+    pub values: Counts,
+    pub views: usize,
     /// By name.
     pub tokens: Vec<TokenView>,
 }
@@ -63,6 +66,8 @@ pub struct TypeView {
     pub publishers: usize,
     /// Its subscriptions here, and the boxes of links' summaries.
     pub interests: usize,
+    /// Those whose origin this router is.
+    pub keys: usize,
 }
 
 /// One connection.
@@ -105,6 +110,7 @@ pub struct Views<'a> {
     pub(crate) sessions: &'a Sessions,
     pub(crate) catalog: &'a Catalog,
     pub(crate) network: &'a Network,
+    pub(crate) values: &'a Values,
     pub(crate) acks: &'a Acks,
     pub(crate) tokens: &'a Tokens,
     pub(crate) memory: &'a Memory,
@@ -129,6 +135,8 @@ impl<'a> Views<'a> {
             disconnects: sessions.disconnects(),
             memory_bytes: self.memory.used(),
             memory_limit_bytes: self.memory.limit(),
+            values: self.values.counts(None),
+            views: self.values.view_count(),
             tokens: self.tokens(),
         }
     }
@@ -165,6 +173,7 @@ impl<'a> Views<'a> {
             schema: schema.clone(),
             publishers: catalog.types().publishers(id),
             interests: catalog.interests().count_in(id),
+            keys: self.values.counts(Some(id)).keys,
         })
     }
 

@@ -10,6 +10,7 @@ use tamis_dataplane::InterfaceId;
 use tamis_dataplane::counters::Traffic;
 use tamis_dataplane::memory::{Account, Charge, Term, included};
 use tamis_index::Entry;
+use tamis_wire::Schema;
 use tamis_wire::frame::TypeId;
 use tamis_wire::message::{Code, Refusal};
 
@@ -31,8 +32,9 @@ pub(crate) struct Interest {
     interface: InterfaceId,
     key: u64,
     source: Source,
-    /// None while it waits for its type.
+    /// None while it waits for its type, and for a view.
     entry: Option<Entry>,
+    is_view: bool,
     stage: Stage,
     /// What its holder is charged for it.
     bytes: u32,
@@ -60,7 +62,12 @@ impl Interest {
     }
 
     pub fn is_waiting(&self) -> bool {
-        self.entry.is_none()
+        self.entry.is_none() && !self.is_view
+    }
+
+    /// Whether it is in force as a view.
+    pub(super) fn is_view(&self) -> bool {
+        self.is_view
     }
 
     /// Its entry in the index.
@@ -95,6 +102,8 @@ pub(crate) struct Party {
 struct Holder {
     party: Party,
     charge: Charge,
+    /// Whether its subscriptions are views.
+    is_viewer: bool,
     /// By key. A tree, since a hash table of a million would stall to grow.
     places: BTreeMap<u64, Place>,
 }
@@ -171,7 +180,29 @@ impl Interests {
 
     pub(super) fn add_holder(&mut self, interface: InterfaceId, party: Party) {
         let charge = Charge::including(included::SUBSCRIPTION_BYTES, party.traffic.account.clone());
-        self.holders.insert(interface, Holder { party, charge, places: BTreeMap::new() });
+        self.holders.insert(interface, Holder { party, charge, is_viewer: false, places: BTreeMap::new() });
+    }
+
+    pub(super) fn set_viewer(&mut self, client: InterfaceId) {
+        self.holders[client].is_viewer = true;
+    }
+
+    pub(super) fn is_viewer(&self, interface: InterfaceId) -> bool {
+        self.holders[interface].is_viewer
+    }
+
+    /// Refuses a view of a type without a key.
+    pub(super) fn check_viewable(&self, client: InterfaceId, schema: &Schema) -> Result<(), Refusal> {
+        if self.is_viewer(client) && schema.key().is_empty() {
+            let message =
+                format!("type `{}` has no key, and so no current values: declare it with one", schema.name());
+            return Err(Refusal::new(Code::Conflict, message));
+        }
+        Ok(())
+    }
+
+    pub(super) fn set_view(&mut self, place: Place) {
+        self.at(place).is_view = true;
     }
 
     pub(super) fn remove_holder(&mut self, interface: InterfaceId) {
@@ -196,7 +227,15 @@ impl Interests {
                 usage.subscriptions.take();
             }
         }
-        let interest = Interest { interface, key, source, entry: None, stage: Stage::default(), bytes: 0 };
+        let interest = Interest {
+            interface,
+            key,
+            source,
+            entry: None,
+            is_view: false,
+            stage: Stage::default(),
+            bytes: 0,
+        };
         let place = Place { type_id, slot: self.by_type[type_id.index()].insert(interest) as u32 };
         let displaced = self.holders[interface].places.insert(key, place);
         debug_assert!(displaced.is_none());

@@ -9,10 +9,12 @@
 //! - `summaries`: the interests as other routers are told of them, an `upstream` for each link, with its `slack`.
 //! - `wants`: the interests as readers of history need them.
 //! - `footprint`: the memory that each is charged for. `type_memory`: who pays for types.
+//! - `news`: what the other parts hear of it all.
 
 mod footprint;
 mod indexes;
 mod interests;
+mod news;
 mod slack;
 mod source;
 mod summaries;
@@ -37,7 +39,9 @@ use tamis_wire::message::{Code, DERIVED_KEYS, Refusal, SubscriptionId};
 use self::indexes::Indexes;
 pub(crate) use self::interests::Party;
 use self::interests::{Interests, Place};
+pub(crate) use self::news::{Activation, Advertisement, Event, Standing, ViewChange};
 use self::source::Source;
+pub(crate) use self::source::coarsen;
 pub(crate) use self::summaries::Summaries;
 use self::type_memory::TypeMemory;
 pub(crate) use self::types::no_type;
@@ -51,41 +55,6 @@ use crate::tuning::{Tuning, past_limit};
 /// A link that is refused a box must end, so its limit is its own, and no client can use it up.
 const MAX_LINK_BOXES: usize = 1 << 24;
 
-/// What the other parts must hear of.
-pub(crate) enum Event {
-    Declared { type_id: TypeId, schema: Arc<Schema>, has_grown: bool },
-    PublisherAdded(Advertisement),
-    PublisherRemoved(Advertisement),
-}
-
-/// A type that a client publishes.
-#[derive(Clone, Copy)]
-pub(crate) struct Advertisement {
-    pub type_id: TypeId,
-    /// The digest of its source's name, or 0.
-    pub source: u64,
-    /// Whether the client has sent any event.
-    pub has_published: bool,
-}
-
-/// How a subscription stands after it was made or changed.
-pub(crate) enum Standing {
-    /// Its type is not declared yet.
-    Waiting,
-    /// It has just come into force.
-    Activated(TypeId),
-    /// It was in force before, too.
-    Replaced,
-}
-
-/// A waiting subscription has met its type.
-pub(crate) struct Activation {
-    pub interface: InterfaceId,
-    pub id: SubscriptionId,
-    pub outcome: Result<TypeId, Refusal>,
-    pub work: usize,
-}
-
 pub(crate) struct Catalog {
     types: Types,
     type_memory: TypeMemory,
@@ -97,6 +66,7 @@ pub(crate) struct Catalog {
     /// Where the subscriptions are that waited for a type which is now declared.
     activating: VecDeque<Place>,
     events: VecDeque<Event>,
+    view_changes: VecDeque<ViewChange>,
 }
 
 impl Catalog {
@@ -112,6 +82,7 @@ impl Catalog {
             readers: Readers::default(),
             activating: VecDeque::new(),
             events: VecDeque::new(),
+            view_changes: VecDeque::new(),
         }
     }
 
@@ -155,7 +126,27 @@ impl Catalog {
         self.readers.add(client);
     }
 
-    /// The next such client whose filters have changed, with what it wants now.
+    /// A client's subscriptions are views from now on. It has none yet.
+    pub fn add_viewer(&mut self, client: InterfaceId) {
+        self.interests.set_viewer(client);
+    }
+
+    pub fn poll_view_change(&mut self) -> Option<ViewChange> {
+        self.view_changes.pop_front()
+    }
+
+    /// The filter of a view that a link has sent as boxes, narrowed by that link's token.
+    pub fn compile_boxes(
+        &self,
+        link: InterfaceId,
+        type_id: TypeId,
+        boxes: Vec<FilterBox>,
+    ) -> Result<NormalForm, Refusal> {
+        let schema = self.types.schema_at(type_id, self.types.stage(type_id));
+        source::compile_boxes(schema, boxes, self.interests.entitlement(link)?)
+    }
+
+    /// The next reader of history whose filters have changed, with what it wants now.
     pub fn poll_wants(&mut self) -> Option<(InterfaceId, Wants)> {
         self.readers.poll(&self.types, &self.interests, &self.indexes)
     }
@@ -191,6 +182,7 @@ impl Catalog {
         if let Novelty::Known(type_id) = novelty {
             return Ok(type_id);
         }
+        let schema = self.types.merged(schema);
         let receipt = match by.map(|interface| self.interests.party(interface)).transpose()? {
             Some(Party { grant, usage, .. }) => {
                 grant.require(grant.declare, format_args!("declare or grow type `{}`", schema.name()))?;
@@ -346,6 +338,11 @@ impl Catalog {
                 Vec::new,
             );
         }
+        self.view_changes.extend(interest.is_view().then_some(ViewChange {
+            client: interface,
+            id: key,
+            query: None,
+        }));
         if self.interests.count_in(place.type_id) == 0 {
             self.types.handle_unwanted(place.type_id);
         }
@@ -435,6 +432,7 @@ impl Catalog {
         let (client, source) = (self.interests[place].interface(), self.interests[place].source());
         self.check_compilation(client, source)?;
         let schema = self.types.schema_at(place.type_id, self.types.stage(place.type_id));
+        self.interests.check_viewable(client, schema)?;
         let form = source.compile(schema, self.interests.entitlement(client)?)?;
         let bytes = footprint::interest(source.bytes(), &form);
         self.interests.check_memory(client, Some(place), bytes)?;
@@ -468,7 +466,10 @@ impl Catalog {
     ) -> Result<Option<NormalForm>, Refusal> {
         let (entitlement, nesting) = (self.interests.entitlement(client)?, tuning.filter_nesting as usize);
         match type_id.and_then(|type_id| self.types.schema(type_id)) {
-            Some(schema) => source::compile_filter(schema, filter, params, entitlement, nesting).map(Some),
+            Some(schema) => {
+                self.interests.check_viewable(client, schema)?;
+                source::compile_filter(schema, filter, params, entitlement, nesting).map(Some)
+            }
             None => source::check_filter(filter, nesting).map(|()| None),
         }
     }
@@ -477,6 +478,12 @@ impl Catalog {
     fn enforce(&mut self, place: Place, form: NormalForm) -> Standing {
         let interest = &self.interests[place];
         let (interface, old) = (interest.interface(), interest.entry());
+        if self.interests.is_viewer(interface) {
+            let (was_view, query) = (interest.is_view(), Some((place.type_id, form)));
+            self.view_changes.push_back(ViewChange { client: interface, id: interest.key(), query });
+            self.interests.set_view(place);
+            return if was_view { Standing::Replaced } else { Standing::Activated(place.type_id) };
+        }
         let interests = self.interests.count_in(place.type_id);
         self.summaries
             .handle_interest((place, interest), interests, &form.keys, || interest.source().boxes(&form));

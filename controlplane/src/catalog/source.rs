@@ -63,8 +63,7 @@ impl Source {
     /// The boxes that cover `form`, which was compiled from this. They name its derived keys.
     pub(super) fn boxes(&self, form: &NormalForm) -> Vec<Arc<FilterBox>> {
         match self {
-            Self::Filter(_) if form.terms.len() > MAX_SUMMARIZED_BOXES => coarsen(form),
-            Self::Filter(_) => form.terms.iter().map(|term| Arc::new(term.bounds.clone())).collect(),
+            Self::Filter(_) => coarsen(form, MAX_SUMMARIZED_BOXES),
             Self::Box(bounds, _) => vec![bounds.clone()],
         }
     }
@@ -98,6 +97,23 @@ pub(super) fn compile_filter(
     form.map_err(|error| Refusal::new(Code::BadFilter, error))
 }
 
+/// Boxes from a peer as a normal form, narrowed by a token's filter.
+pub(super) fn compile_boxes(
+    schema: &Schema,
+    boxes: Vec<FilterBox>,
+    entitlement: Option<&str>,
+) -> Result<NormalForm, Refusal> {
+    boxes
+        .iter()
+        .try_for_each(|bounds| bounds.validate(schema))
+        .map_err(|error| Refusal::new(Code::Protocol, error))?;
+    let Ok(residual) = compile_entitlement(schema, entitlement).map(|filter| filter.map(Arc::new)) else {
+        return Ok(NormalForm::default());
+    };
+    let terms = boxes.into_iter().map(|bounds| Term { bounds, residual: residual.clone() }).collect();
+    Ok(NormalForm { terms, keys: Arc::default() })
+}
+
 /// All that can be checked of a filter whose type is not declared yet.
 pub(super) fn check_filter(text: &str, max_nesting: usize) -> Result<(), Refusal> {
     check_syntax(text, max_nesting).map_err(|error| Refusal::new(Code::BadFilter, error))
@@ -114,8 +130,11 @@ fn compile_entitlement(schema: &Schema, entitlement: Option<&str>) -> Result<Opt
     })
 }
 
-/// At most [`MAX_SUMMARIZED_BOXES`] that cover `form`. Each is the lub of neighbours in their first field.
-fn coarsen(form: &NormalForm) -> Vec<Arc<FilterBox>> {
+/// At most so many boxes that cover `form`. If it has more, each is the lub of neighbours in their first field.
+pub(crate) fn coarsen(form: &NormalForm, most: usize) -> Vec<Arc<FilterBox>> {
+    if form.terms.len() <= most {
+        return form.terms.iter().map(|term| Arc::new(term.bounds.clone())).collect();
+    }
     let mut boxes: Vec<&FilterBox> = form.terms.iter().map(|term| &term.bounds).collect();
     boxes.sort_by_key(|bounds| {
         bounds.conditions.first().map(|first| match &first.values {
@@ -127,5 +146,5 @@ fn coarsen(form: &NormalForm) -> Vec<Arc<FilterBox>> {
         })
     });
     let lub = |run: &[&FilterBox]| run[1..].iter().fold(run[0].clone(), |lub, bounds| lub.lub(bounds));
-    boxes.chunks(boxes.len().div_ceil(MAX_SUMMARIZED_BOXES)).map(lub).map(Arc::new).collect()
+    boxes.chunks(boxes.len().div_ceil(most)).map(lub).map(Arc::new).collect()
 }

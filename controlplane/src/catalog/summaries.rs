@@ -1,6 +1,6 @@
 //! Every [`Upstream`], by type. A router without links has none, since nothing would read them.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -22,6 +22,8 @@ pub(crate) struct Summaries {
     building: BTreeSet<TypeId>,
     watched: BTreeSet<TypeId>,
     changed: BTreeSet<TypeId>,
+    /// The links that have begun or ceased to lead to a type's publishers, oldest first.
+    admissions: VecDeque<(InterfaceId, TypeId, bool)>,
 }
 
 impl Summaries {
@@ -38,7 +40,13 @@ impl Summaries {
         self.changed.pop_first()
     }
 
+    /// The next link that has been given a summary of a type, or has lost it.
+    pub fn poll_admission(&mut self) -> Option<(InterfaceId, TypeId, bool)> {
+        self.admissions.pop_front()
+    }
+
     pub(super) fn add(&mut self, type_id: TypeId, upstream: Upstream) {
+        self.admissions.push_back((upstream.link(), type_id, true));
         let upstreams = self.by_type.entry(type_id).or_default();
         debug_assert!(upstreams.iter().all(|other| other.link() != upstream.link()));
         upstreams.push(upstream);
@@ -48,6 +56,7 @@ impl Summaries {
     }
 
     pub(super) fn remove(&mut self, type_id: TypeId, link: InterfaceId) {
+        self.admissions.push_back((link, type_id, false));
         let Some(upstreams) = self.by_type.get_mut(&type_id) else { return };
         upstreams.retain(|upstream| upstream.link() != link);
         if upstreams.is_empty() {
@@ -105,7 +114,8 @@ impl Summaries {
         while work < limit {
             let Some((place, upstream)) = self.poll_backlog() else { break };
             let interest = interests.get(place).filter(|_| !upstream.has(place.slot));
-            let Some(interest) = interest.filter(|it| !it.is_waiting() && it.interface() != upstream.link())
+            let Some(interest) =
+                interest.filter(|it| it.entry().is_some() && it.interface() != upstream.link())
             else {
                 work += 1;
                 continue;

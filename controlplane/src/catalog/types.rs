@@ -76,7 +76,7 @@ impl Types {
     /// The latest stage of a declared type.
     pub(super) fn stage(&self, id: TypeId) -> Stage {
         let stages = self.by_id[id.index()].stages.len();
-        debug_assert!((1..=usize::from(u16::MAX)).contains(&stages), "each stage adds a field");
+        debug_assert!((1..=usize::from(u16::MAX)).contains(&stages), "each stage adds a field or the key");
         Stage(stages as u16 - 1)
     }
 
@@ -97,11 +97,17 @@ impl Types {
         }
     }
 
+    /// A definition that has been checked, with whatever it leaves out of its type's.
+    pub(super) fn merged(&self, offered: Arc<Schema>) -> Arc<Schema> {
+        let held = self.find(offered.name()).and_then(|id| self.schema(id));
+        held.map_or(offered.clone(), |held| held.merged(&offered).into())
+    }
+
     /// Adds or grows a type, with a definition that has been [checked](Self::check_definition).
     pub(super) fn define(&mut self, schema: Arc<Schema>) -> TypeId {
         let id = self.intern(schema.name());
         let stages = &mut self.by_id[id.index()].stages;
-        debug_assert!(stages.last().is_none_or(|last| last.fields().len() < schema.fields().len()));
+        debug_assert!(stages.last().is_none_or(|last| last.stage() < schema.stage()));
         self.declared += usize::from(stages.is_empty());
         stages.push(schema);
         id

@@ -40,7 +40,8 @@ pub(super) enum Older {
 impl Older {
     /// Those of a type that are in force, and not the link's own.
     pub fn of(interests: &Interests, type_id: TypeId, link: InterfaceId) -> Self {
-        let others = interests.in_type(type_id).filter(|(_, it)| it.interface() != link && !it.is_waiting());
+        let others =
+            interests.in_type(type_id).filter(|(_, it)| it.interface() != link && it.entry().is_some());
         let slots = Vec::from_iter(others.map(|(place, _)| place.slot).rev().take(QUICK_INTERESTS + 1));
         match slots[..] {
             [last, ..] if slots.len() > QUICK_INTERESTS => {

@@ -2,10 +2,10 @@
 
 use std::time::Instant;
 
-use tamis_dataplane::{Ending, InterfaceId};
+use tamis_dataplane::{Ending, InterfaceId, KeyedRun};
 use tamis_wire::frame::Frame;
-use tamis_wire::message::Refusal;
-use tamis_wire::message::link::{Adjacency, RouterId};
+use tamis_wire::message::link::{Adjacency, LinkMessage, RouterId};
+use tamis_wire::message::{Refusal, VALUES};
 
 use super::Control;
 use crate::catalog::Party;
@@ -21,13 +21,25 @@ impl Control {
         arrived: Instant,
         work: &mut usize,
     ) -> Result<(), Refusal> {
+        if let Some(run) = KeyedRun::read(frame) {
+            let (values, sessions, mut context) = self.values();
+            *work = values.handle_run(run, Some(&sessions[from]), &mut context);
+            return Ok(());
+        }
         let session = &mut self.sessions[from];
+        let has_values = session.identity().features & VALUES != 0;
         match Message::decode(session, frame)? {
             None => {}
             Some(Message::Request(request)) => {
                 let mut requests = self.requests(from);
                 *work += requests.hidden_work(&request);
                 requests.handle_request(request, arrived)?;
+            }
+            Some(Message::Link(message @ (LinkMessage::Ask { .. } | LinkMessage::Answer { .. })))
+                if has_values =>
+            {
+                let (values, _, mut context) = self.values();
+                *work += values.handle_message(from, (message, frame.header.frame_bytes()), &mut context)?;
             }
             Some(Message::Link(message)) => {
                 let (network, mut context) = self.network();

@@ -28,6 +28,7 @@ use crate::scheduler::{Input, QUANTUM, Scheduler, Turn};
 use crate::sessions::{self, Closed, Handshakes, LaneEndpoints, Lanes, Origin, Session, Sessions};
 use crate::sources::Sources;
 use crate::tuning::{Tuning, ms};
+use crate::values::{self, Values};
 
 /// How often deadlines and heartbeats are looked at.
 const TICK: Duration = Duration::from_millis(50);
@@ -48,6 +49,7 @@ pub struct Control {
     history_watch: HistoryWatch,
     placement: Placement,
     network: Network,
+    values: Values,
     acks: Acks,
     outbox: Outbox,
     tuning: Tuning,
@@ -99,6 +101,7 @@ impl Control {
             placement,
             catalog: Catalog::new(random.random(), memory.clone()),
             network: Network::new((RouterId(random.random()), name), features, &history, drawn.random()),
+            values: Values::new(history.clone(), memory.clone(), drawn.random()),
             history,
             lanes: Lanes::new(placement, StdRng::from_rng(&mut random)),
             scheduler: Scheduler::default(),
@@ -144,6 +147,7 @@ impl Control {
         self.positions = Positions::new(history.clone());
         self.sources = Sources::new(history.clone(), self.memory.clone(), self.placement, self.now);
         self.network.set_history(&history);
+        self.values.set_history(history.clone());
         self.history = history;
         self.set_default_memory(self.default_memory_bytes);
     }
@@ -210,16 +214,25 @@ impl Control {
             Notice::Link(notice)
                 if matches!(*notice, LinkNotice::Fetch { .. }) && self.sessions[from].is_closing() => {}
             Notice::Link(notice) => self.network.handle_notice(from, *notice),
+            Notice::Drained => self.values.handle_drained(from),
+            Notice::LastFrames(frames) => {
+                let (values, _, mut context) = self.values();
+                values.handle_last_frames(&frames, &mut context);
+            }
             notice => self.scheduler.handle_notice(from, notice, self.now),
         }
     }
 
     /// When [`step`](Self::step) is next needed, if nothing arrives before.
     pub fn deadline(&self) -> Instant {
-        if self.has_backlog || self.scheduler.has_work() || self.network.has_work() {
+        if self.has_backlog || self.scheduler.has_work() || self.network.has_work() || self.values.has_work()
+        {
             return self.now;
         }
-        self.network.deadline().map_or(self.next_tick, |deadline| deadline.min(self.next_tick))
+        [self.network.deadline(), self.values.deadline()]
+            .into_iter()
+            .flatten()
+            .fold(self.next_tick, Instant::min)
     }
 
     /// Does a bounded amount of work, and returns what the cores must do about it.
@@ -237,10 +250,11 @@ impl Control {
         let served = self.scheduler.round_work();
         let (activated, summarized) = (self.activate(budget), self.catalog.build_summaries(budget));
         let needs_upkeep = self.catalog.maintain_index(1 + served.min(budget) / QUANTUM);
-        self.step_work = served + activated + summarized;
-        self.has_backlog = activated >= budget || summarized >= budget || needs_upkeep;
         self.transmit();
         self.review_network();
+        let viewed = self.serve_views(budget);
+        self.step_work = served + activated + summarized + viewed;
+        self.has_backlog = activated.max(summarized).max(viewed) >= budget || needs_upkeep;
         self.acknowledge();
         while let Some((reader, wants)) = self.catalog.poll_wants() {
             self.outbox.before().push(reader, Command::Want(Arc::new(wants)));
@@ -287,6 +301,7 @@ impl Control {
     fn tick(&mut self) {
         self.handshakes.tokens_mut().handle_tick(self.now);
         self.sources.handle_tick(self.now, &self.tuning);
+        self.values.handle_tick(self.now, &self.tuning);
         if self
             .handing_over
             .take_if(|since| self.network.has_handed_over() || self.now - *since >= ms(self.tuning.drain_ms))
@@ -330,6 +345,7 @@ impl Control {
         let (network, context) = self.network();
         if let Some(origins) = network.poll_origins(&context) {
             self.positions.handle_origins(origins.clone());
+            self.values.handle_origins(&origins);
             self.catalog.set_origins(origins);
         }
     }
@@ -385,13 +401,27 @@ impl Control {
             let (network, mut context) = self.network();
             match event {
                 catalog::Event::Declared { type_id, schema, .. } => {
-                    network.handle_local_type(type_id, &schema, &mut context)
+                    network.handle_local_type(type_id, &schema, &mut context);
+                    self.propagate_to_values();
+                    let (values, _, mut context) = self.values();
+                    values.handle_type(type_id, &schema, &mut context);
                 }
                 catalog::Event::PublisherAdded(added) => network.handle_publisher_added(added, &context),
                 catalog::Event::PublisherRemoved(removed) => {
                     network.handle_publisher_removed(removed, &context)
                 }
             }
+        }
+        self.propagate_to_values();
+    }
+
+    fn propagate_to_values(&mut self) {
+        while let Some((link, type_id, is_admitted)) = self.catalog.summaries_mut().poll_admission() {
+            let (values, _, mut context) = self.values();
+            values.handle_admission(link, type_id, is_admitted, &mut context);
+        }
+        while let Some(change) = self.catalog.poll_view_change() {
+            self.values.handle_view(change, self.now);
         }
     }
 
@@ -406,6 +436,8 @@ impl Control {
         let (network, mut context) = self.network();
         network.handle_closed(closed, &mut context);
         self.network.peers_mut().handle_closed(closed, self.now, &self.tuning, &mut self.random);
+        let (values, _, mut context) = self.values();
+        values.handle_close(closed.interface, &mut context);
         // Its turns remove its interests.
         self.scheduler.wake(closed.interface);
     }
@@ -448,6 +480,16 @@ impl Control {
         }
     }
 
+    /// Returns the work.
+    fn serve_views(&mut self, budget: usize) -> usize {
+        while let Some((client, id, refusal)) = self.values.poll_ended() {
+            self.requests(client).end_subscription(id, refusal).ok();
+        }
+        self.propagate_to_values();
+        let (values, _, mut context) = self.values();
+        values.work(budget, &mut context)
+    }
+
     /// Nothing is confirmed, to a peer or to a client, while subscriptions wait for a declared type.
     fn acknowledge(&mut self) {
         let is_complete = !self.catalog.is_activating() && !self.patterns.is_searching();
@@ -459,6 +501,7 @@ impl Control {
         while let Some((client, due)) = self.acks.poll_due(self.now, ms(self.tuning.ack_ms)) {
             self.requests(client).handle_due(due);
         }
+        self.values.put_markers(|id| is_complete && !self.acks.holds_any_for(id), self.now, &mut self.outbox);
         while let Some(id) = self.sessions.poll_goodbye(&mut self.outbox) {
             self.acks.handle_close(id);
         }
@@ -467,7 +510,18 @@ impl Control {
 
     fn requests(&mut self, client: InterfaceId) -> Requests<'_> {
         let Self {
-            now, tuning, sessions, lanes, catalog, positions, sources, patterns, acks, outbox, ..
+            now,
+            tuning,
+            sessions,
+            lanes,
+            catalog,
+            positions,
+            sources,
+            patterns,
+            values,
+            acks,
+            outbox,
+            ..
         } = self;
         Requests {
             client,
@@ -479,9 +533,19 @@ impl Control {
             positions,
             sources,
             patterns,
+            values,
             acks,
             outbox,
         }
+    }
+
+    fn values(&mut self) -> (&mut Values, &Sessions, values::Context<'_>) {
+        let Self { now, tuning, catalog, network, handshakes, outbox, values, sessions, .. } = self;
+        (
+            values,
+            sessions,
+            values::Context { now: *now, tuning, catalog, network, tokens: handshakes.tokens(), outbox },
+        )
     }
 
     fn network(&mut self) -> (&mut Network, Context<'_>) {

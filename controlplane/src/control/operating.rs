@@ -62,11 +62,25 @@ impl Control {
         Ok(type_id)
     }
 
+    /// Takes back some of the values that the history's journal holds, before any connection opens.
+    pub fn restore_values(&mut self, type_name: &str, token: &str, items: &[u8]) {
+        let Ok(type_id) = self.catalog.types().declared(type_name) else { return };
+        let (values, _, context) = self.values();
+        values.restore(type_id, token, items, &context);
+    }
+
+    /// That was the last of them. Other routers will be offered the types that have any.
+    pub fn handle_values_restored(&mut self) {
+        self.values.handle_restored(self.now);
+        self.network.set_history(&self.history);
+    }
+
     /// Removes a type that nothing uses.
     pub fn remove_type(&mut self, name: &str) -> Result<(), Refusal> {
         let type_id = self.catalog.types().declared(name)?;
         self.catalog.undeclare(name, self.network.links().count())?;
         self.network.handle_type_removed(type_id);
+        self.values.handle_type_removed(type_id, self.now);
         Ok(())
     }
 
@@ -111,12 +125,16 @@ impl Control {
         filter: String,
         params: Params,
     ) -> Result<(), Refusal> {
-        self.requests(self.sessions.find_client(connection)?).change_subscription(id, filter, params)
+        self.requests(self.sessions.find_client(connection)?).change_subscription(id, filter, params)?;
+        self.propagate();
+        Ok(())
     }
 
     /// Ends a subscription, and tells its client.
     pub fn remove_subscription(&mut self, connection: u64, id: SubscriptionId) -> Result<(), Refusal> {
-        self.requests(self.sessions.find_client(connection)?).remove_subscription(id)
+        self.requests(self.sessions.find_client(connection)?).remove_subscription(id)?;
+        self.propagate();
+        Ok(())
     }
 
     /// An account for what the holder of a token makes the API hold.
@@ -127,8 +145,8 @@ impl Control {
 
     /// What there is to see.
     pub fn view(&self) -> Views<'_> {
-        let Self { sessions, catalog, network, acks, memory, now, .. } = self;
+        let Self { sessions, catalog, network, values, acks, memory, now, .. } = self;
         let (tokens, uptime) = (self.handshakes.tokens(), *now - self.started);
-        Views { sessions, catalog, network, acks, tokens, memory, now: *now, uptime }
+        Views { sessions, catalog, network, values, acks, tokens, memory, now: *now, uptime }
     }
 }

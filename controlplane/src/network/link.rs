@@ -83,6 +83,10 @@ impl Link {
         &self.grant
     }
 
+    pub fn traffic(&self) -> &Arc<Traffic> {
+        &self.traffic
+    }
+
     pub fn is_in_tree(&self) -> bool {
         self.in_tree
     }
@@ -189,7 +193,7 @@ impl Links {
         self.0.keys().copied().collect()
     }
 
-    pub(super) fn get(&self, id: InterfaceId) -> Option<&Link> {
+    pub fn get(&self, id: InterfaceId) -> Option<&Link> {
         self.0.get(&id)
     }
 

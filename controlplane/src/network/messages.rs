@@ -52,12 +52,9 @@ impl Network {
             LinkMessage::Blocking { blocking } => self.blocking.handle_peer(link, blocking, context.outbox),
             LinkMessage::Probe { version } => self.confirmations.handle_probe(from, version),
             LinkMessage::Echo { version } => link.probes_mut().handle_echo(version),
-            _ if !link.has_repair() => {
-                return Err(Refusal::new(
-                    Code::Protocol,
-                    "a message needs a feature that the greeting did not name",
-                ));
-            }
+            // With their feature, those two do not come here.
+            LinkMessage::Ask { .. } | LinkMessage::Answer { .. } => return Err(unnamed_feature()),
+            _ if !link.has_repair() => return Err(unnamed_feature()),
             LinkMessage::CostedStates { states } => {
                 for CostedState { state, costs } in states {
                     self.topology
@@ -84,4 +81,8 @@ impl Network {
         self.propagate(from, context);
         Ok(())
     }
+}
+
+fn unnamed_feature() -> Refusal {
+    Refusal::new(Code::Protocol, "a message needs a feature that the greeting did not name")
 }

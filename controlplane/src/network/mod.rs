@@ -7,10 +7,11 @@
 //! - `confirmations`: learning that a change is in force everywhere, from each link's `probes`.
 //! - `repair`: getting every origin's events, whatever becomes of the links.
 //!
-//! `messages` passes a peer's messages to those parts.
+//! `messages` passes a peer's messages to those parts, with a `context`.
 
 mod blocking;
 mod confirmations;
+mod context;
 mod flooding;
 mod heartbeat;
 mod link;
@@ -41,6 +42,7 @@ pub(crate) use self::blocking::Blockers;
 use self::blocking::Blocking;
 pub(crate) use self::confirmations::Confirmation;
 use self::confirmations::Confirmations;
+pub(crate) use self::context::Context;
 use self::flooding::Flooding;
 pub(crate) use self::link::Link;
 use self::link::Links;
@@ -54,27 +56,11 @@ pub(crate) use self::repair::{FIRST_CONTACT, MEMORY};
 use self::summary_sender::SummarySender;
 use self::sweep::Sweep;
 use self::topology::{Topology, Tree};
-use crate::catalog::{Advertisement, Catalog};
+use crate::catalog::Advertisement;
 use crate::outbox::Outbox;
 use crate::sessions::Closed;
 use crate::table::InterfaceTable;
-use crate::tuning::{Tuning, ms};
-
-/// What the network is lent for one call.
-pub(crate) struct Context<'a> {
-    pub now: Instant,
-    pub tuning: &'a Tuning,
-    pub catalog: &'a mut Catalog,
-    pub outbox: &'a mut Outbox,
-    pub history: &'a History,
-}
-
-impl Context<'_> {
-    /// The time by the router's clock.
-    fn now_ns(&self) -> u64 {
-        self.history.time_ns(self.now.saturating_duration_since(self.history.started()))
-    }
-}
+use crate::tuning::ms;
 
 pub(crate) struct Network {
     features: u64,
@@ -129,6 +115,11 @@ impl Network {
     /// Whether it has a link, or a peer to dial.
     pub fn has_peers(&self) -> bool {
         self.links.count() > 0 || !self.peers.is_empty()
+    }
+
+    /// The public keys of the other routers that can be reached.
+    pub fn reachable_keys(&self) -> impl Iterator<Item = &[u8]> {
+        self.repair.reachable_keys()
     }
 
     pub fn peers(&self) -> &Peers {

@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use tamis_dataplane::InterfaceId;
 use tamis_summary::{Mirror, Piece, PieceId};
-use tamis_wire::Schema;
 use tamis_wire::frame::TypeId;
 use tamis_wire::message::{Code, Refusal};
 use tamis_wire::summary::Change;
+use tamis_wire::{Growth, Schema};
 
 use crate::access::Grant;
 use crate::catalog::Catalog;
@@ -49,7 +49,7 @@ impl PeerTypes {
     }
 
     /// The type here that one of the peer's is.
-    pub(super) fn local(&self, remote: TypeId) -> Option<TypeId> {
+    pub fn local(&self, remote: TypeId) -> Option<TypeId> {
         self.types.get(&remote)?.local
     }
 
@@ -82,8 +82,8 @@ impl PeerTypes {
         let new = || PeerType::new(self.link, remote, schema.clone(), may_subscribe);
         let held = self.types.entry(remote).or_insert_with(new);
         // Its interest was checked against the latest stage, so an earlier one must not replace that.
-        if schema.fields().len() > held.schema.fields().len() {
-            held.schema = schema;
+        if held.schema.reconcile(&schema) == Ok(Growth::Grown) {
+            held.schema = held.schema.merged(&schema).into();
         }
         self.reconcile(remote, catalog, tuning);
         Ok(())

@@ -107,7 +107,7 @@ pub(crate) struct Session {
     identity: Identity,
     transport: Transport,
     on_slow: OnSlow,
-    /// The types that it has been sent, each with the number of fields that it had then.
+    /// The types that it has been sent, each with the stage that it had then.
     described: BTreeMap<TypeId, usize>,
     advertised: BTreeSet<TypeId>,
     watchdog: Watchdog,
@@ -226,14 +226,14 @@ impl Session {
     /// It is about to be sent a definition. Returns whether it did not have that.
     pub(super) fn handle_described(&mut self, id: TypeId, schema: &Schema) -> bool {
         debug_assert_eq!(self.phase, Phase::Client);
-        let fields = schema.fields().len();
+        let stage = schema.stage();
         let known = self.described.get(&id).copied();
         if known.is_none() {
             self.charge.resize(self.charge.bytes() + KNOWN_TYPE_BYTES);
         }
-        let is_news = known.is_none_or(|known| known < fields);
+        let is_news = known.is_none_or(|known| known < stage);
         if is_news {
-            self.described.insert(id, fields);
+            self.described.insert(id, stage);
         }
         is_news
     }

@@ -112,6 +112,11 @@ impl Connection {
         SockRef::from(&io.socket(self.key)).set_tcp_notsent_lowat(bytes).ok();
     }
 
+    /// Its views are conflated, as the events of a subscriber with that policy are.
+    pub fn keep_fresh(&self, io: &impl Io) {
+        self.limit_unsent(io, &OnSlow::Conflate(String::new()));
+    }
+
     /// Takes back the parcel that is out, which would otherwise fill the room that was kept for the goodbye.
     pub fn truncate(&mut self, io: &mut impl Io) {
         self.is_truncating = true;

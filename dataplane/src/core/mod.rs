@@ -280,6 +280,7 @@ impl<I: Io> Core<I> {
                 turn.forwarder.set_outlet(id, None);
             }
             (Command::OnSlow(policy), Some(connection)) => connection.limit_unsent(&self.io, policy),
+            (Command::KeepFresh, Some(connection)) => connection.keep_fresh(&self.io),
             (Command::Truncate(_), Some(connection)) => connection.truncate(&mut self.io),
             _ => {}
         }

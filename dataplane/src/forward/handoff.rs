@@ -29,7 +29,7 @@ const DEFER: Kind = Kind(0x85);
 const SPENT: Kind = Kind(0x86);
 /// The body is the stamp of the last burst.
 const STAMP: Kind = Kind(0x87);
-/// The body is a source's stream, a number and a count, and then the frames that this interface has sent as those.
+/// The body is a source's stream, a number, a count and an `nth`, and then the frames that this interface has sent as those.
 const STRETCH: Kind = Kind(0x88);
 /// The body is how many of this interface's events were repeats.
 const REPEATS: Kind = Kind(0x89);
@@ -39,6 +39,10 @@ const HEAD: Kind = Kind(0x8a);
 const FETCHED: Kind = Kind(0x8b);
 /// The body is a ticket, and the end of that page.
 const PAGE: Kind = Kind(0x8c);
+/// The body is a source's stream, and control frames that this publisher of it has sent. They are to go back.
+const RELAY: Kind = Kind(0x8d);
+/// The same on their way back, or keyed runs that the source's home has made.
+const CONTROL: Kind = Kind(0x8e);
 
 #[derive(Default)]
 struct Batch {
@@ -148,10 +152,20 @@ impl Handoff {
         &mut self,
         home: usize,
         stream: u32,
-        Stretch { from, number, count, frames }: Stretch<&[u8]>,
+        Stretch { from, number, count, nth, frames }: Stretch<&[u8]>,
     ) {
-        let head = [stream.into(), number, count];
+        let head = [stream.into(), number, count, nth];
         self.batches[home].put_parts(STRETCH, from, [bytemuck::bytes_of(&head), frames]);
+    }
+
+    /// Sends a publisher's control frames round by its source's `home`, so that they stay behind its keyed runs.
+    pub fn relay(&mut self, home: usize, from: InterfaceId, stream: u32, frames: &[u8]) {
+        self.batches[home].put_parts(RELAY, from, [&stream.to_ne_bytes(), frames]);
+    }
+
+    /// Passes control frames from a source's home to its publisher's core.
+    pub fn pass_control(&mut self, to: InterfaceId, stream: u32, frames: &[u8]) {
+        self.batches[self.placement.core(to)].put_parts(CONTROL, to, [&stream.to_ne_bytes(), frames]);
     }
 
     #[inline]
@@ -184,6 +198,8 @@ pub enum Record<'a> {
     Spent { interface: InterfaceId, work: u64 },
     Stretch { stream: u32, stretch: Stretch<&'a [u8]> },
     Repeats { interface: InterfaceId, events: u64 },
+    Relay { to: InterfaceId, stream: u32, frames: &'a [u8] },
+    Control { to: InterfaceId, stream: u32, frames: &'a [u8] },
     Head { origin: u64, core: u8, head: u64 },
     Hold { holder: InterfaceId, feeder: Feeder, held: bool },
     Fetched { to: InterfaceId, ticket: Ticket, run: Run<'a> },
@@ -203,14 +219,23 @@ pub fn read(mut batch: &[u8], mut each: impl FnMut(Record<'_>)) {
             SPENT => each(Record::Spent { interface, work: bytemuck::pod_read_unaligned(body) }),
             STAMP => burst = burst.stamped(Reader::new(body).get().ok()),
             STRETCH => {
-                let (head, frames) = body.split_at(size_of::<[u64; 3]>());
-                let [stream, number, count]: [u64; 3] = bytemuck::pod_read_unaligned(head);
+                let (head, frames) = body.split_at(size_of::<[u64; 4]>());
+                let [stream, number, count, nth]: [u64; 4] = bytemuck::pod_read_unaligned(head);
                 each(Record::Stretch {
                     stream: stream as u32,
-                    stretch: Stretch { from: interface, number, count, frames },
+                    stretch: Stretch { from: interface, number, count, nth, frames },
                 });
             }
             REPEATS => each(Record::Repeats { interface, events: bytemuck::pod_read_unaligned(body) }),
+            kind @ (RELAY | CONTROL) => {
+                let (stream, frames) = body.split_at(size_of::<u32>());
+                let (to, stream) = (interface, bytemuck::pod_read_unaligned(stream));
+                each(if kind == RELAY {
+                    Record::Relay { to, stream, frames }
+                } else {
+                    Record::Control { to, stream, frames }
+                });
+            }
             HEAD => {
                 let [origin, head] = bytemuck::pod_read_unaligned(body);
                 each(Record::Head { origin, core: interface.0 as u8, head });

@@ -194,7 +194,7 @@ fn forward(
         });
         reassembly.recycle(ingress.spares());
     }
-    let passed_on = ingress.pass_on_control();
+    let passed_on = input.pass_on_control(parts.egress);
     let round = &parts.egress.shared.round;
     input.spend(round, round.work() - before);
     outcome.and(passed_on)

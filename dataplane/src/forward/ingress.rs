@@ -2,7 +2,9 @@
 
 use arrayvec::ArrayVec;
 use tamis_index::{Matcher, Table};
+use tamis_wire::Event;
 use tamis_wire::frame::{Frame, Header, Kind, TypeId};
+use tamis_wire::keyed::{Key, no_key};
 use tamis_wire::message::history::{Mark, Stamp};
 use tamis_wire::message::{Code, GapReason, Loss, Refusal, Reply};
 
@@ -12,11 +14,12 @@ use super::framing::{Limits, MAX_FRAME_BYTES};
 use super::inbound::Parts;
 use super::input::Input;
 use super::link::Place;
+use super::numbering::SourceCopy;
 use super::round::{DELIVERY_WORK, EVENT_WORK, NOTICE_WORK, copy_work};
 use super::sources::Stretch;
 use super::spares::Spares;
 use crate::counters::{Counter, Flow};
-use crate::{Notice, Quota, Role, Routes};
+use crate::{Role, Routes, keyed};
 
 /// Room in a request for what is not its filter. The largest type takes 262 KiB.
 const REQUEST_SLACK_BYTES: usize = 512 << 10;
@@ -93,13 +96,17 @@ impl<'a> Ingress<'a> {
             Kind::EVENT => match self.admitted(frame.header) {
                 Some((type_id, table)) => {
                     *bytes = whole;
-                    match self.input.event_quota() {
-                        None => _ = self.events((frame.header, type_id, table), None, bytes, usize::MAX),
-                        Some(quota) => self.events_within(&quota, frame.header, type_id, table, bytes),
+                    if table.schema().key().is_empty() || self.input.is_link() {
+                        self.admitted_events(frame.header, type_id, table, bytes);
+                    } else {
+                        self.keyed_events(frame, type_id, table, bytes);
                     }
                 }
                 None => self.unadmitted(frame.header),
             },
+            Kind::LEFT if self.input.role() == Role::Client => {
+                self.delete(frame, &whole[..frame.header.frame_bytes()])
+            }
             Kind::GAP => self.gap(frame)?,
             Kind::MARK if self.input.copy().is_some() => self.mark(frame)?,
             Kind::MARK if let Some(link) = self.input.link() => link.handle_mark(frame, self.egress)?,
@@ -110,15 +117,47 @@ impl<'a> Ingress<'a> {
         Ok(())
     }
 
-    /// Forwards one burst, as far as a token's rate allows. If that is not at all, the first event is rejected.
-    fn events_within(
-        &mut self,
-        quota: &Quota,
-        first: Header,
-        type_id: TypeId,
-        table: &Table,
-        bytes: &mut &[u8],
-    ) {
+    /// Forwards the events that start `bytes`, as far as they have their keys, and has their values kept.
+    #[inline(never)]
+    fn keyed_events(&mut self, first: Frame<'_>, type_id: TypeId, table: &Table, bytes: &mut &[u8]) {
+        let (schema, run) = (table.schema(), keyed::leading_run(table.schema(), first.header, bytes));
+        if let Some(field) = Event::trusted(schema, first.body).missing_key() {
+            Frame::split_off(bytes);
+            let misfit =
+                Event::parse(schema, first.body).err().map(|error| Refusal::new(Code::BadEvent, error));
+            return self.reject(first.header, misfit.unwrap_or_else(|| no_key(schema, field)));
+        }
+        let (mut rest, nth, before) =
+            (run, self.input.events_sent() + 1, self.input.traffic().flow.events_in.get());
+        self.admitted_events(first.header, type_id, table, &mut rest);
+        *bytes = &bytes[run.len() - rest.len()..];
+        let taken = keyed::first_frames(run, self.input.traffic().flow.events_in.get() - before);
+        self.input.handle_keyed(nth, taken, &mut self.egress.shared);
+    }
+
+    /// Takes a client's delete, whose frame is `whole`. It counts as an event, and only views hear of it.
+    #[inline(never)]
+    fn delete(&mut self, frame: Frame<'_>, whole: &[u8]) {
+        let Some((_, table)) = self.admitted(frame.header) else { return self.unadmitted(frame.header) };
+        let quota = self.input.event_quota().filter(|quota| quota.take_events(1) == 0);
+        let allowed = quota.map_or(Ok(()), |quota| Err(quota.events_refusal()));
+        let allowed = allowed.and_then(|()| Key::parse(table.schema(), frame.body));
+        if let Err(refusal) = allowed.and_then(|_| self.input.copy().map_or(Ok(()), SourceCopy::check_jump)) {
+            return self.reject(frame.header, refusal);
+        }
+        self.pass_home(1, whole);
+        self.input.handle_keyed(self.input.events_sent() + 1, whole, &mut self.egress.shared);
+        self.count(|flow| &flow.events_in, 1);
+        self.egress.shared.round.add(NOTICE_WORK);
+    }
+
+    /// Forwards the events that start `bytes`. Under a token's rate that is one burst, or the first is rejected.
+    #[inline]
+    fn admitted_events(&mut self, first: Header, type_id: TypeId, table: &Table, bytes: &mut &[u8]) {
+        let Some(quota) = self.input.event_quota() else {
+            self.events((first, type_id, table), None, bytes, usize::MAX);
+            return;
+        };
         let allowed = quota.take_events(self.egress.shared.settings.burst_events);
         if allowed == 0 {
             Frame::split_off(bytes);
@@ -261,10 +300,14 @@ impl<'a> Ingress<'a> {
 
     /// Numbers `count` events of a source, and sends their frames to its home.
     fn pass_home(&mut self, count: u64, frames: &[u8]) {
-        let (from, shared) = (self.input.id(), &mut self.egress.shared);
+        let (from, nth, shared) = (self.input.id(), self.input.events_sent() + 1, &mut self.egress.shared);
         let Some(copy) = self.input.copy() else { return };
         let number = if count > 0 { copy.take(count) } else { 0 };
-        shared.handoff.pass_stretch(copy.home(), copy.stream().id(), Stretch { from, number, count, frames });
+        shared.handoff.pass_stretch(
+            copy.home(),
+            copy.stream().id(),
+            Stretch { from, number, count, nth, frames },
+        );
         shared.round.add((count as usize).min(frames.len()) * SOURCE_WORK + copy_work(frames.len()));
     }
 
@@ -417,15 +460,6 @@ impl<'a> Ingress<'a> {
             // Its publisher believes it delivered.
             self.announce(type_id, Loss { reason: GapReason::Route, count: None });
         }
-    }
-
-    #[inline]
-    pub fn pass_on_control(&mut self) -> Result<(), Refusal> {
-        if let Some(frames) = self.input.poll_control()? {
-            self.egress.shared.notices.push((self.input.id(), Notice::Frames(frames)));
-            self.input.review(self.egress);
-        }
-        Ok(())
     }
 
     #[inline]

@@ -11,10 +11,10 @@ use tamis_wire::message::Refusal;
 use super::egress::{Egress, Shared};
 use super::link::LinkInput;
 use super::numbering::{Numbering, SourceCopy};
-use super::round::{QUANTUM, Round};
+use super::round::{QUANTUM, Round, copy_work};
 use crate::counters::Traffic;
 use crate::memory::{Charge, Term, included};
-use crate::{Quota, Role};
+use crate::{KeyedRun, Notice, Quota, Role};
 
 /// An interface is not read while the control plane has this much of its requests still to do.
 const CONTROL_BACKLOG_BYTES: usize = 256 << 10;
@@ -37,6 +37,8 @@ pub struct Input {
     is_in_mid_stream: bool,
     /// Control frames that have yet to be passed on.
     control: Vec<u8>,
+    /// Whether it has published a keyed type, whose events are copied among those.
+    has_keyed: bool,
     /// For those that the control plane has yet to serve.
     control_backlog: Charge,
     /// The `block` subscribers that hold it back.
@@ -62,6 +64,7 @@ impl Input {
             lost_events: 0,
             is_in_mid_stream: false,
             control: vec![],
+            has_keyed: false,
             control_backlog: Charge::including(included::REQUEST_BYTES, traffic.account.clone()),
             holders: vec![],
             has_stash: false,
@@ -212,21 +215,44 @@ impl Input {
         self.control.extend_from_slice(frame);
     }
 
-    /// The control frames so far, which count until they are [`consumed`](Self::consumed). An error ends
+    /// It has sent these events of a keyed type, or this delete, of which the first was its `nth`.
+    pub fn handle_keyed(&mut self, nth: u64, frames: &[u8], shared: &mut Shared) {
+        self.has_keyed = true;
+        shared.round.add(copy_work(frames.len()));
+        // A source's are passed on by its home, which drops the repeats.
+        if self.numbering.copy().is_none() && !frames.is_empty() {
+            let token = self.traffic.account.quota().map_or("", |quota| quota.token());
+            KeyedRun { token, nth, time_ns: shared.time_ns, is_of_source: false, frames }
+                .put_frame(&mut self.control);
+        }
+    }
+
+    /// Passes on the control frames so far, which count until they are [`consumed`](Self::consumed). An error ends
     /// the connection: its requests come faster than it can be stopped, and there is no memory for them.
     #[inline]
-    pub fn poll_control(&mut self) -> Result<Option<Vec<u8>>, Refusal> {
+    pub fn pass_on_control(&mut self, egress: &mut Egress) -> Result<(), Refusal> {
         if self.control.is_empty() {
-            return Ok(None);
+            return Ok(());
         }
         let mut frames = std::mem::take(&mut self.control);
+        if let Some(copy) = self.numbering.copy().filter(|_| self.has_keyed) {
+            egress.shared.handoff.relay(copy.home(), self.id, copy.stream().id(), &frames);
+            return Ok(());
+        }
         frames.shrink_to_fit();
         let bytes = self.control_backlog.bytes() + frames.len();
-        if !self.is_link() && !self.control_backlog.is_possible(bytes) {
+        // A publisher is as fast as it likes, and what it can pile up before it is stopped is one round of buffers.
+        if !self.is_link() && !self.has_keyed && !self.control_backlog.is_possible(bytes) {
             return Err(self.control_backlog.refusal(bytes, "its requests"));
         }
-        self.control_backlog.resize(bytes);
-        Ok(Some(frames))
+        self.add_backlog(frames.len());
+        egress.shared.notices.push((self.id, Notice::Frames(frames)));
+        self.review(egress);
+        Ok(())
+    }
+
+    pub fn add_backlog(&mut self, bytes: usize) {
+        self.control_backlog.resize(self.control_backlog.bytes() + bytes);
     }
 
     pub fn consumed(&mut self, bytes: usize) {

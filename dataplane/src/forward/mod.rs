@@ -234,6 +234,9 @@ impl Forwarder {
                 _ = egress.with_outbound(id, |it, shared| it.recipient().answer(frames, shared))
             }
             Command::SendAhead(frames) => egress.with_output(id, |it, shared| it.answer(&frames, shared)),
+            Command::Values { frames, count, awaits_drain } => {
+                egress.with_outbound(id, |it, shared| it.send_values(&frames, count, awaits_drain, shared));
+            }
             Command::Watch(heartbeat) => {
                 if let Some(input) = self.input(id).filter(|input| !input.has_ended()) {
                     self.heartbeats.watch(id, input.traffic().clone(), heartbeat);
@@ -242,7 +245,7 @@ impl Forwarder {
             Command::OfferLane(terms) if terms.window.is_some() => {
                 self.with_input(id, Input::handle_datagram_lane)
             }
-            Command::OfferLane(_) => {}
+            Command::OfferLane(_) | Command::KeepFresh => {}
             Command::Follow(plan) => {
                 _ = egress.with_outbound(id, |it, shared| it.follow(routes, *plan, shared))
             }
@@ -409,6 +412,10 @@ impl Forwarder {
                     input.copy().into_iter().for_each(|copy| copy.add_repeats(events));
                 });
             }
+            Record::Relay { to, stream, frames } => {
+                self.egress.shared.handoff.pass_control(to, stream, frames)
+            }
+            Record::Control { to, stream, frames } => self.take_control(to, stream, frames),
             Record::Head { origin, core, head } => self.egress.shared.heads.handle_head(origin, core, head),
             Record::Hold { holder, feeder, held } => self.set_held(holder, feeder, held),
             Record::Fetched { to, ticket, run } => {
@@ -418,6 +425,18 @@ impl Forwarder {
                 self.egress.with_outbound(to, |it, shared| it.handle_page(routes, ticket, page, shared));
             }
         });
+    }
+
+    /// Control frames have come from the home of the source that an interface publishes, or did.
+    fn take_control(&mut self, id: InterfaceId, stream: u32, frames: &[u8]) {
+        let mut notice = Notice::LastFrames as fn(_) -> _;
+        self.with_input(id, |input| {
+            if input.copy().is_some_and(|copy| copy.stream().id() == stream) {
+                input.add_backlog(frames.len());
+                notice = Notice::Frames;
+            }
+        });
+        self.egress.shared.notices.push((id, notice(frames.to_vec())));
     }
 
     /// Does what outputs asked for while they were borrowed.

@@ -17,11 +17,13 @@ use super::queue::Parcel;
 use super::recipient::Recipient;
 use super::runs::{Feeder, Run};
 use super::sender::Sender;
-use crate::{Plan, Routes, Ticket};
+use crate::{Notice, Plan, Routes, Ticket};
 
 pub struct Outbound {
     recipient: Recipient,
     kind: Kind,
+    /// Whether the control plane waits to hear that its queue is empty.
+    awaits_drain: bool,
 }
 
 enum Kind {
@@ -33,7 +35,7 @@ enum Kind {
 
 impl Outbound {
     pub fn new(output: Output) -> Self {
-        Self { recipient: Recipient::new(output), kind: Kind::Plain }
+        Self { recipient: Recipient::new(output), kind: Kind::Plain, awaits_drain: false }
     }
 
     #[inline]
@@ -111,6 +113,20 @@ impl Outbound {
         }
     }
 
+    /// Queues frames for its views, which carry so many values.
+    pub fn send_values(&mut self, frames: &[u8], count: u32, awaits_drain: bool, shared: &mut Shared) {
+        let output = self.recipient.output();
+        if !output.is_open() {
+            return;
+        }
+        output.sender().count(|flow| &flow.values_out, count.into(), shared);
+        self.awaits_drain |= awaits_drain;
+        match &mut self.kind {
+            Kind::Link(link) => link.send_values(frames, output.sender_mut(), shared),
+            _ => output.send(frames, shared),
+        }
+    }
+
     /// Its events come with marks from now on.
     pub fn follow(&mut self, routes: &Routes, plan: Plan, shared: &mut Shared) {
         if self.output().is_open() {
@@ -171,6 +187,10 @@ impl Outbound {
     /// A parcel is back, with this many of its bytes sent. None means that nothing can be sent again.
     pub fn handle_sent(&mut self, parcel: Parcel, bytes: Option<usize>, shared: &mut Shared) {
         self.output().sent(parcel, bytes, shared);
+        if self.awaits_drain && self.is_drained() {
+            self.awaits_drain = false;
+            shared.notices.push((self.recipient.output().sender().id(), Notice::Drained));
+        }
         if bytes.is_none() && matches!(self.kind, Kind::Link(_)) {
             return self.stop_testing(shared);
         }

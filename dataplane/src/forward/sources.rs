@@ -16,6 +16,7 @@ use tamis_wire::message::{GapReason, Loss};
 use super::burst::Burst;
 use super::inbound::Parts;
 use super::round::{DELIVERY_WORK, EVENT_WORK};
+use crate::KeyedRun;
 
 /// The most that may wait on one core for another copy to fill a hole.
 const MAX_HELD_BYTES: usize = 16 << 20;
@@ -25,12 +26,14 @@ const HELD_OVERHEAD_BYTES: usize = 128;
 pub const REPORT_INTERVAL: Duration = Duration::from_secs(1);
 const REPORT_NUMBERS: u64 = 1 << 14;
 
-/// What a copy has sent: `count` events from this number on, or one gap; or, without frames, so many empty numbers.
+/// What a copy has sent: `count` events from this number on, or one gap or delete; or, without frames, so many empty numbers.
 #[derive(Clone, Copy)]
 pub struct Stretch<F> {
     pub from: InterfaceId,
     pub number: u64,
     pub count: u64,
+    /// The place of its first event among all that its connection has sent.
+    pub nth: u64,
     pub frames: F,
 }
 
@@ -46,6 +49,8 @@ struct Source {
     types: BTreeSet<TypeId>,
     /// The number that its subscribers were last told it had come to, and when.
     reported: (u64, Duration),
+    /// The time that its next keyed event gets at least.
+    next_ns: u64,
 }
 
 #[derive(Default)]
@@ -66,7 +71,7 @@ impl Sources {
                 let Some(stream) = shared.history().stream(stream) else { return };
                 let track = shared.recorder.join_source(&stream);
                 let (held, types, reported) = Default::default();
-                place.insert(Source { stream, track, held, types, reported })
+                place.insert(Source { stream, track, held, types, reported, next_ns: 0 })
             }
         };
         if stretch.count == 0 || source.stream.next().is_none_or(|next| stretch.number <= next) {
@@ -74,10 +79,10 @@ impl Sources {
         } else {
             let wait =
                 if source.stream.publishers() > 1 { shared.settings.source_wait } else { Duration::ZERO };
-            let Stretch { from, number, count, frames } = stretch;
+            let Stretch { from, number, count, nth, frames } = stretch;
             (self.turn, self.held_bytes) =
                 (self.turn + 1, self.held_bytes + HELD_OVERHEAD_BYTES + frames.len());
-            let held = Stretch { from, number, count, frames: frames.to_vec() };
+            let held = Stretch { from, number, count, nth, frames: frames.to_vec() };
             source.held.insert((number, self.turn), (held, shared.now + wait));
         }
         self.release(stream, parts);
@@ -118,7 +123,7 @@ impl Sources {
                 self.waiting.insert(stream);
                 return;
             }
-            let (Stretch { from, number, count, frames }, _) = first.remove();
+            let (Stretch { from, number, count, nth, frames }, _) = first.remove();
             self.held_bytes -= HELD_OVERHEAD_BYTES + frames.len();
             if number > next {
                 if let Some(first) = Header::peek(&frames) {
@@ -138,7 +143,7 @@ impl Sources {
                     );
                 }
             }
-            source.pass(Stretch { from, number, count, frames: &frames }, parts);
+            source.pass(Stretch { from, number, count, nth, frames: &frames }, parts);
         }
     }
 }
@@ -174,8 +179,23 @@ impl Source {
         }
     }
 
+    /// Passes new events of a keyed type to the control plane, by way of their publisher's core.
+    fn keep(&mut self, Stretch { from, count, nth, frames, .. }: Stretch<&[u8]>, parts: &mut Parts<'_>) {
+        let shared = &mut parts.egress.shared;
+        let time_ns = self.next_ns.max(shared.time_ns);
+        self.next_ns = time_ns + count;
+        parts.scratch.clear();
+        KeyedRun { token: self.stream.token(), nth, time_ns, is_of_source: true, frames }
+            .put_frame(parts.scratch);
+        shared.handoff.pass_control(from, self.stream.id(), parts.scratch);
+    }
+
     /// Forwards and records what is new in a stretch, which no hole precedes any more.
-    fn pass(&mut self, Stretch { from, number, count, mut frames }: Stretch<&[u8]>, parts: &mut Parts<'_>) {
+    fn pass(
+        &mut self,
+        Stretch { from, number, count, nth, mut frames }: Stretch<&[u8]>,
+        parts: &mut Parts<'_>,
+    ) {
         let (next, end) = (self.stream.next().unwrap_or(number), number.saturating_add(count));
         let Some(first) = Frame::split_off(&mut { frames }) else {
             return self.stream.skip_to(next.max(end));
@@ -193,6 +213,13 @@ impl Source {
             (0..repeats).for_each(|_| _ = Frame::split_off(&mut frames));
         }
         let Some(table) = parts.routes.filters.table(type_id).filter(|_| repeats < count) else { return };
+        if !table.schema().key().is_empty() {
+            self.keep(Stretch { from, number, count: count - repeats, nth: nth + repeats, frames }, parts);
+        }
+        if first.header.kind() == Kind::LEFT {
+            // To the subscribers of events, its number stands for none.
+            return self.stream.skip_to(end);
+        }
         self.meet(from, type_id, number, parts);
         let shared = &parts.egress.shared;
         let stamp = Stamp { number: number + repeats, ..shared.recorder.stamp(self.track, shared.time_ns) };

@@ -313,9 +313,9 @@ impl History {
         Some(self.schemas.get(&type_id)?.value().clone())
     }
 
-    pub(crate) fn note_schema(&self, type_id: TypeId, schema: &Arc<Schema>) {
-        self.schemas
-            .compare_insert(type_id, schema.clone(), |held| held.fields().len() < schema.fields().len());
+    /// It has events of this type, or values.
+    pub fn note_schema(&self, type_id: TypeId, schema: &Arc<Schema>) {
+        self.schemas.compare_insert(type_id, schema.clone(), |held| held.stage() < schema.stage());
     }
 }
 

@@ -1,4 +1,4 @@
-//! A router's history. Internal to Tamis: nothing here is kept from release to release, but the folder's format.
+//! A router's history, and its current [`values`]. Internal to Tamis: nothing here is kept from release to release, but the folder's format.
 //!
 //! In the order that an event meets them:
 //!
@@ -24,8 +24,9 @@ mod reader;
 mod recorder;
 mod run;
 mod stream;
+pub mod values;
 
-pub use disk::{Archive, FolderError, Receipt};
+pub use disk::{Archive, Entry, FolderError, Journal, Receipt};
 pub use history::{Epoch, History, Limits};
 pub use outline::Wants;
 pub use reader::{Pause, Range, Reader, Sink, Start, Taken};

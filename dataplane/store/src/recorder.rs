@@ -56,15 +56,15 @@ pub struct Recorder {
     bytes: usize,
     /// The closed blocks that have no outline, oldest first.
     unoutlined: VecDeque<Arc<Block>>,
-    /// By type, the number of fields in the definition that the history has been given.
-    noted_fields: Vec<Option<usize>>,
+    /// By type, the stage of the definition that the history has been given.
+    noted_stages: Vec<Option<usize>>,
 }
 
 impl Recorder {
     /// The recorder of the core with this number.
     pub fn new(history: Arc<History>, core: usize) -> Self {
         let log = history.epoch().logs.get(core).cloned().unwrap_or_default();
-        let (tracks, vacant, by_token, by_source, by_size, unoutlined, noted_fields) = Default::default();
+        let (tracks, vacant, by_token, by_source, by_size, unoutlined, noted_stages) = Default::default();
         let core = core as u8;
         Self {
             history,
@@ -78,7 +78,7 @@ impl Recorder {
             by_size,
             bytes: 0,
             unoutlined,
-            noted_fields,
+            noted_stages,
         }
     }
 
@@ -162,7 +162,7 @@ impl Recorder {
         debug_assert_eq!(stamp.arrival, self.head);
         let run = Run::new(type_id, stamp, count, frames);
         self.track_mut(id).last_type = Some(type_id);
-        if self.noted_fields.get(type_id.index()) != Some(&Some(schema.fields().len())) {
+        if self.noted_stages.get(type_id.index()) != Some(&Some(schema.stage())) {
             self.note_schema(type_id, schema);
         }
         if self.history.pool_bytes() == 0 {
@@ -213,8 +213,8 @@ impl Recorder {
 
     #[inline(never)]
     fn note_schema(&mut self, type_id: TypeId, schema: &Arc<Schema>) {
-        self.noted_fields.resize(self.noted_fields.len().max(type_id.index() + 1), None);
-        self.noted_fields[type_id.index()] = Some(schema.fields().len());
+        self.noted_stages.resize(self.noted_stages.len().max(type_id.index() + 1), None);
+        self.noted_stages[type_id.index()] = Some(schema.stage());
         self.history.note_schema(type_id, schema);
     }
 

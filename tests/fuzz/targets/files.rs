@@ -43,7 +43,7 @@ fn check(input: &[u8]) {
     let mut printer = Printer::new(std::io::sink(), STYLES[usize::from(choice / 3 % 3)]);
     let source = Source::new("fuzzed", file).unwrap();
     let outcome = Events::open(source, &options, target, &Unwatched).and_then(|mut events| {
-        while let Some((_, event)) = events.read()? {
+        while let Some(tamis_files::Change { event, .. }) = events.read()? {
             printer.print(Event::parse(event.schema(), event.as_bytes()).unwrap(), None).unwrap();
         }
         Ok(())

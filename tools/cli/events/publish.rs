@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, anyhow, bail};
 use tamis_client::{Client, Error};
-use tamis_files::{Events, FileError, Options, Source, Target, Watcher};
+use tamis_files::{Change, Events, FileError, Options, Source, Target, Watcher};
 use tamis_paid::{Sales, Seller};
 use tamis_wire::{Event, FieldId, FieldType, Schema, Value};
 
@@ -154,7 +154,7 @@ impl Publish {
         let mut publication = outlet.client.borrow_mut().advertise(events.schema().clone())?;
         announce(events.schema(), known);
         let mut pace = self.rate.map(Pace::new);
-        while let Some((line, event)) = events.read()? {
+        while let Some(Change { line, event, is_delete }) = events.read()? {
             let mut client = outlet.client.borrow_mut();
             let known = publication.schema().fields().len();
             if event.schema().fields().len() > known {
@@ -169,8 +169,13 @@ impl Publish {
             if let Some(field) = numbers {
                 client.set_number(number_of(event, field).with_context(place)?)?;
             }
-            let event = seller.as_mut().map_or(Ok(event), |seller| seller.seal(event)).with_context(place)?;
-            client.publish(&publication, event).with_context(place)?;
+            if is_delete {
+                client.delete(&publication, event).with_context(place)?;
+            } else {
+                let event =
+                    seller.as_mut().map_or(Ok(event), |seller| seller.seal(event)).with_context(place)?;
+                client.publish(&publication, event).with_context(place)?;
+            }
             outlet.published.update(|count| count + 1);
         }
         Ok(())

@@ -13,6 +13,7 @@ use signal_hook::consts::{SIGINT, SIGTERM};
 use tamis_client::{Client, Code, Error, Event, GapReason, Message, Position, SubscriptionId, Value};
 use tamis_files::{Extra, MATCHED, Printer};
 use tamis_paid::{Buyer, Denial, Received, Unopened};
+use tamis_wire::json::LEFT;
 use tamis_wire::message::history::nanos;
 use tamis_wire::text::Plain;
 
@@ -41,6 +42,9 @@ pub struct Showing {
     pub file: Option<PathBuf>,
     pub has_types: bool,
     pub has_meta: bool,
+    pub is_view: bool,
+    /// Whether it ends once its views are current.
+    pub is_once: bool,
     pub count: u64,
     pub idle: Option<Duration>,
 }
@@ -260,6 +264,13 @@ impl<W: Write> Receiver<W> {
                 }
                 origin => bail!(self.about(origin, refusal)),
             },
+            Message::Left(left) => self.print_left(left.event())?,
+            Message::Current if !self.waiting.is_empty() && !self.showing.is_once => {}
+            Message::Current => {
+                self.printer.flush()?;
+                say!("current after {}", counted(self.printed, "event"));
+                self.is_stopped.fetch_or(self.showing.is_once, Relaxed);
+            }
             Message::End => self.is_stopped.store(true, Relaxed),
             _ => {}
         }
@@ -277,6 +288,7 @@ impl<W: Write> Receiver<W> {
         if self.showing.file.is_some() {
             after.push((MATCHED, matched.iter().filter_map(|id| self.origins.get(id)?.line).collect()));
         }
+        after.extend((self.showing.is_view && self.printer.has_columns()).then_some((LEFT, false.into())));
         self.printer.print_with(event, [type_name.as_slice(), &after])?;
         self.printed += 1;
         let unprinted = self.printer.fields().and_then(|printed| event.schema().fields().get(printed));
@@ -288,6 +300,18 @@ impl<W: Write> Receiver<W> {
             );
         }
         Ok(())
+    }
+
+    /// It counts as an event.
+    fn print_left(&mut self, key: Event<'_>) -> io::Result<()> {
+        let type_name = self.showing.has_types.then(|| ("_type", key.schema().name().into()));
+        let matched = (self.showing.file.is_some() && self.printer.has_columns())
+            .then_some((MATCHED, None::<u64>.into()));
+        self.printed += 1;
+        self.printer.print_key(
+            key,
+            [type_name.as_slice(), &Vec::from_iter(matched.into_iter().chain([(LEFT, true.into())]))],
+        )
     }
 
     /// A message that says which subscription it is about, if there are several.

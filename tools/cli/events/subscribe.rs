@@ -9,7 +9,7 @@ use clap::error::ErrorKind;
 use tamis_client::{Client, OnSlow, Options, Since, Until};
 use tamis_files::{Printer, Style};
 use tamis_wire::filter::parameters;
-use tamis_wire::{SchemaError, nearest};
+use tamis_wire::{SchemaError, nearest, text};
 
 use super::params::{self, Assignment};
 use super::receiver::{Receiver, Showing, Wish};
@@ -17,6 +17,9 @@ use super::resume::ResumeFile;
 use crate::Outcome;
 use crate::connect::Connect;
 use crate::paid::flags::Buy;
+
+/// A view is always sent the newest values, and those have no positions.
+const NOT_FOR_VIEWS: [&str; 6] = ["on_slow", "meta", "since", "until", "resume", "buy"];
 
 /// Print the events that match a filter
 ///
@@ -65,6 +68,15 @@ pub struct Subscribe {
     /// Keep its place in this file, and go on from there if the file has one
     #[arg(long, value_name = "FILE", help_heading = "History", conflicts_with = "buy")]
     resume: Option<PathBuf>,
+    /// A live view of a keyed type: each key's newest event, a line `current` on standard error, and then the changes. A key that leaves is printed with "_left": true
+    #[arg(long, help_heading = "Current values", conflicts_with_all = NOT_FOR_VIEWS)]
+    current: bool,
+    /// End at that line
+    #[arg(long, help_heading = "Current values", requires = "current")]
+    once: bool,
+    /// Print at most one event for each key in this time, the newest: 500ms, 10s, 5m or 2h
+    #[arg(long, value_name = "DURATION", value_parser = text::parse_duration, help_heading = "Current values", conflicts_with_all = NOT_FOR_VIEWS)]
+    every: Option<Duration>,
     #[command(flatten)]
     connect: Connect,
     #[command(flatten)]
@@ -86,6 +98,7 @@ impl Subscribe {
         let resume = self.resume.as_deref().map(ResumeFile::open).transpose()?;
         let mut options = self.connect.options("tamis sub")?;
         options.on_slow = self.on_slow.clone();
+        (options.current, options.every) = (self.current, self.every.unwrap_or_default());
         options.reconnect = Duration::from_secs_f64(self.reconnect.unwrap_or(0.0));
         let mut client =
             Client::connect_with(self.connect.address(), &self.with_history(&options, resume.as_ref()))?;
@@ -96,6 +109,8 @@ impl Subscribe {
             file: self.filters.clone(),
             has_types: !self.subscriptions.is_empty(),
             has_meta: self.meta,
+            is_view: self.current,
+            is_once: self.once,
             count: self.count.unwrap_or(u64::MAX),
             idle: self.idle.map(Duration::from_secs_f64),
         };

@@ -51,12 +51,15 @@ impl AsyncClient {
 
     /// Adds a type, or appends optional fields to it.
     pub async fn declare(&mut self, schema: impl Into<Arc<Schema>>) -> Result<(), Error> {
-        self.ask(Question::Declare(schema.into())).await
+        let schema = schema.into();
+        self.connection.session().check_key(&schema)?;
+        self.ask(Question::Declare(schema)).await
     }
 
     /// Declares a type and prepares to publish it. On return, existing subscribers will get its events.
     pub async fn advertise(&mut self, schema: impl Into<Arc<Schema>>) -> Result<Publication, Error> {
         let schema = schema.into();
+        self.connection.session().check_key(&schema)?;
         self.ask(Question::Advertise(schema.clone())).await?;
         Ok(self.connection.session().publication(schema)?)
     }
@@ -67,15 +70,30 @@ impl AsyncClient {
         Ok(self.connection.session_mut().publish(publication, event)?)
     }
 
+    /// Adds the deletion of an event's key to the batch. Only the key's fields count, so the event may come from
+    /// [`finish_key`](crate::EventBuilder::finish_key). Views hear of it, and plain subscriptions do not.
+    pub async fn delete(&mut self, publication: &Publication, event: Event<'_>) -> Result<(), Error> {
+        self.make_room().await?;
+        self.connection.session_mut().delete(publication, event)?;
+        Ok(())
+    }
+
+    /// The same for a struct's key.
+    pub async fn send_delete<'a, T: EventType<'a>>(&mut self, event: &T) -> Result<(), Error> {
+        let encoder = match self.encoders.find::<T>() {
+            Some(encoder) => encoder,
+            None => self.introduce::<T>().await?,
+        };
+        self.make_room().await?;
+        self.encoders.delete(encoder, event, self.connection.session_mut())?;
+        Ok(())
+    }
+
     /// Adds a struct to the batch. The first of its kind advertises its type, and waits for that.
     pub async fn send<'a, T: EventType<'a>>(&mut self, event: &T) -> Result<(), Error> {
         let encoder = match self.encoders.find::<T>() {
             Some(encoder) => encoder,
-            None => {
-                let schema = Encoders::schema_for::<T>(self.describe(T::NAME).await?)?;
-                let publication = self.advertise(schema).await?;
-                self.encoders.add::<T>(publication)
-            }
+            None => self.introduce::<T>().await?,
         };
         self.make_room().await?;
         self.encoders.publish(encoder, event, self.connection.session_mut())
@@ -199,6 +217,12 @@ impl AsyncClient {
     }
 
     /// All waiting comes before an event joins the batch, so one whose call was cancelled is not published.
+    async fn introduce<'a, T: EventType<'a>>(&mut self) -> Result<usize, Error> {
+        let schema = Encoders::schema_for::<T>(self.describe(T::NAME).await?)?;
+        let publication = self.advertise(schema).await?;
+        Ok(self.encoders.add::<T>(publication))
+    }
+
     async fn make_room(&mut self) -> Result<(), Error> {
         if self.connection.is_batch_full() {
             self.flush().await?;

@@ -40,12 +40,15 @@ impl Client {
 
     /// Adds a type, or appends optional fields to it.
     pub fn declare(&mut self, schema: impl Into<Arc<Schema>>) -> Result<(), Error> {
-        self.ask(Question::Declare(schema.into()))
+        let schema = schema.into();
+        self.connection.session().check_key(&schema)?;
+        self.ask(Question::Declare(schema))
     }
 
     /// Declares a type and prepares to publish it. On return, existing subscribers will get its events.
     pub fn advertise(&mut self, schema: impl Into<Arc<Schema>>) -> Result<Publication, Error> {
         let schema = schema.into();
+        self.connection.session().check_key(&schema)?;
         self.ask(Question::Advertise(schema.clone()))?;
         Ok(self.connection.session().publication(schema)?)
     }
@@ -67,6 +70,25 @@ impl Client {
         };
         self.restore_if_interrupted()?;
         self.encoders.publish(encoder, event, self.connection.session_mut())?;
+        self.flush_if_full()
+    }
+
+    /// Adds the deletion of an event's key to the batch. Only the key's fields count, so the event may come from
+    /// [`finish_key`](crate::EventBuilder::finish_key). Views hear of it, and plain subscriptions do not.
+    pub fn delete(&mut self, publication: &Publication, event: Event<'_>) -> Result<(), Error> {
+        self.restore_if_interrupted()?;
+        self.connection.session_mut().delete(publication, event)?;
+        self.flush_if_full()
+    }
+
+    /// The same for a struct's key.
+    pub fn send_delete<'a, T: EventType<'a>>(&mut self, event: &T) -> Result<(), Error> {
+        let encoder = match self.encoders.find::<T>() {
+            Some(encoder) => encoder,
+            None => self.introduce::<T>()?,
+        };
+        self.restore_if_interrupted()?;
+        self.encoders.delete(encoder, event, self.connection.session_mut())?;
         self.flush_if_full()
     }
 

@@ -384,7 +384,7 @@ impl Connection {
 
     /// Whether its policy lets events be lost.
     fn may_drop(&self) -> bool {
-        matches!(self.options.on_slow, OnSlow::Drop | OnSlow::Conflate(_))
+        matches!(self.options.on_slow, OnSlow::Drop | OnSlow::Conflate(_)) && !self.options.has_views()
     }
 
     /// Writes the output to the present transport, and never reconnects.

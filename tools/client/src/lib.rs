@@ -61,7 +61,7 @@ pub use options::{Options, Transport};
 #[cfg(feature = "derive")]
 pub use tamis_derive::EventType;
 #[doc(inline)]
-pub use tamis_session::{Gap, Position, Publication};
+pub use tamis_session::{Gap, Left, Position, Publication};
 pub use tamis_wire::filter::{Param, Params, Warning};
 #[doc(inline)]
 pub use tamis_wire::message::history::{Cursor, PlaceError, Since, Until};

@@ -7,7 +7,7 @@ use tamis_session::{Notice, Ready};
 
 use crate::connection::Session;
 use crate::matcher::IndexMatcher;
-use crate::{Error, Event, EventType, Gap, Position, Refusal, Schema, SubscriptionId};
+use crate::{Error, Event, EventType, Gap, Left, Position, Refusal, Schema, SubscriptionId};
 
 /// The next thing in a subscriber's stream.
 #[derive(Debug)]
@@ -28,6 +28,12 @@ pub enum Message<'a> {
     Level,
     /// The client has come to its [`until`](crate::Options::until), and gets no more events.
     End,
+    /// A key has left the client's [views](crate::Options::current): its new value fails their filters, they have moved
+    /// away from it, or it was deleted or has expired.
+    Left(Left),
+    /// The views have had all the values so far, and what follows are changes. It comes again after each change to the
+    /// subscriptions, and after a reconnection.
+    Current,
 }
 
 /// The message that `session` has just found.
@@ -42,6 +48,8 @@ pub fn read_message(session: &mut Session, ready: Ready) -> Result<Message<'_>, 
             Notice::Matched(id, type_name) => Message::Matched(id, type_name),
             Notice::Level => Message::Level,
             Notice::End => Message::End,
+            Notice::Left(left) => Message::Left(left),
+            Notice::Current => Message::Current,
         }),
     }
 }

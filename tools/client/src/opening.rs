@@ -4,6 +4,7 @@ use std::hash::{BuildHasher, RandomState};
 use std::time::SystemTime;
 
 use tamis_session::Question;
+use tamis_wire::message::values::Viewing;
 
 use crate::connection::Session;
 use crate::{Error, OnSlow, Options};
@@ -25,10 +26,15 @@ pub fn ask(session: &mut Session, options: &Options) -> Result<(), Error> {
             "the router is of release 1, which has no history, positions or sources".to_owned(),
         ));
     }
-    let may_resume =
-        options.resume && session.has_history() && !matches!(options.on_slow, OnSlow::Conflate(_));
+    let may_resume = options.resume
+        && !options.has_views()
+        && session.has_history()
+        && !matches!(options.on_slow, OnSlow::Conflate(_));
     if options.needs_positions() || may_resume {
         session.ask(Question::Follow(options.since.clone(), options.until));
+    }
+    if options.has_views() {
+        session.make_viewer(Viewing { is_current: options.current, every: options.every }, true)?;
     }
     if options.on_slow != OnSlow::Drop {
         session.ask(Question::SetOnSlow(options.on_slow.clone()));

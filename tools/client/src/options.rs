@@ -72,6 +72,13 @@ pub struct Options {
     pub positions: bool,
     /// Asks for positions only if they can be had: not from a router of release 1, nor with the `Conflate` policy.
     pub resume: bool,
+    /// Makes each subscription a live view of a [keyed](crate::Schema::with_key) type. It gets the newest event of each
+    /// key that matches, then [`Message::Current`](crate::Message::Current), and then changes, among them
+    /// [`Message::Left`](crate::Message::Left). A client that falls behind skips to the newest values, so it has no use
+    /// for `on_slow`, history or positions.
+    pub current: bool,
+    /// Gives at most one event for each key in this time, the newest. It needs keyed types, with or without `current`.
+    pub every: Duration,
     /// Publishes as a named source, `NAME` or `NAME@RUN`. After a reconnection it sends its recent events again, and
     /// the router drops repeats. Clients with the same `NAME@RUN` are copies of one stream, and `NAME` is a new run.
     pub source: Option<String>,
@@ -82,6 +89,11 @@ pub struct Options {
 }
 
 impl Options {
+    /// Whether its subscriptions are views.
+    pub(crate) fn has_views(&self) -> bool {
+        self.current || !self.every.is_zero()
+    }
+
     /// Whether it cannot do without positions.
     pub(crate) fn needs_positions(&self) -> bool {
         self.positions
@@ -108,6 +120,8 @@ impl Default for Options {
             until: Until::Never,
             positions: false,
             resume: false,
+            current: false,
+            every: Duration::ZERO,
             source: None,
             resend_bytes: 32 << 20,
             durable: false,

@@ -12,6 +12,7 @@ use syn::{Attribute, Data, DataStruct, DeriveInput, Error, Fields, GenericParam,
 /// Makes a struct a type of event, with a field for each member.
 ///
 /// `#[tamis(name = "...")]` names the type or a field, and `#[tamis(scale = N)]` gives a decimal's places.
+/// `#[tamis(key)]` puts a member into the type's key, and `#[tamis(expire = "10m")]` gives that an expiry.
 #[proc_macro_derive(EventType, attributes(tamis))]
 pub fn derive_event_type(input: proc_macro::TokenStream) -> proc_macro::TokenStream {
     syn::parse(input).and_then(|input| expand(&input)).unwrap_or_else(Error::into_compile_error).into()
@@ -25,15 +26,23 @@ fn expand(input: &DeriveInput) -> syn::Result<TokenStream> {
     if let Some(scale) = settings.scale {
         return Err(Error::new(scale.span(), "`scale` belongs on a decimal member"));
     }
+    if settings.is_key {
+        return Err(Error::new(input.ident.span(), "`key` belongs on each member of the key"));
+    }
     let type_name = settings.name.unwrap_or_else(|| input.ident.unraw().to_string().to_snake_case());
     let (mut names, mut specs, mut reads, mut writes) = (vec![], vec![], vec![], vec![]);
+    let mut key = vec![];
     for (nth, member) in members.named.iter().enumerate() {
-        let (Settings { name, scale }, ident, kind) =
+        let (Settings { name, scale, is_key, expire_ms }, ident, kind) =
             (Settings::of(&member.attrs)?, &member.ident, &member.ty);
         let name = name.or_else(|| Some(ident.as_ref()?.unraw().to_string()));
         if names.contains(&name) {
             return Err(Error::new(ident.span(), "another member has this field's name"));
         }
+        if expire_ms.is_some() {
+            return Err(Error::new(ident.span(), "`expire` belongs on the struct"));
+        }
+        key.extend(is_key.then(|| name.clone()));
         let scale = scale.map_or(quote!(None), |scale| quote!(Some(#scale)));
         // An unsuitable member is then marked at its type, and not at the derive.
         let at = kind.span();
@@ -43,6 +52,10 @@ fn expand(input: &DeriveInput) -> syn::Result<TokenStream> {
         names.push(name);
     }
 
+    if settings.expire_ms.is_some() && key.is_empty() {
+        return Err(Error::new(input.ident.span(), "`expire` needs a member with `#[tamis(key)]`"));
+    }
+    let expire_ms = settings.expire_ms.map_or(quote!(None), |ms| quote!(Some(#ms)));
     let ident = &input.ident;
     let lifetime = event_lifetime(input)?;
     let (_, arguments, bounds) = input.generics.split_for_impl();
@@ -51,7 +64,7 @@ fn expand(input: &DeriveInput) -> syn::Result<TokenStream> {
         #[automatically_derived]
         impl<#lifetime> ::tamis_client::EventType<#lifetime> for #ident #arguments #bounds {
             const DEFINITION: &'static ::tamis_client::derived::Definition =
-                &::tamis_client::derived::Definition { name: #type_name, fields: &[#(#specs),*] };
+                &::tamis_client::derived::Definition { name: #type_name, fields: &[#(#specs),*], key: &[#(#key),*], expire_ms: #expire_ms };
 
             #[inline]
             fn identity() -> &'static u8 {
@@ -90,6 +103,8 @@ fn event_lifetime(input: &DeriveInput) -> syn::Result<Lifetime> {
 struct Settings {
     name: Option<String>,
     scale: Option<LitInt>,
+    is_key: bool,
+    expire_ms: Option<u64>,
 }
 
 impl Settings {
@@ -101,8 +116,17 @@ impl Settings {
                     settings.name = Some(setting.value()?.parse::<LitStr>()?.value());
                 } else if setting.path.is_ident("scale") {
                     settings.scale = Some(setting.value()?.parse()?);
+                } else if setting.path.is_ident("key") {
+                    settings.is_key = true;
+                } else if setting.path.is_ident("expire") {
+                    let expiry =
+                        tamis_wire::text::parse_duration(&setting.value()?.parse::<LitStr>()?.value());
+                    settings.expire_ms =
+                        Some(expiry.map_err(|cause| setting.error(cause))?.as_millis() as u64);
                 } else {
-                    return Err(setting.error("expected `name = \"...\"` or `scale = N`"));
+                    return Err(
+                        setting.error("expected `name = \"...\"`, `scale = N`, `key` or `expire = \"...\"`")
+                    );
                 }
                 Ok(())
             })?;

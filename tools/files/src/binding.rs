@@ -1,7 +1,9 @@
 //! Which field each column fills.
 
 use std::sync::Arc;
+use std::time::Duration;
 
+use tamis_wire::json::DELETES;
 use tamis_wire::{Field, FieldId, FieldType, Schema, nearest};
 
 use crate::FileError;
@@ -61,8 +63,30 @@ impl Binding {
             self.fields[column] = Some(FieldId(fields.len() as u16));
             fields.push(field);
         }
-        self.schema = Schema::new(self.schema.name(), fields).map_err(FileError::new)?.into();
+        self.schema = self.schema.with_fields(fields).map_err(FileError::new)?.into();
         Ok(())
+    }
+
+    /// Gives the type a key, by the names of fields or of their columns. Without any, it is the key that it has.
+    pub fn set_key(
+        &mut self,
+        key: &[String],
+        expiry: Option<Duration>,
+        columns: &[String],
+    ) -> Result<(), FileError> {
+        let of_column =
+            |name: &String| Some(&self.field(columns.iter().position(|column| column == name)?)?.1.name[..]);
+        let names = Vec::from_iter(key.iter().map(|name| of_column(name).unwrap_or(name.trim())));
+        let keyed = Schema::clone(&self.schema)
+            .with_key(if key.is_empty() { self.schema.key_names() } else { names }, expiry);
+        let keyed = keyed.and_then(|keyed| self.schema.reconcile(&keyed).map(|_| self.schema.merged(&keyed)));
+        self.schema = keyed.map_err(FileError::new)?.into();
+        Ok(())
+    }
+
+    /// Whether a column says which rows delete their keys.
+    pub fn is_delete_flag(&self, column: usize, names: &[String]) -> bool {
+        !self.schema.key().is_empty() && self.field(column).is_none() && DELETES.contains(&&names[column][..])
     }
 
     /// The fields that no column fills.

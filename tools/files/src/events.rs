@@ -1,11 +1,14 @@
 //! The second pass over a file: its rows as events.
 
 use std::collections::HashSet;
+use std::fmt::Display;
 use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tamis_wire::{Event, EventBuilder, Field, FieldType, Schema, text};
+use tamis_wire::json::DELETES;
+use tamis_wire::keyed::no_key;
+use tamis_wire::{Event, EventBuilder, Field, FieldType, Schema, Value, text};
 use unicode_normalization::{UnicodeNormalization, is_nfc};
 
 use crate::binding::Binding;
@@ -88,19 +91,31 @@ fn plan(
     let grows = matches!(target, Target::Growing(_));
     let schema = match target {
         Target::Fixed(schema) | Target::Growing(schema) => schema,
-        Target::Inferred(name) => survey.infer(&name, &survey.spelling(options, None), warn)?.into(),
+        Target::Inferred(name) => {
+            let inferred = survey.infer(&name, &survey.spelling(options, None), warn)?;
+            let fields = inferred
+                .fields()
+                .iter()
+                .filter(|it| options.key.is_empty() || !DELETES.contains(&&it.name[..]));
+            inferred.with_fields(fields.cloned().collect()).map_err(FileError::new)?.into()
+        }
     };
+    let is_keyed = !options.key.is_empty() || !schema.key().is_empty();
+    let is_flag = |column: usize| is_keyed && DELETES.contains(&&survey.names[column][..]);
     let mut binding = Binding::new(schema, &survey.names);
     let spelling = survey.spelling(options, Some(&binding));
     let strangers: Vec<_> = (0..survey.names.len())
-        .filter(|&column| binding.field(column).is_none() && !survey.is_filler(column))
+        .filter(|&column| binding.field(column).is_none() && !survey.is_filler(column) && !is_flag(column))
         .collect();
     if grows {
         binding.grow(
             strangers.iter().filter_map(|&nth| Some((nth, survey.field(nth, &spelling, warn)?))).collect(),
         )?;
     }
-    if !survey.names.is_empty() {
+    binding.set_key(&options.key, options.expire, &survey.names)?;
+    // Rows that delete need only their keys.
+    let may_delete = (0..survey.names.len()).any(is_flag);
+    if !survey.names.is_empty() && !(may_delete && (grows || strangers.is_empty())) {
         let strangers: Vec<_> =
             strangers.iter().filter(|_| !grows).map(|&nth| survey.names[nth].as_str()).collect();
         check_columns(&binding, &survey.layout, &strangers, warn)?;
@@ -150,6 +165,16 @@ fn left_out(binding: &Binding, strangers: &[&str]) -> String {
     format!("{}, so those values are left out; --grow adds to the type", binding.strangers(strangers))
 }
 
+/// One row.
+pub struct Change<'a> {
+    /// The line that it starts on.
+    pub line: u64,
+    /// Its event, or only its key.
+    pub event: Event<'a>,
+    /// Whether it deletes that key.
+    pub is_delete: bool,
+}
+
 /// A file's rows as events, one at a time.
 pub struct Events<'a> {
     file: String,
@@ -160,6 +185,8 @@ pub struct Events<'a> {
     builder: EventBuilder,
     grows: bool,
     composes: bool,
+    /// Whether the latest row deletes its key.
+    is_delete: bool,
     watcher: &'a dyn Watcher,
     /// Each kind of warning is given once for a column.
     warned: HashSet<(usize, Warning)>,
@@ -201,6 +228,7 @@ impl<'a> Events<'a> {
             spelling,
             grows,
             composes: options.compose,
+            is_delete: false,
             watcher,
             warned: reported.map(|column| (column, Warning::LeftOut)).collect(),
         })
@@ -211,8 +239,8 @@ impl<'a> Events<'a> {
         self.binding.schema()
     }
 
-    /// The next event and the line that it starts on, or none at the end.
-    pub fn read(&mut self) -> Result<Option<(u64, Event<'_>)>, FileError> {
+    /// The next row, or none at the end.
+    pub fn read(&mut self) -> Result<Option<Change<'_>>, FileError> {
         let mut row = std::mem::take(&mut self.row);
         let filled = self.fill(&mut row).map_err(|error| error.in_file(&self.file));
         self.row = row;
@@ -220,9 +248,13 @@ impl<'a> Events<'a> {
             return Ok(None);
         }
         let line = self.row.line;
-        let event =
-            self.builder.finish().map_err(|error| Place::line(line).fault(error).in_file(&self.file))?;
-        Ok(Some((line, event)))
+        let fault = |cause: &dyn Display| Place::line(line).fault(cause.to_string()).in_file(&self.file);
+        let event = if self.is_delete { self.builder.finish_key() } else { self.builder.finish() };
+        let event = event.map_err(|error| fault(&error))?;
+        match event.missing_key() {
+            Some(field) => Err(fault(&no_key(event.schema(), field))),
+            None => Ok(Some(Change { line, event, is_delete: self.is_delete })),
+        }
     }
 
     fn fill(&mut self, row: &mut Row) -> Result<bool, FileError> {
@@ -236,6 +268,7 @@ impl<'a> Events<'a> {
             self.grow(row)?;
         }
         self.builder.clear();
+        self.is_delete = false;
         for cell in row.cells() {
             self.set(row, cell).map_err(|cause| self.rows.place(row, cell.column).fault(cause))?;
         }
@@ -244,7 +277,10 @@ impl<'a> Events<'a> {
 
     /// Adds a field for each column that has its first value in this row.
     fn grow(&mut self, row: &Row) -> Result<(), FileError> {
-        let new = row.filled().filter(|cell| self.binding.field(cell.column).is_none()).map(|cell| {
+        let is_stranger = |column| {
+            self.binding.field(column).is_none() && !self.binding.is_delete_flag(column, self.rows.names())
+        };
+        let new = row.filled().filter(|cell| is_stranger(cell.column)).map(|cell| {
             let mut column = Column::default();
             column.add(cell, row.line);
             (cell.column, Field::optional(&self.rows.names()[cell.column], column.infer(&self.spelling).0))
@@ -259,7 +295,10 @@ impl<'a> Events<'a> {
 
     fn set(&mut self, row: &Row, cell: Cell<'_>) -> Result<(), String> {
         let Some((id, &Field { kind, optional, .. })) = self.binding.field(cell.column) else {
-            if !cell.text.is_empty() {
+            if self.binding.is_delete_flag(cell.column, self.rows.names()) && !cell.text.trim().is_empty() {
+                self.is_delete |= value::of(cell.text.trim(), cell.form, FieldType::Bool, &self.spelling)?
+                    == Value::Bool(true);
+            } else if !cell.text.is_empty() {
                 self.warn_once(row, cell, Warning::LeftOut);
             }
             return Ok(());
@@ -268,7 +307,9 @@ impl<'a> Events<'a> {
         let set = match kind {
             // A table has only one way to write both the empty string and no value.
             FieldType::String | FieldType::Bytes
-                if optional && cell.text.is_empty() && cell.form == Form::Plain =>
+                if cell.text.is_empty()
+                    && cell.form == Form::Plain
+                    && (optional || self.binding.schema().key().contains(&id)) =>
             {
                 return Ok(());
             }

@@ -32,7 +32,7 @@ mod text;
 mod value;
 
 pub use error::{FileError, Place};
-pub use events::{Events, Target, Watcher, infer};
+pub use events::{Change, Events, Target, Watcher, infer};
 pub use options::{DateOrder, DecimalMark, Epoch, Format, Options};
 pub use printer::{Extra, MATCHED, Printer, Style};
 pub use settings::{Version, read_filters, read_schemas, read_toml, schema_to_toml};

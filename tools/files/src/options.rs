@@ -1,5 +1,7 @@
 //! What a user can say about a file that the file does not say itself. Errors name these flags.
 
+use std::time::Duration;
+
 use encoding_rs::Encoding;
 use jiff::tz::TimeZone;
 
@@ -41,6 +43,12 @@ pub struct Options {
     /// Join accents to their letters (Unicode NFC), as a typed filter has them
     #[arg(long)]
     pub compose: bool,
+    /// Give the type a key: routers keep the newest event for each value of these fields. A row with _delete true deletes its key
+    #[arg(long, value_name = "FIELD,...", value_delimiter = ',', help_heading = "Current values")]
+    pub key: Vec<String>,
+    /// Let a key expire that has had no event for this long, such as 500ms, 10s, 5m or 2h
+    #[arg(long, value_name = "DURATION", value_parser = tamis_wire::text::parse_duration, help_heading = "Current values")]
+    pub expire: Option<Duration>,
 }
 
 /// A kind of file.

@@ -32,6 +32,8 @@ pub enum Style {
 /// What is printed beside an event's fields, by name.
 pub type Extra<'a> = (&'a str, serde_json::Value);
 
+type WriteJson = fn(&Event<'_>, &[(&str, &str)], &[(&str, &str)], &mut Vec<u8>);
+
 /// Prints events in whole lines. CSV takes only those of one type.
 pub struct Printer<W> {
     out: W,
@@ -73,6 +75,20 @@ impl<W: Write> Printer<W> {
 
     /// Adds an event, between what goes before its fields and what goes after them.
     pub fn print_with(&mut self, event: Event<'_>, extras: [&[Extra<'_>]; 2]) -> io::Result<()> {
+        self.add(event, extras, json::write_event)
+    }
+
+    /// The same for a key. Only a table has room for the other fields.
+    pub fn print_key(&mut self, key: Event<'_>, extras: [&[Extra<'_>]; 2]) -> io::Result<()> {
+        self.add(key, extras, json::write_key)
+    }
+
+    /// Whether each row must have the same extras.
+    pub fn has_columns(&self) -> bool {
+        self.style != Style::Json
+    }
+
+    fn add(&mut self, event: Event<'_>, extras: [&[Extra<'_>]; 2], write_json: WriteJson) -> io::Result<()> {
         match self.style {
             Style::Json => {
                 let texts = extras
@@ -80,7 +96,7 @@ impl<W: Write> Printer<W> {
                 let [before, after] = texts
                     .each_ref()
                     .map(|side| Vec::from_iter(side.iter().map(|(name, text)| (*name, &text[..]))));
-                json::write_event(&event, &before, &after, &mut self.buffer);
+                write_json(&event, &before, &after, &mut self.buffer);
                 self.buffer.push(b'\n');
             }
             Style::Csv => self.add_csv(event, extras),

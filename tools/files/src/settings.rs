@@ -85,7 +85,14 @@ pub fn schema_to_toml(schema: &Schema) -> String {
     let string = |text: &str| toml::Value::from(text).to_string();
     let cells = |field: &tamis_wire::Field| (string(&field.name) + ",", string(&field.kind.to_string()));
     let width = schema.fields().iter().map(|field| cells(field).0.chars().count()).max().unwrap_or(0);
-    let mut out = format!("[[type]]\nname = {}\nfields = [\n", string(schema.name()));
+    let mut out = format!("[[type]]\nname = {}\n", string(schema.name()));
+    out.extend(
+        (!schema.key().is_empty()).then(|| format!("key = {}\n", toml::Value::from(schema.key_names()))),
+    );
+    out.extend(
+        schema.expiry().map(|expiry| format!("expire = {}\n", string(&tamis_wire::text::duration(expiry)))),
+    );
+    out += "fields = [\n";
     for field in schema.fields() {
         let (name, kind) = cells(field);
         let optional = if field.optional { ", optional = true" } else { "" };

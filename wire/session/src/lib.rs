@@ -9,6 +9,7 @@
 //! - `publications` and `subscriptions`: what is in force, kept so that it can be asked for again.
 //! - `source` and `durability`: what a publisher can send again, and what it knows to be on the disk.
 //! - `tracker`: the positions of events, and the cursor.
+//! - `view`: the keys that a subscriber to current values has been shown.
 //! - `recovery`: how far that has got, after a reconnection.
 //! - `message`: what a subscriber receives. A [`Matcher`] tells which subscriptions an event matched.
 
@@ -30,10 +31,11 @@ mod terms;
 mod thinning;
 mod tracker;
 mod types;
+mod view;
 
 pub use error::Error;
 pub use matcher::{Matcher, Scan};
-pub use message::{Delivery, EventPlace, Gap, Notice, Ready};
+pub use message::{Delivery, EventPlace, Gap, Left, Notice, Ready};
 pub use publications::Publication;
 pub use requests::Question;
 pub use session::Session;

@@ -4,6 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use tamis_wire::frame::TypeId;
+use tamis_wire::keyed::Key;
 use tamis_wire::message::{GapReason, Refusal, SubscriptionId};
 use tamis_wire::{Event, Schema};
 
@@ -50,6 +51,39 @@ pub enum Notice {
     Level,
     /// The subscriber has come to its end.
     End,
+    /// A key has left the views.
+    Left(Left),
+    /// The views have had all the values so far.
+    Current,
+}
+
+/// A key that has left a client's views.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Left {
+    schema: Arc<Schema>,
+    key: Key,
+}
+
+impl Left {
+    pub(crate) fn new(schema: Arc<Schema>, key: Key) -> Self {
+        Self { schema, key }
+    }
+
+    /// An event that has the key's fields, and no other.
+    pub fn event(&self) -> Event<'_> {
+        self.key.event(&self.schema)
+    }
+
+    /// The key's type.
+    pub fn schema(&self) -> &Arc<Schema> {
+        &self.schema
+    }
+}
+
+impl fmt::Debug for Left {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.event().fmt(f)
+    }
 }
 
 /// An event, read in place in the inbox.

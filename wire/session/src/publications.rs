@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use tamis_wire::Schema;
 use tamis_wire::frame::TypeId;
 use tamis_wire::message::Refusal;
+use tamis_wire::{Growth, Schema};
 
 use crate::Error;
 
@@ -191,10 +191,10 @@ impl Publications {
     }
 }
 
-/// Of two stages of a type, the longer includes the other.
+/// Keeps all that two stages of a type say.
 fn keep_longer(held: &mut Arc<Schema>, offered: Arc<Schema>) {
-    if offered.fields().len() > held.fields().len() {
-        *held = offered;
+    if held.reconcile(&offered) == Ok(Growth::Grown) {
+        *held = held.merged(&offered).into();
     }
 }
 

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use tamis_wire::Schema;
 use tamis_wire::message::history::{Since, Until};
 use tamis_wire::message::lane::LaneWish;
+use tamis_wire::message::values::Viewing;
 use tamis_wire::message::{OnSlow, Request, RequestId, SubscriptionId};
 
 use crate::Error;
@@ -20,6 +21,7 @@ pub enum Question {
     OpenLane(LaneWish),
     Follow(Since, Until),
     Source(String),
+    View(Viewing),
 }
 
 impl Question {
@@ -32,6 +34,7 @@ impl Question {
             &Self::OpenLane(wish) => Request::OpenLane { request, wish },
             Self::Follow(since, until) => Request::Follow { request, since: since.clone(), until: *until },
             Self::Source(name) => Request::Source { request, name: name.clone() },
+            &Self::View(viewing) => Request::View { request, viewing },
         }
     }
 }
@@ -46,6 +49,20 @@ pub enum Pending {
     Update(SubscriptionId),
     Unsubscribe(SubscriptionId),
     Restore(Restore),
+}
+
+impl Pending {
+    /// Whether it concerns a subscription. The router then tells a viewer once more that it is current.
+    pub fn is_subscribing(&self) -> bool {
+        matches!(
+            self,
+            Self::SubscribeAll(_)
+                | Self::Subscribe(_)
+                | Self::Update(_)
+                | Self::Unsubscribe(_)
+                | Self::Restore(Restore::Subscription(_) | Restore::Pattern)
+        )
+    }
 }
 
 /// Something that was in force before a reconnection, and has been asked for again.
@@ -71,6 +88,11 @@ impl Requests {
     /// Whether the router may still be making subscriptions for one.
     pub fn has_pattern(&self) -> bool {
         self.pending.iter().any(|pending| matches!(pending, Pending::SubscribeAll(_)))
+    }
+
+    /// Whether any concerns a subscription.
+    pub fn has_subscribing(&self) -> bool {
+        self.pending.iter().any(Pending::is_subscribing)
     }
 
     /// The id of the request that is pushed next.

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use tamis_wire::frame::{self, Frame, TypeId};
+use tamis_wire::frame::{self, Frame, Kind, TypeId};
 use tamis_wire::message::history::Mark;
 
 const CHUNK_BYTES: usize = 256 << 10;
@@ -86,7 +86,7 @@ impl Source {
     }
 
     #[inline]
-    pub fn handle_event(&mut self, slot: usize, event: &[u8]) {
+    pub fn handle_event(&mut self, kind: Kind, slot: usize, event: &[u8]) {
         if self.max_window_bytes == 0 {
             self.forgotten += 1;
         } else {
@@ -94,7 +94,7 @@ impl Source {
                 self.open_chunk(None);
             }
             if let Some(chunk) = self.window.back_mut() {
-                frame::put_event(TypeId(slot as u32), event, &mut chunk.frames);
+                frame::put_frame(kind, TypeId(slot as u32), event, &mut chunk.frames);
                 chunk.count += 1;
                 self.window_bytes += frame::HEADER_BYTES + event.len();
             }
@@ -133,7 +133,7 @@ impl Source {
                 if expected.replace(number.saturating_add(1)) != Some(number) {
                     Mark::Resent(number).put_frame(output);
                 }
-                frame::put_event(type_id, body, output);
+                frame::put_frame(header.kind(), type_id, body, output);
                 sent += 1;
             }
         }

@@ -164,7 +164,7 @@ impl Tracker {
             Mark::Origin { epoch, name } => _ = self.names.insert(epoch, name),
             Mark::Level => return Ok(Some(Notice::Level)),
             Mark::End => return Ok(Some(Notice::End)),
-            Mark::Number(_) | Mark::EmptyUntil(_) | Mark::Resent(_) => {
+            Mark::Current | Mark::Number(_) | Mark::EmptyUntil(_) | Mark::Resent(_) => {
                 return Err(Error::protocol("it is a publisher's mark"));
             }
         }

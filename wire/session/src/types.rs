@@ -25,7 +25,7 @@ impl Types {
             Some(held) if held.name() != schema.name() || held.reconcile(schema).is_err() => {
                 return Err(Error::protocol(format_args!("it redefines type `{}`", held.name())));
             }
-            Some(held) if held.fields().len() > schema.fields().len() => return Ok(false),
+            Some(held) if held.stage() > schema.stage() => return Ok(false),
             _ => {}
         }
         self.by_id.insert(id, schema.clone());

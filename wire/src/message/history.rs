@@ -102,6 +102,8 @@ pub enum Mark {
     Resent(u64),
     /// The router whose epoch this is has this name.
     Origin { epoch: u64, name: String },
+    /// A connection's views have had all the values so far.
+    Current,
 }
 
 codec_struct!(Cursor { origins, pass, sources });
@@ -111,7 +113,7 @@ codec_enum!(Since { 0 => Now, 1 => Start, 2 => Ago(age), 3 => Time(time), 4 => C
 codec_enum!(Until { 0 => Never, 1 => Now, 2 => Time(time) });
 codec_enum!(Mark {
     1 => At { stamp, source, is_ordered }, 2 => Unnumbered, 3 => Covered { origins, sources, forgotten }, 4 => Level,
-    5 => End, 6 => Number(number), 7 => EmptyUntil(number), 8 => Resent(number), 9 => Origin { epoch, name },
+    5 => End, 6 => Number(number), 7 => EmptyUntil(number), 8 => Resent(number), 9 => Origin { epoch, name }, 10 => Current,
 });
 
 impl Mark {
@@ -170,7 +172,9 @@ impl FromStr for Since {
             "write start, a duration such as 500ms, 10s, 5m or 2h, or a time such as 2024-05-17T09:30:00Z";
         let since = match text.trim() {
             "start" => Some(Self::Start),
-            text => parse_duration(text).map(Self::Ago).or_else(|| parse_time(text).map(Self::Time)),
+            text => {
+                text::parse_duration(text).ok().map(Self::Ago).or_else(|| parse_time(text).map(Self::Time))
+            }
         };
         since.ok_or_else(|| PlaceError(FORMS.to_owned()))
     }
@@ -184,13 +188,6 @@ impl FromStr for Until {
         let until = if text.trim() == "now" { Some(Self::Now) } else { parse_time(text).map(Self::Time) };
         until.ok_or_else(|| PlaceError("write now, or a time such as 2024-05-17T09:30:00Z".to_owned()))
     }
-}
-
-fn parse_duration(text: &str) -> Option<Duration> {
-    let (amount, unit) = text.split_at(text.find(char::is_alphabetic)?);
-    let units = [("ms", 1e-3), ("s", 1.0), ("m", 60.0), ("h", 3_600.0), ("d", 86_400.0)];
-    let (_, seconds) = units.into_iter().find(|&(name, _)| name == unit)?;
-    Duration::try_from_secs_f64(amount.trim().parse::<f64>().ok()? * seconds).ok()
 }
 
 fn parse_time(text: &str) -> Option<SystemTime> {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::progress::Progress;
 use super::repair::{Fetch, OriginNews};
+use super::values::{Answer, Ask};
 use crate::frame::{Kind, TypeId, put_message};
 use crate::summary::Change;
 use crate::{Schema, codec_enum, codec_struct};
@@ -164,6 +165,15 @@ pub enum LinkMessage {
     BlockingTypes {
         ids: Vec<TypeId>,
     },
+    /// To the side where a keyed type is published. This and the next need the feature [`VALUES`](super::VALUES).
+    Ask {
+        feed: u64,
+        ask: Ask,
+    },
+    Answer {
+        feed: u64,
+        answer: Answer,
+    },
 }
 
 codec_struct!(RouterId { 0 });
@@ -197,6 +207,8 @@ codec_enum!(LinkMessage {
     21 => Fetch { id, fetch },
     22 => Finished { origin },
     23 => BlockingTypes { ids },
+    24 => Ask { feed, ask },
+    25 => Answer { feed, answer },
 });
 
 impl LinkMessage {

@@ -8,8 +8,9 @@ use axum::http::{HeaderMap, StatusCode, header};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use tamis_controlplane::memory::Term;
-use tamis_session::{Publication, Question};
+use tamis_session::{Publication, Question, Session};
 use tamis_wire::EventBuilder;
+use tamis_wire::keyed::no_key;
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
@@ -44,6 +45,7 @@ struct Terms {
 /// Publish events
 ///
 /// The body is one object, a list of them, or one on each line. If any does not fit the type, none is published.
+/// An object with `"_delete": true` deletes its key.
 #[utoipa::path(post, path = "/v1/events/{type}", tag = "events", params(("type" = String, Path, example = "quote"), Terms),
     request_body(content((serde_json::Value = "application/json"), (String = "application/x-ndjson"))),
     responses((status = OK, description = "The router has taken them all", body = Published)))]
@@ -103,12 +105,16 @@ fn encode(body: &[u8], publication: &Publication, connection: &mut Connection) -
             if is_list { serde_json::from_str(value.get()).map_err(malformed)? } else { vec![value] }
         {
             count += 1;
-            let event = tamis_wire::json::read_event(object.get(), &mut builder)
+            let (event, is_delete) = tamis_wire::json::read_change(object.get(), &mut builder)
                 .map_err(|error| Problem::invalid(format!("event {count}: {error}")))?;
+            if let Some(field) = event.missing_key() {
+                return Err(Problem::invalid(format!("event {count}: {}", no_key(event.schema(), field))));
+            }
             if event.as_bytes().len() > max_event_bytes {
                 return too_large(format!("event {count} passes `limit.event_bytes`, {max_event_bytes}"));
             }
-            connection.session().publish(publication, event)?;
+            let put = if is_delete { Session::delete } else { Session::publish };
+            put(connection.session(), publication, event)?;
             connection.charge(0, Term::Brief, "the events")?;
             if connection.session().poll_output().len() > MAX_FRAMES_BYTES {
                 return too_large(format!(

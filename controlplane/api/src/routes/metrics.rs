@@ -74,6 +74,17 @@ impl Page {
         for (name, help, value) in [
             ("types", "Declared types.", overview.types as u64),
             ("subscriptions", "Clients' subscriptions.", overview.subscriptions as u64),
+            ("keys", "The keys whose current values entered at this router.", overview.values.keys as u64),
+            (
+                "keys_copied",
+                "The current values that it holds for views, from other routers.",
+                overview.values.copies as u64,
+            ),
+            (
+                "views",
+                "The views that it serves, for its clients and for other routers.",
+                overview.views as u64,
+            ),
             ("connections", "Open connections, links included.", overview.connections as u64),
             ("connections_opened_total", "Connections ever opened.", overview.connections_opened),
             ("queue_bytes", "The memory in all queues.", router.queue_memory.bytes() as u64),

@@ -1,6 +1,7 @@
 //! The routes, sorted by who may call them, and the OpenAPI description that follows from them.
 
 mod connections;
+mod current;
 mod dashboard;
 mod events;
 mod explain;
@@ -61,7 +62,12 @@ impl Routes {
             .identified
             .merge(explain::routes())
             .route_layer(from_fn(body::hold_parsed))
-            .merge(events::routes().merge(sse::routes()).route_layer(from_fn(body::hold_raw)))
+            .merge(
+                events::routes()
+                    .merge(sse::routes())
+                    .merge(current::routes())
+                    .route_layer(from_fn(body::hold_raw)),
+            )
             .merge(operators.route_layer(from_fn(body::hold_parsed)).route_layer(from_fn(guard::authorize)))
             .route_layer(from_fn_with_state(context.clone(), guard::identify));
         for operation in operations(identified.get_openapi_mut()) {

@@ -8,7 +8,7 @@ use crate::Problem;
 const DEFAULT_ITEMS: usize = 100;
 const MAX_ITEMS: usize = 1000;
 /// A page of large items ends early, so that copying it holds the control thread only briefly.
-const MAX_BYTES: usize = 1 << 20;
+pub const MAX_BYTES: usize = 1 << 20;
 
 /// A part of a list.
 #[derive(Serialize, ToSchema)]
@@ -30,6 +30,12 @@ pub trait Listed {
     fn key(&self) -> String;
     /// Roughly the size of its parts that can be large.
     fn bytes(&self) -> usize;
+}
+
+impl<T> Page<T> {
+    pub fn new(items: Vec<T>, next: Option<String>) -> Self {
+        Self { items, next }
+    }
 }
 
 impl<T: Listed> Page<T> {

@@ -1,13 +1,29 @@
-//! A filter's parameters, from and to JSON.
+//! A filter's parameters, from a query, and from and to JSON.
 
 use serde_json::{Map, Value};
-use tamis_wire::filter::{Param, Params};
+use tamis_wire::filter::{Param, Params, typed_params};
 use tamis_wire::text::Plain;
 
 use crate::Problem;
 
 /// Each parameter's value, or its list of values.
 pub type Members = Map<String, Value>;
+
+/// The values of a query's `param.NAME` keys, for a filter. Its other keys must be `known`.
+pub fn from_query(filter: &str, known: &[&str], query: &[(String, String)]) -> Result<Params, Problem> {
+    if let Some((key, _)) =
+        query.iter().find(|(key, _)| !known.contains(&&key[..]) && !key.starts_with("param."))
+    {
+        let known = known.join("`, `");
+        return Err(Problem::invalid(format!(
+            "unknown field {key:?}, expected one of `{known}` or `param.NAME`"
+        )));
+    }
+    Ok(typed_params(
+        filter,
+        query.iter().filter_map(|(key, value)| Some((key.strip_prefix("param.")?, &value[..]))),
+    ))
+}
 
 pub fn from_json(members: Members) -> Result<Params, Problem> {
     // In order, each is appended; out of order, each would shift all the others.

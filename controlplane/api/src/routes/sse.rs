@@ -15,14 +15,16 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 use tamis_controlplane::memory::Term;
 use tamis_session::{Gap, Notice, Question, Ready, Session};
-use tamis_wire::Schema;
-use tamis_wire::filter::{Params, Warning, typed_params, warnings};
+use tamis_wire::filter::{Params, Warning, warnings};
 use tamis_wire::message::OnSlow;
 use tamis_wire::message::history::{Cursor, PlaceError, Since, Until};
+use tamis_wire::message::values::Viewing;
+use tamis_wire::{Schema, text};
 use utoipa::IntoParams;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
+use super::params;
 use crate::connection::Connection;
 use crate::places::Place;
 use crate::{Caller, Context, Path, Problem, Query};
@@ -54,23 +56,21 @@ struct Wish {
     /// Give each event an `id`. A request that has one as its `Last-Event-ID` goes on from there.
     #[serde(default)]
     resume: bool,
+    /// A live view of a keyed type: the newest event of each key that matches, and then the changes.
+    #[serde(default)]
+    current: bool,
+    /// At most one event for each key of a keyed type in this time, such as `500ms`: the newest.
+    every: Option<String>,
 }
 
 impl Wish {
-    const KEYS: [&str; 6] = ["filter", "on_slow", "count", "since", "until", "resume"];
+    const KEYS: [&str; 8] = ["filter", "on_slow", "count", "since", "until", "resume", "current", "every"];
 
-    /// The values of the query's `param.NAME` keys.
-    fn params(&self, query: &[(String, String)]) -> Result<Params, Problem> {
-        let unknown =
-            query.iter().find(|(key, _)| !Self::KEYS.contains(&&key[..]) && !key.starts_with("param."));
-        if let Some((key, _)) = unknown {
-            let known = Self::KEYS.join("`, `");
-            return Err(Problem::invalid(format!(
-                "unknown field {key:?}, expected one of `{known}` or `param.NAME`"
-            )));
-        }
-        let given = query.iter().filter_map(|(key, value)| Some((key.strip_prefix("param.")?, &value[..])));
-        Ok(typed_params(self.filter.as_deref().unwrap_or_default(), given))
+    /// How it wants to view current values, if it does.
+    fn viewing(&self) -> Result<Option<Viewing>, Problem> {
+        let every = self.every.as_deref().map(text::parse_duration).transpose();
+        let every = every.map_err(|cause| Problem::invalid(format!("`every`: {cause}")))?.unwrap_or_default();
+        Ok((self.current || !every.is_zero()).then_some(Viewing { is_current: self.current, every }))
     }
 
     /// The request for positions, if it needs them.
@@ -95,6 +95,9 @@ fn parse<T: FromStr<Err = PlaceError>>(name: &str, text: Option<&str>) -> Result
 /// is an unnamed message. A message named `gap` stands where events were lost, with `reason` and `count`. One named
 /// `end` is the last, and says why, unless `until` has been reached: then the last is named `done`.
 ///
+/// With `current=true`, a message named `current` follows the values so far, and one named `left` has the fields of a key
+/// that has left the view.
+///
 /// `param.NAME=VALUE` gives the filter's `:NAME` a value; for `IN :NAME`, values between commas.
 #[utoipa::path(get, path = "/v1/events/{type}", tag = "events", params(("type" = String, Path), Wish),
     responses((status = OK, description = "Server-sent events", content(("text/event-stream")))))]
@@ -110,12 +113,20 @@ async fn subscribe(
     let last_id =
         headers.get("last-event-id").map(|id| id.to_str().unwrap_or("?")).filter(|id| !id.is_empty());
     let policy = wish.on_slow.as_deref().map(str::parse).transpose()?.unwrap_or_default();
-    let (params, follow) = (wish.params(&query)?, wish.follow(last_id, &policy)?);
+    let (params, follow) = (
+        params::from_query(wish.filter.as_deref().unwrap_or_default(), &Wish::KEYS, &query)?,
+        wish.follow(last_id, &policy)?,
+    );
+    let viewing = wish.viewing()?;
     let mut connection = Connection::open(&context, &caller, "HTTP subscriber").await?;
     connection.charge(STREAM_BYTES, Term::Lasting, "a stream of events")?;
     for question in follow.into_iter().chain((policy != OnSlow::Drop).then_some(Question::SetOnSlow(policy)))
     {
         connection.session().ask(question);
+        connection.settle().await?;
+    }
+    if let Some(viewing) = viewing {
+        connection.session().make_viewer(viewing, false)?;
         connection.settle().await?;
     }
     let filter = wish.filter.unwrap_or_default();
@@ -225,6 +236,17 @@ impl Feed {
                         put_message("done", &json!({}), chunk);
                         self.left = 0;
                     }
+                    Notice::Left(left) => {
+                        chunk.extend(b"event: left\ndata: ");
+                        tamis_wire::json::write_key(
+                            &left.event(),
+                            &[],
+                            &[(tamis_wire::json::LEFT, "true")],
+                            chunk,
+                        );
+                        chunk.extend(b"\n\n");
+                    }
+                    Notice::Current => put_message("current", &json!({}), chunk),
                     Notice::Level | Notice::Matched(..) => {}
                 },
                 None => {

@@ -109,6 +109,12 @@ struct Stats {
     memory_limit_bytes: usize,
     /// What history holds, in its folder or else in memory.
     history_bytes: usize,
+    /// The keys whose current values entered at this router.
+    keys: usize,
+    /// The current values that it holds for views, from other routers.
+    keys_copied: usize,
+    /// The views that it serves, for its clients and for other routers.
+    views: usize,
     /// The most that it may.
     history_limit_bytes: usize,
     /// For how long back it has every event.
@@ -191,6 +197,9 @@ async fn stats(State(context): State<Context>) -> Result<Json<Stats>, Problem> {
         memory_bytes: overview.memory_bytes,
         memory_limit_bytes: overview.memory_limit_bytes,
         history_bytes: history.bytes(),
+        keys: overview.values.keys,
+        keys_copied: overview.values.copies,
+        views: overview.views,
         history_limit_bytes: history.limit_bytes(),
         history_span_seconds: history.span().as_secs_f64(),
         history_disk_failures: history.disk_failures(),

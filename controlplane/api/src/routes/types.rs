@@ -7,7 +7,7 @@ use axum::extract::State;
 use axum::http::StatusCode;
 use serde::{Deserialize, Serialize};
 use tamis_controlplane::admin::TypeView;
-use tamis_wire::{Field, FieldType, Schema};
+use tamis_wire::{Field, FieldType, Schema, text};
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
@@ -44,6 +44,11 @@ struct Definition {
     #[schema(example = "quote")]
     name: Option<String>,
     fields: Vec<FieldText>,
+    /// The fields for whose values the router keeps the newest event.
+    #[serde(default)]
+    key: Vec<String>,
+    /// For how long a key lasts without an update, such as `10m`.
+    expire: Option<String>,
 }
 
 /// A type, and its use on this router.
@@ -51,13 +56,22 @@ struct Definition {
 struct Type {
     name: String,
     fields: Vec<FieldText>,
+    /// Only a keyed type has this, and `keys`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    key: Option<Vec<String>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    expire: Option<String>,
+    /// How many of its keys this router is the origin of.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    keys: Option<usize>,
     publishers: usize,
     /// Its subscriptions, and the boxes that links have asked for.
     interests: usize,
 }
 
 impl From<TypeView> for Type {
-    fn from(TypeView { schema, publishers, interests }: TypeView) -> Self {
+    fn from(TypeView { schema, publishers, interests, keys }: TypeView) -> Self {
+        let is_keyed = !schema.key().is_empty();
         let text = |field: &Field| FieldText {
             name: field.name.clone(),
             kind: field.kind,
@@ -66,6 +80,9 @@ impl From<TypeView> for Type {
         Self {
             name: schema.name().to_owned(),
             fields: schema.fields().iter().map(text).collect(),
+            key: is_keyed.then(|| schema.key_names().into_iter().map(str::to_owned).collect()),
+            expire: schema.expiry().map(text::duration),
+            keys: is_keyed.then_some(keys),
             publishers,
             interests,
         }
@@ -119,13 +136,17 @@ async fn show_type(State(context): State<Context>, Path(name): Path<String>) -> 
 ))]
 async fn declare_type(
     State(context): State<Context>,
-    Json(Definition { name, fields }): Json<Definition>,
+    Json(Definition { name, fields, key, expire }): Json<Definition>,
 ) -> Result<(StatusCode, Json<Type>), Problem> {
     let name = name.ok_or_else(|| Problem::invalid("the type needs a `name`"))?;
     let field = |FieldText { name, kind, optional }| {
         if optional { Field::optional(name, kind) } else { Field::required(name, kind) }
     };
-    let schema = Schema::new(&name, fields.into_iter().map(field).collect()).map_err(Problem::invalid)?;
+    let expiry = expire.as_deref().map(text::parse_duration).transpose();
+    let expiry = expiry.map_err(|cause| Problem::invalid(format!("`expire`: {cause}")))?;
+    let schema =
+        Schema::new(&name, fields.into_iter().map(field).collect()).and_then(|it| it.with_key(key, expiry));
+    let schema = schema.map_err(Problem::invalid)?;
     let declaring = context.change(move |router, state| {
         let (was_known, view) = router.call(move |control| {
             let was_known = control.view().type_named(&name).is_ok();

@@ -65,6 +65,11 @@ impl Repair {
         self.own.is_active()
     }
 
+    /// The public keys of the other routers that can be reached.
+    pub fn reachable_keys(&self) -> impl Iterator<Item = &[u8]> {
+        self.origins.reachable().map(|state| &state.key[..])
+    }
+
     /// A client has advertised a type, as a copy of the source with this digest or as none, or has gone.
     pub fn handle_publisher(&mut self, type_id: TypeId, source: u64, has_come: bool, context: &Context<'_>) {
         let publisher = Publisher { type_digest: digest(context.catalog.types().name(type_id)), source };

@@ -13,7 +13,7 @@ use crate::forward::egress::Shared;
 use crate::forward::runs::{Feeder, Run, Runs};
 use crate::memory::Account;
 
-/// Pages take their turns as if they had one token.
+/// Pages and values take their turns as if they had one token.
 const PAGES_TOKEN: u32 = 0;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -24,6 +24,8 @@ pub enum FlowId {
     },
     /// By the peer's number for its fetch.
     Page(u64),
+    /// All that concerns current values.
+    Values,
 }
 
 impl FlowId {
@@ -160,7 +162,7 @@ impl Flows {
         let [first, last] = [0, u32::MAX].map(|stream| FlowId::Stream { origin, stream });
         self.flows.range(first..=last).filter_map(|(id, flow)| match id {
             FlowId::Stream { stream, .. } => Some((*stream, flow)),
-            FlowId::Page(_) => None,
+            FlowId::Page(_) | FlowId::Values => None,
         })
     }
 

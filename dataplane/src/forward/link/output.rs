@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use tamis_index::Matcher;
 use tamis_store::{Pause, Wants};
-use tamis_wire::frame::TypeId;
+use tamis_wire::frame::{Header, TypeId};
 use tamis_wire::message::history::{Progress, Stamp};
 use tamis_wire::message::repair::{Fetch, LinkMark, Page};
 use tamis_wire::message::{GapReason, Loss};
@@ -230,6 +230,15 @@ impl LinkOutput {
             self.tidy(FlowId::Stream { origin, stream }, sender, shared);
         }
         self.cover(origin, sender, shared);
+    }
+
+    /// Queues messages about current values.
+    pub fn send_values(&mut self, mut frames: &[u8], sender: &mut Sender, shared: &mut Shared) {
+        while let Some((frame, rest)) = Header::peek(frames).map(|it| frames.split_at(it.frame_bytes())) {
+            self.queues.flows.push(FlowId::Values, Run::notice(frame, None), shared);
+            frames = rest;
+        }
+        self.advance(sender, shared);
     }
 
     /// Reads a page of this router's history, for one of its trails or for the peer's.

@@ -5,6 +5,7 @@
 //! 00000001/epoch              one run of the router
 //! 00000001/STREAM-N.events    a segment of one stream: its blocks, one after another
 //! 00000001/STREAM-N.index     a record for each of them, which is written once the block is on the disk
+//! values/00000001.journal     changes to the router's own current values
 //! ```
 
 use std::fs::{self, File, OpenOptions};
@@ -95,37 +96,36 @@ codec_struct!(HorizonRecord { core, type_name, end });
 codec_struct!(EndRecord { stream, core, end });
 codec_struct!(BlockRecord { core, previous, start, end, offset, bytes, checksum, outlines });
 
-impl Record {
-    /// Appends it, behind its marker, its length and its checksum.
-    pub fn put_framed(&self, out: &mut Vec<u8>) {
-        let mut body = vec![];
-        self.put(&mut body);
-        out.extend_from_slice(MARKER);
-        (body.len() as u32).put(out);
-        crc32fast::hash(&body).put(out);
-        out.extend_from_slice(&body);
-    }
+/// Appends a record, behind its marker, its length and its checksum.
+pub fn put_record(record: &impl Codec, out: &mut Vec<u8>) {
+    let mut body = vec![];
+    record.put(&mut body);
+    out.extend_from_slice(MARKER);
+    (body.len() as u32).put(out);
+    crc32fast::hash(&body).put(out);
+    out.extend_from_slice(&body);
+}
 
-    /// Every sound record in a file's bytes.
-    pub fn all(mut bytes: &[u8]) -> impl Iterator<Item = Self> {
-        std::iter::from_fn(move || {
-            loop {
-                bytes = &bytes[memchr::memmem::find(bytes, MARKER)? + MARKER.len()..];
-                if let Some((record, rest)) = Self::read(bytes) {
-                    bytes = rest;
-                    return Some(record);
-                }
+/// Every sound record in a file's bytes, each with its length there.
+pub fn records<T: Codec>(mut bytes: &[u8]) -> impl Iterator<Item = (T, usize)> {
+    std::iter::from_fn(move || {
+        loop {
+            bytes = &bytes[memchr::memmem::find(bytes, MARKER)? + MARKER.len()..];
+            if let Some((record, rest)) = read_record(bytes) {
+                let length = MARKER.len() + bytes.len() - rest.len();
+                bytes = rest;
+                return Some((record, length));
             }
-        })
-    }
+        }
+    })
+}
 
-    fn read(bytes: &[u8]) -> Option<(Self, &[u8])> {
-        let (length, rest) = bytes.split_first_chunk()?;
-        let (checksum, rest) = rest.split_first_chunk()?;
-        let (body, rest) = rest.split_at_checked(u32::from_le_bytes(*length) as usize)?;
-        let is_sound = crc32fast::hash(body).to_le_bytes() == *checksum;
-        Some((is_sound.then(|| Reader::new(body).get().ok())??, rest))
-    }
+fn read_record<T: Codec>(bytes: &[u8]) -> Option<(T, &[u8])> {
+    let (length, rest) = bytes.split_first_chunk()?;
+    let (checksum, rest) = rest.split_first_chunk()?;
+    let (body, rest) = rest.split_at_checked(u32::from_le_bytes(*length) as usize)?;
+    let is_sound = crc32fast::hash(body).to_le_bytes() == *checksum;
+    Some((is_sound.then(|| Reader::new(body).get().ok())??, rest))
 }
 
 /// Opens for writing, and creates what only the router's user can read.

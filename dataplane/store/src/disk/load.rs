@@ -11,7 +11,7 @@ use tamis_wire::Schema;
 use tamis_wire::frame::TypeId;
 
 use super::fetch::TypeIds;
-use super::format::{BlockRecord, EPOCH_FILE, EVENTS, EndRecord, EpochRecord, INDEX, Record};
+use super::format::{self, BlockRecord, EPOCH_FILE, EVENTS, EndRecord, EpochRecord, INDEX, Record};
 use super::segments::{Holder, Segment, Segments};
 use super::writer::EpochFile;
 use super::{Place, Queues};
@@ -117,7 +117,7 @@ fn has_index(folder: &Path) -> bool {
 fn records(path: &Path) -> Vec<Record> {
     let bytes = fs::read(path)
         .inspect_err(|error| tracing::warn!(file = %path.display(), %error, "cannot read history"));
-    Record::all(&bytes.unwrap_or_default()).collect()
+    format::records(&bytes.unwrap_or_default()).map(|(record, _)| record).collect()
 }
 
 impl Found {
@@ -164,7 +164,7 @@ impl Found {
                 Record::Type { id, schema } => {
                     index.types.insert(id);
                     let held = self.schemas.entry(id).or_insert_with(|| schema.clone());
-                    if held.fields().len() < schema.fields().len() {
+                    if held.stage() < schema.stage() {
                         *held = schema;
                     }
                 }

@@ -4,9 +4,11 @@
 //! - `load`: what a folder holds at the start.
 //! - `writer`: copies new events to their streams' `segments`, and deletes the oldest.
 //! - `fetch`: reads blocks back for readers, and checks them.
+//! - `journal`: the current values.
 
 mod fetch;
 mod format;
+mod journal;
 mod load;
 mod segments;
 mod writer;
@@ -26,6 +28,7 @@ use tamis_wire::frame::TypeId;
 
 pub use self::fetch::{Fetch, Place};
 use self::format::VERSION;
+pub use self::journal::{Entry, Journal};
 use self::load::Loaded;
 use self::writer::Writer;
 use crate::block::Block;
@@ -63,6 +66,7 @@ pub struct Queues {
     /// Each new block, with its core.
     blocks: SegQueue<(u8, Arc<Block>)>,
     syncs: SegQueue<Receipt>,
+    journal: journal::Orders,
     fetches: SegQueue<Weak<fetch::Request>>,
     /// The buffers of cores that have stopped.
     kept: SegQueue<Appender>,
@@ -111,6 +115,7 @@ fn wake(thread: &OnceLock<Thread>) {
 /// An open folder. Dropping it, once the cores have stopped, stores what is left and marks the epoch complete.
 pub struct Archive {
     history: Arc<History>,
+    folder: PathBuf,
     threads: Vec<JoinHandle<()>>,
     _lock: File,
 }
@@ -136,8 +141,10 @@ impl Archive {
         let Loaded { history, segments, epochs } =
             load::load(folder, epoch, started, secret, declare).map_err(failed)?;
         history.set_limits(limits);
-        let mut archive = Self { history: history.clone(), threads: vec![], _lock: lock };
-        let (writer, fetching) = (Writer::new(history.clone(), segments, epochs), history.clone());
+        let mut archive =
+            Self { history: history.clone(), folder: folder.to_owned(), threads: vec![], _lock: lock };
+        let (writer, fetching) =
+            (Writer::new(history.clone(), segments, epochs, journal::Writer::new(folder)), history.clone());
         let queues = history.queues();
         archive.spawn("history-write", &queues.writer, move || writer.run()).map_err(failed)?;
         archive
@@ -149,6 +156,12 @@ impl Archive {
     /// What the cores record into.
     pub fn history(&self) -> &Arc<History> {
         &self.history
+    }
+
+    /// Gives `each` what the journal of current values holds, oldest first. Nothing may have been added to it yet.
+    pub fn read_journal(&self, each: impl FnMut(Entry)) -> Result<(), FolderError> {
+        journal::read(&self.folder, each)
+            .map_err(|cause| FolderError::Io { path: self.folder.clone(), cause })
     }
 
     fn spawn(
@@ -175,6 +188,11 @@ impl Drop for Archive {
 }
 
 impl History {
+    /// Where current values are stored, if it has a folder.
+    pub fn journal(&self) -> Option<Journal<'_>> {
+        self.disk.as_ref().map(Journal)
+    }
+
     fn queues(&self) -> &Queues {
         self.disk.as_ref().expect("the history of a folder has queues")
     }

@@ -106,7 +106,7 @@ impl Segment {
     }
 
     pub fn add_record(&mut self, record: &Record) {
-        record.put_framed(&mut self.unwritten);
+        format::put_record(record, &mut self.unwritten);
     }
 
     /// Writes a block's bytes after the others, and returns their offset.

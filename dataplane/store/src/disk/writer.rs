@@ -12,9 +12,9 @@ use std::time::Instant;
 
 use tamis_wire::frame::TypeId;
 
-use super::Place;
 use super::format::{self, BlockRecord, EPOCH_FILE, EVENTS, EndRecord, EpochRecord, HorizonRecord, Record};
 use super::segments::{Holder, Segment, Segments, Serial};
+use super::{Place, journal};
 use crate::History;
 use crate::block::{Block, Contents, Home, Point};
 use crate::outline::Outline;
@@ -34,7 +34,7 @@ pub struct EpochFile {
 #[derive(Default)]
 struct Tail {
     core: u8,
-    /// The segment that takes its next block, and how many fields each type has in that one's index.
+    /// The segment that takes its next block, and the stage of each type in that one's index.
     open: Option<(Serial, BTreeMap<TypeId, usize>)>,
     /// All that it has carried.
     types: BTreeSet<TypeId>,
@@ -46,6 +46,7 @@ pub struct Writer {
     segments: Segments,
     epochs: Vec<EpochFile>,
     tails: HashMap<u32, Tail>,
+    journal: journal::Writer,
     /// The blocks that are open or have yet to be copied, oldest first, each with its core.
     pending: Vec<(u8, Arc<Block>)>,
     unsynced: BTreeSet<Serial>,
@@ -57,11 +58,26 @@ pub struct Writer {
 }
 
 impl Writer {
-    pub fn new(history: Arc<History>, segments: Segments, epochs: Vec<EpochFile>) -> Self {
+    pub fn new(
+        history: Arc<History>,
+        segments: Segments,
+        epochs: Vec<EpochFile>,
+        journal: journal::Writer,
+    ) -> Self {
         let (tails, pending, unsynced, failure) = Default::default();
         let unsaved = BTreeSet::from([epochs.len() - 1]);
-        let mut writer =
-            Self { history, segments, epochs, tails, pending, unsynced, unsaved, failure, is_failing: false };
+        let mut writer = Self {
+            history,
+            segments,
+            epochs,
+            tails,
+            journal,
+            pending,
+            unsynced,
+            unsaved,
+            failure,
+            is_failing: false,
+        };
         // Before any position of this epoch is given out, a later start must be able to know of it.
         writer.save_epochs();
         writer.trim();
@@ -76,6 +92,9 @@ impl Writer {
             let is_stopping = queues.is_stopping.load(Acquire);
             let receipts = Vec::from_iter(std::iter::from_fn(|| queues.syncs.pop()));
             self.pending.extend(std::iter::from_fn(|| queues.blocks.pop()));
+            if let Err(error) = self.journal.work(&queues.journal) {
+                self.note_failure(error.to_string());
+            }
             let interval = history.sync_interval() / 2;
             let is_due = is_stopping || !receipts.is_empty() || last_sync.elapsed() >= interval;
             for (core, block) in std::mem::take(&mut self.pending) {
@@ -188,7 +207,7 @@ impl Writer {
         let unwritten =
             if written.is_empty() { Vec::from_iter(tail.types.iter().copied()) } else { types.to_vec() };
         for (id, schema) in unwritten.into_iter().filter_map(|id| Some((id, history.schema(id)?))) {
-            if written.insert(id, schema.fields().len()) != Some(schema.fields().len()) {
+            if written.insert(id, schema.stage()) != Some(schema.stage()) {
                 segments.edit(*serial, |segment| segment.add_record(&Record::Type { id, schema }));
             }
         }
@@ -208,6 +227,9 @@ impl Writer {
             {
                 self.shorten_to(self.segments.bytes() - 1);
             }
+            self.note_failure(error.to_string());
+        }
+        if let Err(error) = self.journal.sync(&self.history.queues().journal) {
             self.note_failure(error.to_string());
         }
         if had_work && self.failure.is_none() && std::mem::take(&mut self.is_failing) {
@@ -270,7 +292,7 @@ impl Writer {
     fn save_epochs(&mut self) {
         for epoch in std::mem::take(&mut self.unsaved) {
             let (EpochFile { folder, record }, mut bytes) = (&self.epochs[epoch], vec![]);
-            Record::Epoch(record.clone()).put_framed(&mut bytes);
+            format::put_record(&Record::Epoch(record.clone()), &mut bytes);
             let made = std::fs::create_dir_all(folder).and_then(|()| format::sync_folder_of(folder));
             if let Err(error) = made.and_then(|()| format::replace(&folder.join(EPOCH_FILE), &bytes)) {
                 self.unsaved.insert(epoch);

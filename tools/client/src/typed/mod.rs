@@ -3,6 +3,7 @@
 mod values;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 pub use self::values::{FieldValue, Member};
 use crate::connection::Session;
@@ -30,6 +31,9 @@ use crate::{
 /// # Ok::<(), tamis_client::SchemaError>(())
 /// ```
 ///
+/// `#[tamis(key)]` on members makes them the type's [key](Schema::with_key), and `#[tamis(expire = "10m")]` on the struct
+/// gives that an expiry.
+///
 /// Each member is a [`FieldValue`], or an `Option` of one for an optional field. A [`Decimal`] needs its scale:
 ///
 /// ```compile_fail,E0080
@@ -48,7 +52,8 @@ pub trait EventType<'a>: Sized {
 
     /// The type that has exactly the struct's members.
     fn schema() -> Result<Schema, SchemaError> {
-        Schema::new(Self::NAME, Self::DEFINITION.fields.iter().map(FieldSpec::field).collect())
+        Self::DEFINITION
+            .keyed(Schema::new(Self::NAME, Self::DEFINITION.fields.iter().map(FieldSpec::field).collect())?)
     }
 
     /// Reads an event of this type. The type may have more fields than the struct, and in any order, and
@@ -77,6 +82,14 @@ pub trait EventType<'a>: Sized {
 pub struct Definition {
     pub name: &'static str,
     pub fields: &'static [FieldSpec],
+    pub key: &'static [&'static str],
+    pub expire_ms: Option<u64>,
+}
+
+impl Definition {
+    fn keyed(&self, schema: Schema) -> Result<Schema, SchemaError> {
+        schema.with_key(self.key, self.expire_ms.map(Duration::from_millis))
+    }
 }
 
 /// One member.
@@ -209,7 +222,10 @@ impl Encoders {
         }
         match declared.iter().find(|(id, field)| !field.optional && !filled.contains(id)) {
             Some((_, field)) => refuse(format!("it lacks the required field {field}")),
-            None => Ok(Schema::new(T::NAME, fields).map_err(misfit)?.into()),
+            None => Ok(Schema::new(T::NAME, fields)
+                .and_then(|it| T::DEFINITION.keyed(it))
+                .map_err(misfit)?
+                .into()),
         }
     }
 
@@ -233,6 +249,18 @@ impl Encoders {
         writer.builder.clear();
         event.write(writer)?;
         Ok(session.publish(publication, writer.builder.finish().map_err(misfit)?)?)
+    }
+
+    pub fn delete<'a, T: EventType<'a>>(
+        &mut self,
+        encoder: usize,
+        event: &T,
+        session: &mut Session,
+    ) -> Result<(), Error> {
+        let (_, publication, writer) = &mut self.0[encoder];
+        writer.builder.clear();
+        event.write(writer)?;
+        Ok(session.delete(publication, writer.builder.finish().map_err(misfit)?)?)
     }
 }
 

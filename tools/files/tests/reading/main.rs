@@ -95,7 +95,7 @@ fn read(bytes: impl AsRef<[u8]>, target: Target, flags: &str) -> Outcome {
     let read = Events::open(source(bytes), &options(flags), target, &warnings).and_then(|mut events| {
         let fields = events.schema().fields().iter().map(|field| format!("{} {}", field.name, field.kind));
         outcome.fields = fields.collect::<Vec<_>>().join(", ");
-        while let Some((_, event)) = events.read()? {
+        while let Some(tamis_files::Change { event, .. }) = events.read()? {
             outcome.events.push(to_json(event));
         }
         Ok(())

@@ -35,7 +35,12 @@ fn trickle(target: Target, pieces: &[&'static str]) -> Vec<(usize, String)> {
     trickle.waiting().unwrap();
     let source = Source::new("pipe", File::from(OwnedFd::from(reader))).unwrap();
     let mut events = Events::open(source, &options(""), target, &trickle).unwrap();
-    let next = || events.read().unwrap().map(|(_, event)| (trickle.pieces.borrow().len(), to_json(event)));
+    let next = || {
+        events
+            .read()
+            .unwrap()
+            .map(|tamis_files::Change { event, .. }| (trickle.pieces.borrow().len(), to_json(event)))
+    };
     std::iter::from_fn(next).collect()
 }
 

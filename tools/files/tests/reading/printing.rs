@@ -9,7 +9,7 @@ pub fn printed(fields: &str, json: &str, style: Style, matched: Option<&[u64]>) 
     let mut events =
         Events::open(source(json), &options(""), Target::Fixed(schema(fields)), &warnings).unwrap();
     let mut printer = Printer::new(&mut out, style);
-    while let Some((_, event)) = events.read().unwrap() {
+    while let Some(tamis_files::Change { event, .. }) = events.read().unwrap() {
         printer.print(event, matched).unwrap();
     }
     printer.flush().unwrap();

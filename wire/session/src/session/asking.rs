@@ -6,11 +6,13 @@ use tamis_wire::Schema;
 use tamis_wire::filter::{self, Params, Warning};
 use tamis_wire::message::history::Cursor;
 use tamis_wire::message::lane::{LaneKey, LaneOffer};
-use tamis_wire::message::{HEARTBEATS, HISTORY, REPAIR, Request, RequestId, SubscriptionId};
+use tamis_wire::message::values::Viewing;
+use tamis_wire::message::{HEARTBEATS, HISTORY, REPAIR, Request, RequestId, SubscriptionId, VALUES};
 
 use super::Session;
 use crate::requests::Pending;
 use crate::tracker::Tracker;
+use crate::view::View;
 use crate::{Error, Matcher, Question, Subscription, Wording};
 
 impl<M: Matcher> Session<M> {
@@ -21,6 +23,27 @@ impl<M: Matcher> Session<M> {
         }
         let request = question.to_request(self.requests.next_id());
         self.send(Pending::Question(question.into()), |_| request);
+    }
+
+    /// Makes each subscription a view. If it `keeps_keys`, it knows which keys it has shown, and so can tell which have left
+    /// during a reconnection.
+    pub fn make_viewer(&mut self, viewing: Viewing, keeps_keys: bool) -> Result<(), Error> {
+        self.check_values()?;
+        self.view = Some(Box::new(View::new(viewing, keeps_keys)));
+        self.ask(Question::View(viewing));
+        Ok(())
+    }
+
+    /// Fails if the router would ignore a type's key.
+    pub fn check_key(&self, schema: &Schema) -> Result<(), Error> {
+        if schema.key().is_empty() { Ok(()) } else { self.check_values() }
+    }
+
+    fn check_values(&self) -> Result<(), Error> {
+        let has_values = self.terms.is_some_and(|terms| terms.features & VALUES != 0);
+        has_values.then_some(()).ok_or_else(|| {
+            Error::Misuse("the router is of release 1, which has no keys or current values".to_owned())
+        })
     }
 
     /// Asks for an answer once the router has taken every event so far, and stored it if syncs are durable.

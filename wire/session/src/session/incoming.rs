@@ -1,6 +1,8 @@
 //! What the router sends, as answers and messages.
 
+use tamis_wire::Event;
 use tamis_wire::frame::{Kind, TypeId};
+use tamis_wire::keyed::Key;
 use tamis_wire::message::history::Mark;
 use tamis_wire::message::{Code, GapReason, Loss, Refusal, Reply, RequestId};
 
@@ -105,7 +107,7 @@ impl<M: Matcher> Session<M> {
                 if !is_new {
                     continue;
                 }
-                if at >= self.stale {
+                if at >= self.stale && self.view.is_none() {
                     return Ok(Some(Ready::Event(EventPlace::new(at))));
                 }
             }
@@ -129,9 +131,16 @@ impl<M: Matcher> Session<M> {
     fn examine(&mut self, at: Offset) -> Result<Option<Ready>, Error> {
         let frame = self.inbox.frame_at(at).expect("the frame was whole when it was found");
         let notice = match frame.header.kind() {
-            Kind::EVENT if at < self.resumed => None,
+            Kind::EVENT if at < self.resumed && self.view.is_none() => None,
             Kind::EVENT => {
-                let is_wanted = !self.delivery(EventPlace::new(at))?.matched().is_empty();
+                let (is_fresh, mut delivery) = (at >= self.stale, self.delivery(EventPlace::new(at))?);
+                let is_wanted = is_fresh || !delivery.matched().is_empty();
+                if let Some((view, frame)) =
+                    self.view.as_mut().zip(self.inbox.frame_at(at)).filter(|_| is_wanted)
+                {
+                    let schema = self.types.schema(frame.header.type_id())?;
+                    view.handle_value(schema, &Event::trusted(schema, frame.body));
+                }
                 return Ok(is_wanted.then_some(Ready::Event(EventPlace::new(at))));
             }
             Kind::GAP => {
@@ -157,6 +166,20 @@ impl<M: Matcher> Session<M> {
                     self.poll_failure()?;
                 }
                 notice
+            }
+            Kind::LEFT if let Some(view) = &mut self.view => {
+                let schema = self.types.schema(frame.header.type_id())?;
+                view.handle_left(schema, Key::parse(schema, frame.body).map_err(Error::protocol)?)
+                    .map(Notice::Left)
+            }
+            Kind::MARK if let Some(view) = &mut self.view => {
+                let is_marker = frame.decode() == Ok(Mark::Current) && !self.requests.has_subscribing();
+                let Some(left) = is_marker.then(|| view.handle_marker(at)).flatten() else { return Ok(None) };
+                left.into_iter()
+                    .map(Notice::Left)
+                    .chain([Notice::Current])
+                    .for_each(|it| self.recovery.push(it));
+                self.recovery.poll_notice()
             }
             Kind::MARK if let Some(tracker) = &mut self.tracker => tracker.handle_mark(frame)?,
             Kind(kind) => return Err(Error::protocol(format_args!("its kind is {kind}"))),
@@ -221,7 +244,12 @@ impl<M: Matcher> Session<M> {
     ) -> Result<(), Error> {
         // A request that timed out holds on this router all the same.
         let accepted = refusal.as_ref().is_none_or(|refusal| refusal.code == Code::Timeout);
-        let subscription = match self.requests.handle_answer(request)? {
+        let pending = self.requests.handle_answer(request)?;
+        self.view
+            .iter_mut()
+            .filter(|_| pending.is_subscribing())
+            .for_each(|view| view.handle_answer(self.scanned));
+        let subscription = match pending {
             Pending::Restore(what) => {
                 return self.handle_restored(what, waiting, refusal.filter(|_| !accepted));
             }

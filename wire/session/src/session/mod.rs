@@ -20,6 +20,7 @@ use crate::source::Source;
 use crate::subscriptions::Subscriptions;
 use crate::tracker::Tracker;
 use crate::types::Types;
+use crate::view::View;
 use crate::{Error, Matcher, Scan, Terms};
 
 /// A client's side of a session.
@@ -43,6 +44,8 @@ pub struct Session<M = Scan> {
     subscriptions: Subscriptions<M>,
     /// There is one if it has asked for positions.
     tracker: Option<Box<Tracker>>,
+    /// There is one if its subscriptions are views.
+    view: Option<Box<View>>,
     /// There is one if it publishes as a source.
     source: Option<Box<Source>>,
     /// There is one if its syncs are durable.
@@ -82,6 +85,7 @@ impl<M: Matcher> Session<M> {
             publications: Publications::default(),
             subscriptions: Subscriptions::default(),
             tracker: None,
+            view: None,
             source: None,
             durability: None,
             recovery: Recovery::default(),

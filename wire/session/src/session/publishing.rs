@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use tamis_wire::frame::Kind;
+use tamis_wire::keyed::Key;
 use tamis_wire::message::{GapReason, Loss};
 use tamis_wire::{Event, Schema, frame};
 
@@ -29,10 +31,24 @@ impl<M: Matcher> Session<M> {
         if !fits || !std::ptr::eq(event.schema(), &**publication.schema()) {
             self.check_event(publication, event)?;
         }
-        frame::put_event(self.publications.type_id(publication)?, event.as_bytes(), &mut self.output);
+        self.put(Kind::EVENT, publication, event.as_bytes())
+    }
+
+    /// Adds the deletion of an event's key to the output. It counts as an event.
+    pub fn delete(&mut self, publication: &Publication, event: Event<'_>) -> Result<(), Error> {
+        self.check_event(publication, event)?;
+        // The router's type may have a key that the publisher did not name.
+        let schema = self.schema(publication.schema().name()).unwrap_or(publication.schema());
+        let key = Key::parse(schema, event.as_bytes()).map_err(Error::Refused)?;
+        self.put(Kind::LEFT, publication, key.as_bytes())
+    }
+
+    #[inline]
+    fn put(&mut self, kind: Kind, publication: &Publication, body: &[u8]) -> Result<(), Error> {
+        frame::put_frame(kind, self.publications.type_id(publication)?, body, &mut self.output);
         self.publications.count_event();
         if let Some(source) = &mut self.source {
-            source.handle_event(publication.slot().unwrap_or(usize::MAX), event.as_bytes());
+            source.handle_event(kind, publication.slot().unwrap_or(usize::MAX), body);
         }
         Ok(())
     }

@@ -39,6 +39,8 @@ impl<M: Matcher> Session<M> {
         self.failures = old.failures;
         self.has_reconnected = true;
         self.durability = old.durability;
+        self.view = old.view;
+        self.view.iter_mut().for_each(|view| view.handle_reconnection());
         if let Some((mut source, greeted)) = old.source.zip(self.source.take()) {
             source.handle_reconnection(&greeted, has_moved);
             self.source = Some(source);
@@ -115,7 +117,8 @@ impl<M: Matcher> Session<M> {
         let patterns = Vec::from_iter(
             self.subscriptions.patterns().map(|(prefix, _)| prefix).filter(|it| !is_asked(it)).cloned(),
         );
-        let resumes = self.tracker.as_ref().is_some_and(|tracker| tracker.goes_back());
+        let resumes = self.tracker.as_ref().is_some_and(|tracker| tracker.goes_back())
+            || self.view.as_ref().is_some_and(|view| view.is_current());
         if in_force.len() + patterns.len() > 0 && !resumes {
             self.recovery.push_gap();
         }
