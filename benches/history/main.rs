@@ -1,6 +1,5 @@
 //! Storing and replaying, beside NATS JetStream and a plain file. `docs/history.md` has the method and the figures.
 
-mod jetstream;
 mod tamis;
 
 use std::fs::File;
@@ -9,10 +8,10 @@ use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use clap::Parser;
+use tamis_kit::jetstream::{self, JetStream};
 use tamis_load::score::{Scorecard, Target, amount, median, table};
 use tempfile::TempDir;
 
-use crate::jetstream::JetStream;
 use crate::tamis::{Load, Tamis};
 
 const TURNS: usize = 5;
@@ -128,13 +127,24 @@ fn take_turn(args: &Args, load: &Load) -> anyhow::Result<Turn> {
     let scanned = rate(events, || router.replay(&by_key, events / 1_000))?;
     drop(router);
     let written = rate(events, || write(&folder.path().join("plain"), load.frames()))?;
-    let jetstream = JetStream::start(&folder.path().join("nats"))?.map(|mut server| {
+    let jetstream = JetStream::start(&folder.path().join("nats"), jetstream::STREAM)?.map(|mut server| {
         let events = events / JETSTREAM_SHARE;
-        anyhow::Ok([rate(events, || server.store(events))?, rate(events, || server.replay(events))?])
+        anyhow::Ok([
+            rate(events, || server.store(events, |_| "q".to_owned()))?,
+            rate(events, || server.replay(events))?,
+        ])
     });
     let jetstream = jetstream.transpose()?;
     drop(folder);
-    Ok(Turn { stored, written, live: tamis::live_rate(&args.tamis)?, replayed, by_time, scanned, jetstream })
+    Ok(Turn {
+        stored,
+        written,
+        live: tamis_kit::brokers::plain_rate(&args.tamis)?,
+        replayed,
+        by_time,
+        scanned,
+        jetstream,
+    })
 }
 
 fn rate(events: u64, work: impl FnOnce() -> anyhow::Result<()>) -> anyhow::Result<f64> {

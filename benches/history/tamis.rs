@@ -2,7 +2,6 @@
 
 use std::fs;
 use std::path::Path;
-use std::process::Command;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -12,7 +11,7 @@ use tamis_client::{
     Client, Event, EventBuilder, Field, FieldId, FieldType, Message, Options, Params, Schema, Since, Until,
     Value,
 };
-use tamis_load::process::{Server, unpin};
+use tamis_load::process::Server;
 use tamis_wire::frame::{Frame, TypeId, put_event};
 
 const TYPE: &str = "reading";
@@ -98,20 +97,6 @@ impl Tamis {
         adjust(&mut options);
         Ok(Client::connect_with(&self.0.address, &options)?)
     }
-}
-
-/// What `tamis bench throughput` gets from a router with the default tuning.
-pub fn live_rate(program: &Path) -> anyhow::Result<f64> {
-    unpin()?;
-    let arguments = ["bench", "throughput", "--workload", "plain", "--seconds", "1", "--json"];
-    let output = Command::new(program).args(arguments).output()?;
-    ensure!(output.status.success(), "{}", output.stderr.escape_ascii());
-    let outcome: serde_json::Value = serde_json::from_slice(&output.stdout)?;
-    outcome["delivered"]
-        .as_f64()
-        .zip(outcome["seconds"].as_f64())
-        .map(|(events, seconds)| events / seconds)
-        .context("no rate")
 }
 
 /// The seconds from starting a router that was killed with so much history, none of it cached, to its first delivery.

@@ -91,7 +91,13 @@ fn impossible_numbers_are_wrong_usage() {
 #[test]
 fn the_demo_changes_a_filter_and_checks_its_counts() {
     let shown = succeeds("demo");
-    for part in ["p99", "quotes a second", "changed while quotes flowed", "Every count equals"] {
+    for part in [
+        "p99",
+        "quotes a second",
+        "changed while quotes flowed",
+        "Every count equals",
+        "held exactly the ships",
+    ] {
         assert!(shown.contains(part), "no `{part}` in:\n{shown}");
     }
 }

@@ -1,83 +1,20 @@
 //! `tamis sub` and `tamis pub`, as people use them.
 
-use std::fs::{self, File};
-use std::io::{BufRead, BufReader, Write};
+use std::fs;
 use std::path::Path;
-use std::process::{Child, ChildStderr, Command, Stdio};
 use std::time::Duration;
 
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 use rustix::process::{Pid, Signal};
 use serde_json::{Value, json};
-use tamis_kit::process::{Router, eventually, real_data, tamis};
-use tempfile::TempDir;
-
-struct Site {
-    router: Router,
-    folder: TempDir,
-}
-
-/// What a command came to.
-#[derive(Debug)]
-struct Ran {
-    status: Option<i32>,
-    rows: Vec<Value>,
-    said: String,
-}
-
-impl Site {
-    fn new() -> Self {
-        Self { router: Router::start(&["--name", "here"]), folder: TempDir::new().unwrap() }
-    }
-
-    fn command(&self, args: &[&str]) -> Command {
-        let mut command = tamis();
-        command.args(args).args(["--router", &self.router.address]).current_dir(self.folder.path());
-        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
-        command
-    }
-
-    fn run(&self, args: &[&str], input: &str) -> Ran {
-        let mut child = self.command(args).spawn().unwrap();
-        child.stdin.take().unwrap().write_all(input.as_bytes()).ok();
-        let output = child.wait_with_output().unwrap();
-        Ran {
-            status: output.status.code(),
-            rows: rows(&output.stdout),
-            said: String::from_utf8(output.stderr).unwrap(),
-        }
-    }
-
-    fn publish(&self, type_name: &str, input: &str) {
-        assert_eq!(self.run(&["pub", type_name], input).status, Some(0));
-    }
-
-    /// Starts `tamis sub` with its output in a file, and waits for its first line on standard error.
-    fn subscribe(&self, args: &[&str], output: &str) -> (Child, BufReader<ChildStderr>) {
-        let output = File::create(self.folder.path().join(output)).unwrap();
-        let mut child = self.command(&[&["sub"], args].concat()).stdout(output).spawn().unwrap();
-        let (mut said, mut line) = (BufReader::new(child.stderr.take().unwrap()), String::new());
-        said.read_line(&mut line).unwrap();
-        assert!(line.starts_with("subscribed") || line.starts_with("waiting"), "{line}");
-        (child, said)
-    }
-
-    fn output(&self, name: &str) -> Vec<Value> {
-        rows(&fs::read(self.folder.path().join(name)).unwrap())
-    }
-}
-
-/// A last line that a kill has cut short is left out.
-fn rows(bytes: &[u8]) -> Vec<Value> {
-    let lines = bytes.split_inclusive(|&byte| byte == b'\n').filter(|line| line.ends_with(b"\n"));
-    lines.map(|line| serde_json::from_slice(line).unwrap()).collect()
-}
+use tamis_kit::process::{Router, eventually, real_data};
+use tamis_kit::site::Site;
 
 /// Publishes a file while its subscriber is stopped, killed and resumed at random. Returns the subscriber's rows,
 /// less the repeats that follow a kill.
 fn resume_at_random(path: &Path, filter: &str) -> Vec<Value> {
-    let (site, mut rng) = (Site::new(), StdRng::seed_from_u64(5));
+    let (site, mut rng) = (Site::start(), StdRng::seed_from_u64(5));
     let args = ["row", filter, "--resume", "place", "--meta"];
     let (mut subscriber, mut _said) = site.subscribe(&args, "out");
     let mut publisher =
@@ -139,7 +76,7 @@ fn so_it_is_with_the_real_ships() {
 
 #[test]
 fn a_place_that_is_lost_or_damaged_is_never_passed_over_in_silence() {
-    let mut site = Site::new();
+    let mut site = Site::start();
     let args = ["sub", "t", "--resume", "place", "--until", "now"];
     site.publish("t", "{\"n\":1}");
     assert_eq!(site.run(&args, "").rows, [] as [Value; 0]);
@@ -167,7 +104,7 @@ fn a_place_that_is_lost_or_damaged_is_never_passed_over_in_silence() {
 
 #[test]
 fn several_types_come_in_order_live_and_from_history_those_declared_later_too() {
-    let site = Site::new();
+    let site = Site::start();
     site.publish("book.add", "{\"id\":0}");
     let args = ["--subscribe", "book.*: id > 0", "--subscribe", "trade"];
     let (mut subscriber, _said) = site.subscribe(&[&args[..], &["--count", "4"]].concat(), "out");
@@ -186,7 +123,7 @@ fn several_types_come_in_order_live_and_from_history_those_declared_later_too() 
 
 #[test]
 fn copies_of_a_source_are_numbered_by_their_data() {
-    let site = Site::new();
+    let site = Site::start();
     let publish = |numbers: &[i64]| {
         let input = String::from_iter(numbers.iter().map(|seq| format!("{{\"seq\":{seq}}}\n")));
         site.run(&["pub", "t", "--source", "feed@1", "--number", "seq"], &input)
@@ -203,7 +140,7 @@ fn copies_of_a_source_are_numbered_by_their_data() {
 #[test]
 fn a_reconnection_is_no_gap() {
     use std::net::{Shutdown, TcpListener, TcpStream};
-    let mut site = Site::new();
+    let mut site = Site::start();
     site.publish("t", "{\"n\":0}");
     let (listener, router) = (TcpListener::bind("127.0.0.1:0").unwrap(), site.router.address.clone());
     let relay = || {

@@ -544,7 +544,15 @@ impl Control {
         (
             values,
             sessions,
-            values::Context { now: *now, tuning, catalog, network, tokens: handshakes.tokens(), outbox },
+            values::Context {
+                now: *now,
+                is_networked: self.is_networked,
+                tuning,
+                catalog,
+                network,
+                tokens: handshakes.tokens(),
+                outbox,
+            },
         )
     }
 

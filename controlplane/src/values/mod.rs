@@ -67,13 +67,15 @@ use crate::tuning::{Tuning, ms};
 
 /// Work here is counted in look-ups of a key. So many take as long as a request of the usual size.
 const WORK_PER_REQUEST: usize = 16;
-/// Without other routers, a tombstone only has to outlast the runs of a source that overtake each other.
-const LONE_TOMBSTONE_LIFE: Duration = Duration::from_secs(1);
+/// A router that has never had a peer needs its tombstones only until one that is about to call has done so.
+const LONE_TOMBSTONE_LIFE: Duration = Duration::from_secs(10);
 
 /// What the values are lent for one call.
 pub(crate) struct Context<'a> {
     pub now: Instant,
     pub tuning: &'a Tuning,
+    /// Whether the router has ever had a peer.
+    pub is_networked: bool,
     pub catalog: &'a Catalog,
     pub network: &'a Network,
     pub tokens: &'a Tokens,
@@ -173,7 +175,7 @@ impl Values {
             holder: self.holder_of(run.token, context.tokens),
             clock: &mut self.clock,
             passing_bytes: held_bytes.saturating_sub(included::CONNECTION_BYTES),
-            tombstone_life: if context.network.has_peers() {
+            tombstone_life: if context.is_networked {
                 ms(context.tuning.tombstone_ms)
             } else {
                 LONE_TOMBSTONE_LIFE

@@ -1,8 +1,11 @@
 //! NATS's and Valkey's protocols. They match topics, not content: a `keyed` subscription's topic is
 //! its symbol, and every `plain` one has the same short topic.
 
-use anyhow::{Context, bail};
+use anyhow::{Context, bail, ensure};
+use std::path::Path;
+use std::process::Command;
 use tamis_load::drive::{Dialect, Notice, Role};
+use tamis_load::process::unpin;
 use tamis_load::{Kind, Subscription, Test};
 use tamis_wire::{Event, Value};
 
@@ -163,4 +166,18 @@ impl Dialect for Resp {
         *bytes = rest;
         Ok(Some(notice))
     }
+}
+
+/// What `tamis bench throughput` gets from a router with the default tuning.
+pub fn plain_rate(program: &Path) -> anyhow::Result<f64> {
+    unpin()?;
+    let arguments = ["bench", "throughput", "--workload", "plain", "--seconds", "1", "--json"];
+    let output = Command::new(program).args(arguments).output()?;
+    ensure!(output.status.success(), "{}", output.stderr.escape_ascii());
+    let outcome: serde_json::Value = serde_json::from_slice(&output.stdout)?;
+    outcome["delivered"]
+        .as_f64()
+        .zip(outcome["seconds"].as_f64())
+        .map(|(events, seconds)| events / seconds)
+        .context("no rate")
 }

@@ -5,11 +5,13 @@
 //! | `captures` | | Capture files and market feeds, written byte by byte |
 //! | `machine` | `machine` | A router with no sockets and no clock |
 //! | `process` | `process` | The `tamis` command, and routers as processes |
+//! | `site` | `process` | A router, and commands that are run against it |
 //! | `ticks` | `process` | Numbered events through one router, over every transport |
 //! | `raw` | `process` | A client that speaks the protocol by hand |
 //! | `network` | `process` | Chains and triangles of routers |
 //! | `hosts` | `hosts` | Network namespaces, joined by veth pairs |
 //! | `brokers` | `brokers` | The protocols of NATS and Valkey, for the load generator |
+//! | `jetstream` | `brokers` | NATS JetStream, as a stream and as a key-value bucket |
 
 #![allow(missing_docs, reason = "a helper has a comment where its name does not say enough")]
 
@@ -18,6 +20,8 @@ pub mod brokers;
 pub mod captures;
 #[cfg(feature = "hosts")]
 pub mod hosts;
+#[cfg(feature = "brokers")]
+pub mod jetstream;
 #[cfg(feature = "machine")]
 pub mod machine;
 #[cfg(feature = "process")]
@@ -26,5 +30,7 @@ pub mod network;
 pub mod process;
 #[cfg(feature = "process")]
 pub mod raw;
+#[cfg(feature = "process")]
+pub mod site;
 #[cfg(feature = "process")]
 pub mod ticks;

@@ -166,6 +166,7 @@ impl Observer for History {
                 Reply::Welcome { .. } | Reply::Type { .. } | Reply::Pass(_) | Reply::Source { .. },
             ) => {}
             Heard::Reply(other) => panic!("client {} asked for nothing that deserves {other:?}", id.0),
+            Heard::Left(_) | Heard::Current => unreachable!("no client of this trial has a view"),
             Heard::Closed => client.closed = true,
         }
     }

@@ -3,12 +3,16 @@
 //! - `plan`: what kind of run it is. `wiring`: the routers, and the faults.
 //! - `churn`: the clients. `content`: their events and filters.
 //! - `history`: what they said and heard, which `judge` holds to the promises.
+//!
+//! [`values`] is a trial of its own, on the same networks.
 
 mod churn;
 mod content;
 mod history;
 mod judge;
 mod plan;
+pub mod values;
+mod winners;
 mod wiring;
 
 use std::time::Duration;

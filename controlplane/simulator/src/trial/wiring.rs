@@ -60,6 +60,10 @@ impl Wiring {
         self.routers.len()
     }
 
+    pub fn clock_error(&self, router: usize) -> Duration {
+        self.routers[router].host.clock_error
+    }
+
     pub fn deaths(&self) -> &[Death] {
         &self.deaths
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tamis_session::Tracker;
-use tamis_wire::frame::{Frame, Kind, PREAMBLE, TypeId, put_event};
+use tamis_wire::frame::{Frame, Kind, PREAMBLE, TypeId, put_frame};
 use tamis_wire::message::history::{Mark, Since, Until};
 use tamis_wire::message::{FEATURES, Loss, Reply, Request, RequestId};
 use tamis_wire::{Event, Schema};
@@ -25,6 +25,8 @@ pub struct ClientId(pub usize);
 pub enum Heard<'a> {
     Event(Event<'a>),
     Gap(Option<&'a Schema>, Loss),
+    Left(Event<'a>),
+    Current,
     Reply(Reply),
     Closed,
 }
@@ -103,9 +105,9 @@ impl Client {
         id
     }
 
-    pub fn publish(&self, event: Event<'_>, fabric: &mut Fabric) {
+    pub fn publish(&self, kind: Kind, event: Event<'_>, fabric: &mut Fabric) {
         let mut frame = vec![];
-        put_event(self.type_ids[event.schema().name()], event.as_bytes(), &mut frame);
+        put_frame(kind, self.type_ids[event.schema().name()], event.as_bytes(), &mut frame);
         fabric.write(self.socket, Segment::Bytes(frame));
     }
 
@@ -153,6 +155,11 @@ impl Client {
         match frame.header.kind() {
             Kind::EVENT => {
                 Heard::Event(Event::parse(self.types.get(&type_id).expect(SOUND), frame.body).expect(SOUND))
+            }
+            Kind::LEFT => Heard::Left(Event::trusted(self.types.get(&type_id).expect(SOUND), frame.body)),
+            Kind::MARK => {
+                assert_eq!(frame.decode(), Ok(Mark::Current), "{SOUND}");
+                Heard::Current
             }
             Kind::GAP => {
                 let schema = (type_id != TypeId::ANY).then(|| &**self.types.get(&type_id).expect(SOUND));

@@ -18,10 +18,10 @@ use std::time::Duration;
 use tamis_controlplane::tuning::Tuning;
 use tamis_controlplane::{Control, Origin};
 use tamis_dataplane::InterfaceId;
-use tamis_wire::Event;
 use tamis_wire::frame::Kind;
 use tamis_wire::message::history::{Mark, Since};
 use tamis_wire::message::{Request, RequestId};
+use tamis_wire::{Event, frame};
 
 use self::client::Client;
 pub use self::client::{ClientId, Heard, Observer};
@@ -224,7 +224,12 @@ impl World {
 
     /// Publishes an event of a type that the client has advertised.
     pub fn publish(&mut self, client: ClientId, event: Event<'_>) {
-        self.clients[client.0].publish(event, &mut self.fabric);
+        self.clients[client.0].publish(frame::Kind::EVENT, event, &mut self.fabric);
+    }
+
+    /// Has a client delete an event's key.
+    pub fn delete(&mut self, client: ClientId, event: Event<'_>) {
+        self.clients[client.0].publish(frame::Kind::LEFT, event, &mut self.fabric);
     }
 
     /// Has a client stop reading, or go on.

@@ -1,6 +1,6 @@
 //! `examples/trials.rs` runs thousands of these.
 
-use tamis_simulator::trial::{self, Findings};
+use tamis_simulator::trial::{self, Findings, values};
 
 fn run(seeds: std::ops::Range<u64>) -> Findings {
     let mut findings = Findings::default();
@@ -34,4 +34,12 @@ fn a_link_that_was_held_before_the_last_router_was_upgraded_is_read_again() {
 #[test]
 fn a_seed_always_gives_the_same_history() {
     assert_eq!(run(30..32), run(30..32));
+}
+
+#[test]
+fn views_hold_the_newest_values_through_churn_and_faults() {
+    let mut findings = values::Findings::default();
+    (0..12).for_each(|seed| values::run(seed, &mut findings).unwrap());
+    let values::Findings { faults, values, leaves, contests } = findings;
+    assert!([faults, values, leaves, contests].iter().all(|&count| count > 0), "{findings:?}");
 }

@@ -1,6 +1,7 @@
 //! `tamis demo`: routers inside this process, on ports that the system picks, and ordinary clients.
 
 mod exchange;
+mod moving_view;
 mod network;
 mod one_router;
 mod watcher;
@@ -29,6 +30,8 @@ pub struct Demo {
 enum Topic {
     /// Three routers: the traffic that summaries save, and a failover
     Network,
+    /// Only the moving view: a map that pans over ships at another router
+    View,
     /// A paid stream, and its audit; --out keeps audit.log and statement.csv
     Paid,
 }
@@ -45,6 +48,7 @@ impl Demo {
         }
         match self.topic {
             None => one_router::run(&mut io::stdout())?,
+            Some(Topic::View) => moving_view::run(&mut io::stdout())?,
             Some(Topic::Network) => network::run(&mut io::stdout())?,
             Some(Topic::Paid) => crate::paid::demo::run(self.out.as_deref())?,
         }

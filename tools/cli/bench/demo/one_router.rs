@@ -59,6 +59,8 @@ pub fn run(out: &mut impl Write) -> anyhow::Result<()> {
     }
     watcher::check(&watchers, exchange.published())?;
     writeln!(out, "Every count equals that of the filter tried on each quote in turn.")?;
+    writeln!(out)?;
+    super::moving_view::run(out)?;
     writeln!(
         out,
         "\nNext: `tamis run`, `tamis sub` and `tamis pub` on your own events, or `tamis bench throughput`."

@@ -1,4 +1,4 @@
-//! NATS JetStream with file storage, driven over a raw socket with many acknowledgements in flight.
+//! NATS JetStream, driven over a raw socket with many acknowledgements in flight.
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
@@ -8,6 +8,11 @@ use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
 use tamis_load::process::{Server, loopback_address_after};
+
+/// A stream in files.
+pub const STREAM: &str = r#"{"name":"S","subjects":["q"],"storage":"file"}"#;
+/// What NATS's clients make for a key-value bucket in memory. A key's subject is `k.KEY`.
+pub const BUCKET: &str = r#"{"name":"S","subjects":["k.>"],"storage":"memory","max_msgs_per_subject":1,"discard":"new","allow_rollup_hdrs":true,"deny_delete":true,"allow_direct":true}"#;
 
 const PAYLOAD: [u8; 64] = [b'x'; 64];
 const BATCH: u64 = 1_000;
@@ -22,7 +27,7 @@ pub struct JetStream {
 
 impl JetStream {
     /// None if `nats-server` is not installed.
-    pub fn start(folder: &Path) -> anyhow::Result<Option<Self>> {
+    pub fn start(folder: &Path, stream: &str) -> anyhow::Result<Option<Self>> {
         if Command::new("nats-server").arg("--version").output().is_err() {
             return Ok(None);
         }
@@ -35,18 +40,19 @@ impl JetStream {
         let socket = BufReader::with_capacity(1 << 20, socket);
         let mut this = Self { socket, line: String::new(), body: vec![], _server: server };
         this.send(b"CONNECT {\"verbose\":false,\"pedantic\":false}\r\nSUB r 1\r\nSUB d 2\r\n")?;
-        this.request("STREAM.CREATE.S", r#"{"name":"S","subjects":["q"],"storage":"file"}"#)?;
+        this.request("STREAM.CREATE.S", stream)?;
         ensure!(!this.receive()?.starts_with(b"{\"error"), "the stream was refused");
         Ok(Some(this))
     }
 
-    pub fn store(&mut self, events: u64) -> anyhow::Result<()> {
-        let batch = [b"PUB q r 64\r\n", &PAYLOAD[..], b"\r\n"].concat();
+    pub fn store(&mut self, events: u64, subject_of: impl Fn(u64) -> String) -> anyhow::Result<()> {
+        let message =
+            |nth| [b"PUB ", subject_of(nth).as_bytes(), b" r 64\r\n", &PAYLOAD[..], b"\r\n"].concat();
         let mut sent = 0;
         for acknowledged in 0..events {
             while sent < events && sent - acknowledged + BATCH <= IN_FLIGHT {
                 let count = BATCH.min(events - sent);
-                self.send(&batch.repeat(count as usize))?;
+                self.send(&Vec::from_iter((sent..sent + count).map(message)).concat())?;
                 sent += count;
             }
             ensure!(self.receive()?.starts_with(b"{\"stream\""), "an event was not stored");
