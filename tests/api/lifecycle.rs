@@ -35,8 +35,12 @@ fn changes_survive_kill_9() {
     assert_eq!(rig.get("/v1/links").ok(), json!([]));
     rig.send("POST", "/v1/links", json!({ "peer": added.router.address })).is(201);
     rig.send("PATCH", "/v1/tuning", json!({ "summary.budget": null })).ok();
+    let keyed = json!({ "name": "ship", "key": ["id"], "expire": "10m", "fields": [{ "name": "id", "type": "u64" }] });
+    let keyed = rig.send("POST", "/v1/types", keyed).is(201);
 
     let rig = rig.kill().start(&args);
+    assert_eq!(rig.get("/v1/types/ship").ok(), keyed);
+    assert_has(fs::read_to_string(rig.home.path("state/state.json")).unwrap(), r#""version":2"#);
     assert_eq!(rig.await_link("forwarding")["peer"], added.router.address);
     assert_eq!(rig.get("/v1/tuning").ok()["summary.budget"], 8);
 }
@@ -53,7 +57,7 @@ fn a_damaged_state_stops_the_start_and_is_left_as_it_is() {
         ("", "state.json is damaged"),
         (&good[..good.len() / 2], "state.json is damaged"),
         (&good.replace(":1234}", ":1235}"), "checksum"),
-        (&good.replace(r#""version":1"#, r#""version":2"#), "format version 2"),
+        (&good.replace(r#""version":1"#, r#""version":3"#), "format version 3"),
     ] {
         home.write("state/state.json", text);
         assert_has(home.refusal(STATE), words);

@@ -39,14 +39,13 @@ fn the_results_of_a_replay_can_be_compared() {
 #[test]
 fn a_file_of_a_later_version_is_refused_for_that() {
     let check = "run --config tamis.toml --tokens tokens.toml --check";
-    let (toml, later_toml) = ("version = 1", "a_new_key = true\nversion = 2");
-    let third_toml = "a_new_key = true\nversion = 3";
+    let (toml, later_toml) = ("version = 1", "a_new_key = true\nversion = 3");
     let sell = "pub report reports.jsonl --sell newsroom.key --audit-log audit.log --router ROUTER";
     let cases = [
-        ("tamis.toml", toml, third_toml, check),
-        ("tokens.toml", toml, third_toml, check),
+        ("tamis.toml", toml, later_toml, check),
+        ("tokens.toml", toml, later_toml, check),
         ("types.toml", toml, later_toml, check),
-        ("state/state.json", r#""version":1"#, r#""version":2"#, check),
+        ("state/state.json", r#""version":1"#, r#""version":3"#, check),
         ("run/run.json", r#""version":1"#, r#""version":2"#, "report run run"),
         ("audit.log", "log 1", "log 2", "audit audit.log statement.csv"),
         ("newsroom.key", "file 1", "file 2", sell),
@@ -60,7 +59,7 @@ fn a_file_of_a_later_version_is_refused_for_that() {
         bytes.splice(at..at + version.len(), later.bytes());
         fs::write(folder.path(file), bytes).unwrap();
         let error = folder.run(&line.replace("ROUTER", &router.address)).unwrap_err();
-        let found = if later == third_toml { "version 3" } else { "version 2" };
+        let found = if line == check { "version 3" } else { "version 2" };
         assert!(error.contains(found) && error.contains("this release reads version 1"), "{file}: {error}");
     }
 }

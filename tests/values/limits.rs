@@ -9,6 +9,8 @@ use crate::Got::{Left, Value};
 use crate::{Map, Thing, publish, thing};
 
 const TOKENS: &str = r#"
+version = 2
+
 [[token]]
 name = "feed"
 secret = "feed-0123456789abcdef"
@@ -28,9 +30,9 @@ peer = true
 
 fn guarded() -> (Router, TempDir) {
     let folder = TempDir::new().unwrap();
-    let path = folder.path().join("tamis.toml");
+    let path = folder.path().join("tokens.toml");
     std::fs::write(&path, TOKENS).unwrap();
-    (Router::start(&["--config", path.to_str().unwrap()]), folder)
+    (Router::start(&["--tokens", path.to_str().unwrap()]), folder)
 }
 
 fn secret(name: &str) -> Option<String> {

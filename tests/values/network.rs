@@ -79,7 +79,7 @@ fn routers_that_meet_agree_on_the_newer_value() {
     publish(&mut routers[0].client(), [thing(2, 10)]);
     let mut maps = routers.each_ref().map(|router| Map::open(router, ""));
     let (status, _) =
-        routers[0].request("POST", "/v1/links", &format!(r#"{{"address": "{}"}}"#, routers[1].address));
+        routers[0].request("POST", "/v1/links", &format!(r#"{{"peer": "{}"}}"#, routers[1].address));
     assert!((200..300).contains(&status));
     maps.iter_mut().for_each(|map| map.comes_to([(1, 11), (2, 10), (3, 10)]));
 }

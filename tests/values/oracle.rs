@@ -7,6 +7,7 @@ use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 use rusqlite::{Connection, params};
+use rustix::net::{AddressFamily, Shutdown, getsockname, shutdown};
 use tamis_client::{Client, Event, EventType, Message, Params, SubscriptionId, Value};
 use tamis_kit::network::chain;
 use tamis_kit::process::{PATIENCE, Router};
@@ -137,7 +138,10 @@ impl<'a> Run<'a> {
                     .and_then(|()| viewer.client.flush())
                     .unwrap();
             }
-            3 => _ = rustix::net::shutdown(&viewer.client, rustix::net::Shutdown::Both),
+            // While it dials, its descriptor is not a connection's.
+            3 if getsockname(&viewer.client).unwrap().address_family() == AddressFamily::INET => {
+                _ = shutdown(&viewer.client, Shutdown::Both);
+            }
             // The others stall meanwhile.
             4..7 => _ = viewer.read(Duration::ZERO, self.random.random_range(1..2_000)),
             _ => self.publish(),

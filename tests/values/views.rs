@@ -208,3 +208,11 @@ fn a_view_goes_with_no_history_and_no_policy() {
         assert!(refused.to_string().contains("a view gets the newest values"), "{refused}");
     }
 }
+
+#[test]
+fn values_that_are_larger_than_a_readers_window_all_come() {
+    let router = Router::start(&[]);
+    let large = |id| Thing { id, x: id, note: "n".repeat([130_000, 900_000][id as usize % 2]) };
+    publish(&mut router.client(), (0..20).map(large));
+    assert_eq!(Map::open(&router, "").until_current().len(), 20);
+}

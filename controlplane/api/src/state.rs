@@ -1,7 +1,8 @@
 //! What operators have changed through the API, kept in `--state DIR` across restarts.
 //!
 //! `state.json` is `{"version": 1, "crc32": N, "changes": {…}}`, where N sums the text of `changes`. It is
-//! replaced whole, by a rename, so a crash leaves the old file or the new one.
+//! replaced whole, by a rename, so a crash leaves the old file or the new one. Version 2 is the same with keyed
+//! types, and is written only if there is one, so that release 1 can still read any other state.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File, TryLockError};
@@ -15,7 +16,7 @@ use tamis_controlplane::peer_address;
 use tamis_controlplane::tuning::{KEYS, Tuning, TuningError};
 use tamis_wire::Schema;
 
-const VERSION: u64 = 1;
+const VERSION: u64 = 2;
 const FILE: &str = "state.json";
 
 /// Why the state cannot be used. The file is left as it is.
@@ -28,7 +29,7 @@ pub enum StateError {
     Taken(PathBuf),
     #[error("{} is damaged: {cause}. Restore it, or move it away to start without it", path.display())]
     Damaged { path: PathBuf, cause: String },
-    #[error("{} has format version {found}, and this release reads version {VERSION}", path.display())]
+    #[error("{} has format version {found}, and this release reads version 1 to {VERSION}", path.display())]
     Version { path: PathBuf, found: u64 },
     #[error("{} does not fit the configuration: {cause}", path.display())]
     Misfit { path: PathBuf, cause: String },
@@ -185,7 +186,9 @@ impl State {
         let Some((path, directory)) = &self.home else { return Ok(()) };
         let changes = serde_json::value::to_raw_value(&self.changes)?;
         let crc32 = crc32fast::hash(changes.get().as_bytes());
-        let text = serde_json::to_string(&Envelope { version: VERSION, crc32, changes: &changes })? + "\n";
+        let version =
+            if self.changes.types.values().all(|schema| schema.key().is_empty()) { 1 } else { VERSION };
+        let text = serde_json::to_string(&Envelope { version, crc32, changes: &changes })? + "\n";
         let draft = path.with_extension("new");
         let mut file = File::create(&draft)?;
         // Half a draft would keep what little room the disk has left.
@@ -214,7 +217,7 @@ fn read(path: &Path) -> Result<Changes, StateError> {
     let damaged = |cause: String| StateError::Damaged { path: path.to_owned(), cause };
     let malformed = |error: serde_json::Error| damaged(error.to_string());
     let Versioned { version } = serde_json::from_slice(&bytes).map_err(malformed)?;
-    if version != VERSION {
+    if !(1..=VERSION).contains(&version) {
         return Err(StateError::Version { path: path.to_owned(), found: version });
     }
     let Envelope { crc32, changes, .. } = serde_json::from_slice(&bytes).map_err(malformed)?;

@@ -153,7 +153,7 @@ impl Interests {
         party.ok_or_else(|| Refusal::new(Code::Denied, "the connection's rights are unknown"))
     }
 
-    pub(super) fn account(&self, interface: InterfaceId) -> &Arc<Account> {
+    fn account(&self, interface: InterfaceId) -> &Arc<Account> {
         self.holders[interface].charge.account()
     }
 
@@ -189,6 +189,13 @@ impl Interests {
 
     pub(super) fn is_viewer(&self, interface: InterfaceId) -> bool {
         self.holders[interface].is_viewer
+    }
+
+    /// Refuses a long filter if there is no memory for the moment that it is compiled.
+    pub(super) fn check_compilation(&self, client: InterfaceId, source: &Source) -> Result<(), Refusal> {
+        let Some(bytes) = super::footprint::compilation(source.bytes()) else { return Ok(()) };
+        let charge = Charge::new(self.account(client).clone());
+        if charge.is_possible(bytes) { Ok(()) } else { Err(charge.refusal(bytes, "compiling the filter")) }
     }
 
     /// Refuses a view of a type without a key.

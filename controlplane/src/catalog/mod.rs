@@ -27,7 +27,7 @@ mod wording;
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use tamis_dataplane::memory::{Charge, Memory};
+use tamis_dataplane::memory::Memory;
 use tamis_dataplane::{InterfaceId, Origin, Routes};
 use tamis_index::KeySlots;
 use tamis_store::Wants;
@@ -254,7 +254,7 @@ impl Catalog {
         if let Some(usage) = &self.interests.party(client)?.usage {
             usage.subscriptions.check()?;
         }
-        self.check_compilation(client, &source)?;
+        self.interests.check_compilation(client, &source)?;
         let form = self.compile(client, known, filter, params, tuning)?;
         let bytes = footprint::subscription(source.bytes(), type_name, form.as_ref());
         self.interests.check_memory(client, None, bytes)?;
@@ -283,7 +283,7 @@ impl Catalog {
             }
         };
         let source = Source::Filter(self.shapes.word(&filter, &params, tuning.filter_bytes)?);
-        self.check_compilation(client, &source)?;
+        self.interests.check_compilation(client, &source)?;
         let form = self.compile(client, Some(place.type_id), &filter, &params, tuning)?;
         let bytes = footprint::subscription(source.bytes(), self.types.name(place.type_id), form.as_ref());
         self.interests.check_memory(client, Some(place), bytes)?;
@@ -430,7 +430,7 @@ impl Catalog {
 
     fn activate(&mut self, place: Place) -> Result<(), Refusal> {
         let (client, source) = (self.interests[place].interface(), self.interests[place].source());
-        self.check_compilation(client, source)?;
+        self.interests.check_compilation(client, source)?;
         let schema = self.types.schema_at(place.type_id, self.types.stage(place.type_id));
         self.interests.check_viewable(client, schema)?;
         let form = source.compile(schema, self.interests.entitlement(client)?)?;
@@ -439,13 +439,6 @@ impl Catalog {
         self.interests.set_bytes(place, bytes);
         self.enforce(place, form);
         Ok(())
-    }
-
-    /// Refuses a long filter if there is no memory for the moment that it is compiled.
-    fn check_compilation(&self, client: InterfaceId, source: &Source) -> Result<(), Refusal> {
-        let Some(bytes) = footprint::compilation(source.bytes()) else { return Ok(()) };
-        let charge = Charge::new(self.interests.account(client).clone());
-        if charge.is_possible(bytes) { Ok(()) } else { Err(charge.refusal(bytes, "compiling the filter")) }
     }
 
     /// A core that is testing an event against this interface's filters must start again.

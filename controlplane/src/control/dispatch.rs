@@ -1,4 +1,4 @@
-//! Which part each control frame is for.
+//! Which part each control frame is for, and each of the other parts' events.
 
 use std::time::Instant;
 
@@ -8,9 +8,10 @@ use tamis_wire::message::link::{Adjacency, LinkMessage, RouterId};
 use tamis_wire::message::{Refusal, VALUES};
 
 use super::Control;
-use crate::catalog::Party;
+use crate::catalog::{self, Advertisement, Party};
 use crate::network::Link;
-use crate::sessions::{self, Message, Origin, Session};
+use crate::requests::Requests;
+use crate::sessions::{self, Closed, Message, Origin, Session};
 
 impl Control {
     /// Passes a frame to the part that it is for. An error ends the connection.
@@ -98,6 +99,96 @@ impl Control {
                     self.end(id, Ending::Refused(refusal));
                 }
             }
+        }
+    }
+
+    /// Carries the events of the sessions and of the catalog to the other parts. It follows every change to either.
+    pub(super) fn propagate(&mut self) {
+        while let Some(event) = self.sessions.poll_event() {
+            match event {
+                sessions::Event::Blocking => self.blockers_told = None,
+                sessions::Event::Closed(closed) => self.handle_closed(&closed),
+            }
+        }
+        while let Some(event) = self.catalog.poll_event() {
+            if let catalog::Event::Declared { type_id, schema, has_grown: true } = &event {
+                self.sessions.handle_growth(*type_id, schema, &mut self.outbox);
+            }
+            if let catalog::Event::Declared { schema, has_grown: false, .. } = &event {
+                self.patterns.handle_declared(schema.name());
+            }
+            let (network, mut context) = self.network();
+            match event {
+                catalog::Event::Declared { type_id, schema, .. } => {
+                    network.handle_local_type(type_id, &schema, &mut context);
+                    self.propagate_to_values();
+                    let (values, _, mut context) = self.values();
+                    values.handle_type(type_id, &schema, &mut context);
+                }
+                catalog::Event::PublisherAdded(added) => network.handle_publisher_added(added, &context),
+                catalog::Event::PublisherRemoved(removed) => {
+                    network.handle_publisher_removed(removed, &context)
+                }
+            }
+        }
+        self.propagate_to_values();
+    }
+
+    pub(super) fn propagate_to_values(&mut self) {
+        while let Some((link, type_id, is_admitted)) = self.catalog.summaries_mut().poll_admission() {
+            let (values, _, mut context) = self.values();
+            values.handle_admission(link, type_id, is_admitted, &mut context);
+        }
+        while let Some(change) = self.catalog.poll_view_change() {
+            self.values.handle_view(change, self.now);
+        }
+    }
+
+    fn handle_closed(&mut self, closed: &Closed) {
+        self.positions.handle_close(closed.interface);
+        let (source, has_published) = (self.sources.digest_of(closed.interface), closed.has_published);
+        self.sources.handle_close(closed.interface, self.now);
+        self.patterns.handle_close(closed.interface);
+        for &type_id in &closed.advertised {
+            self.catalog.remove_publisher(Advertisement { type_id, source, has_published });
+        }
+        let (network, mut context) = self.network();
+        network.handle_closed(closed, &mut context);
+        self.network.peers_mut().handle_closed(closed, self.now, &self.tuning, &mut self.random);
+        let (values, _, mut context) = self.values();
+        values.handle_close(closed.interface, &mut context);
+        // Its turns remove its interests.
+        self.scheduler.wake(closed.interface);
+    }
+
+    pub(super) fn requests(&mut self, client: InterfaceId) -> Requests<'_> {
+        let Self {
+            now,
+            tuning,
+            sessions,
+            lanes,
+            catalog,
+            positions,
+            sources,
+            patterns,
+            values,
+            acks,
+            outbox,
+            ..
+        } = self;
+        Requests {
+            client,
+            now: *now,
+            tuning,
+            sessions,
+            lanes,
+            catalog,
+            positions,
+            sources,
+            patterns,
+            values,
+            acks,
+            outbox,
         }
     }
 }

@@ -17,15 +17,14 @@ use tamis_wire::message::link::{LinkId, RouterId};
 use tamis_wire::message::{FEATURES, Refusal};
 
 use crate::acks::Acks;
-use crate::catalog::{self, Activation, Advertisement, Catalog};
+use crate::catalog::{Activation, Catalog};
 use crate::history_watch::HistoryWatch;
 use crate::network::{Blockers, Context, Network};
 use crate::outbox::Outbox;
 use crate::patterns::Patterns;
 use crate::positions::{Positions, Standing};
-use crate::requests::Requests;
 use crate::scheduler::{Input, QUANTUM, Scheduler, Turn};
-use crate::sessions::{self, Closed, Handshakes, LaneEndpoints, Lanes, Origin, Session, Sessions};
+use crate::sessions::{Handshakes, LaneEndpoints, Lanes, Origin, Session, Sessions};
 use crate::sources::Sources;
 use crate::tuning::{Tuning, ms};
 use crate::values::{self, Values};
@@ -383,65 +382,6 @@ impl Control {
         self.propagate();
     }
 
-    /// Carries the events of the sessions and of the catalog to the other parts. It follows every change to either.
-    fn propagate(&mut self) {
-        while let Some(event) = self.sessions.poll_event() {
-            match event {
-                sessions::Event::Blocking => self.blockers_told = None,
-                sessions::Event::Closed(closed) => self.handle_closed(&closed),
-            }
-        }
-        while let Some(event) = self.catalog.poll_event() {
-            if let catalog::Event::Declared { type_id, schema, has_grown: true } = &event {
-                self.sessions.handle_growth(*type_id, schema, &mut self.outbox);
-            }
-            if let catalog::Event::Declared { schema, has_grown: false, .. } = &event {
-                self.patterns.handle_declared(schema.name());
-            }
-            let (network, mut context) = self.network();
-            match event {
-                catalog::Event::Declared { type_id, schema, .. } => {
-                    network.handle_local_type(type_id, &schema, &mut context);
-                    self.propagate_to_values();
-                    let (values, _, mut context) = self.values();
-                    values.handle_type(type_id, &schema, &mut context);
-                }
-                catalog::Event::PublisherAdded(added) => network.handle_publisher_added(added, &context),
-                catalog::Event::PublisherRemoved(removed) => {
-                    network.handle_publisher_removed(removed, &context)
-                }
-            }
-        }
-        self.propagate_to_values();
-    }
-
-    fn propagate_to_values(&mut self) {
-        while let Some((link, type_id, is_admitted)) = self.catalog.summaries_mut().poll_admission() {
-            let (values, _, mut context) = self.values();
-            values.handle_admission(link, type_id, is_admitted, &mut context);
-        }
-        while let Some(change) = self.catalog.poll_view_change() {
-            self.values.handle_view(change, self.now);
-        }
-    }
-
-    fn handle_closed(&mut self, closed: &Closed) {
-        self.positions.handle_close(closed.interface);
-        let (source, has_published) = (self.sources.digest_of(closed.interface), closed.has_published);
-        self.sources.handle_close(closed.interface, self.now);
-        self.patterns.handle_close(closed.interface);
-        for &type_id in &closed.advertised {
-            self.catalog.remove_publisher(Advertisement { type_id, source, has_published });
-        }
-        let (network, mut context) = self.network();
-        network.handle_closed(closed, &mut context);
-        self.network.peers_mut().handle_closed(closed, self.now, &self.tuning, &mut self.random);
-        let (values, _, mut context) = self.values();
-        values.handle_close(closed.interface, &mut context);
-        // Its turns remove its interests.
-        self.scheduler.wake(closed.interface);
-    }
-
     /// Puts waiting subscriptions into force, until that has been `limit` work. Returns the work.
     fn activate(&mut self, limit: usize) -> usize {
         let mut total = 0;
@@ -508,52 +448,10 @@ impl Control {
         self.network.poll_probes(&mut self.outbox);
     }
 
-    fn requests(&mut self, client: InterfaceId) -> Requests<'_> {
-        let Self {
-            now,
-            tuning,
-            sessions,
-            lanes,
-            catalog,
-            positions,
-            sources,
-            patterns,
-            values,
-            acks,
-            outbox,
-            ..
-        } = self;
-        Requests {
-            client,
-            now: *now,
-            tuning,
-            sessions,
-            lanes,
-            catalog,
-            positions,
-            sources,
-            patterns,
-            values,
-            acks,
-            outbox,
-        }
-    }
-
     fn values(&mut self) -> (&mut Values, &Sessions, values::Context<'_>) {
         let Self { now, tuning, catalog, network, handshakes, outbox, values, sessions, .. } = self;
-        (
-            values,
-            sessions,
-            values::Context {
-                now: *now,
-                is_networked: self.is_networked,
-                tuning,
-                catalog,
-                network,
-                tokens: handshakes.tokens(),
-                outbox,
-            },
-        )
+        let (now, is_networked, tokens) = (*now, self.is_networked, handshakes.tokens());
+        (values, sessions, values::Context { now, is_networked, tuning, catalog, network, tokens, outbox })
     }
 
     fn network(&mut self) -> (&mut Network, Context<'_>) {

@@ -32,7 +32,9 @@ pub(super) struct Reader {
 struct Sent {
     version: Version,
     at: Instant,
+    /// How many views have the key, and how many of those have wanted this very version.
     views: u32,
+    in_step: u32,
 }
 
 impl Reader {
@@ -81,41 +83,41 @@ impl Reader {
         sent.at.checked_add(self.viewing.every).filter(|&due| due > now && Some(sent.version) != version)
     }
 
-    /// A view wants this value, and `is_new` if it did not have the key. It is sent if it is news, or `again`.
+    /// A view wants this value, and `had` that version of the key, if any. It is sent if it is news, or `again`.
     pub fn show(
         &mut self,
         (type_id, key): (TypeId, &Key),
         item: Item<'_>,
-        is_new: bool,
+        had: Option<Version>,
         again: bool,
         now: Instant,
     ) {
         let version = item.version.unwrap_or_default();
-        let is_news = match self.sent.entry((type_id, key.clone())) {
-            btree_map::Entry::Vacant(place) => {
-                self.bytes += key.memory_bytes() + SENT_BYTES;
-                place.insert(Sent { version, at: now, views: 1 });
-                true
-            }
-            btree_map::Entry::Occupied(sent) => {
-                let sent = sent.into_mut();
-                let is_news = again || sent.version != version;
-                (sent.version, sent.at) = (version, if is_news { now } else { sent.at });
-                sent.views += u32::from(is_new);
-                is_news
-            }
-        };
+        let sent = self.sent.entry((type_id, key.clone())).or_insert_with(|| {
+            self.bytes += key.memory_bytes() + SENT_BYTES;
+            Sent { version, at: now, views: 0, in_step: 0 }
+        });
+        if sent.version != version {
+            (sent.version, sent.in_step) = (version, 0);
+        }
+        // A client drops a value that none of its filters wants any more, though a view that lags may still have the key.
+        let is_news = again || sent.in_step == 0;
+        sent.views += u32::from(had.is_none());
+        sent.in_step += u32::from(had != Some(version) || sent.in_step == 0);
         if is_news {
+            sent.at = now;
             self.outlet.put(type_id, item);
         }
     }
 
-    /// A view that had a key wants it no longer.
-    pub fn hide(&mut self, type_id: TypeId, key: &Key) {
-        let btree_map::Entry::Occupied(mut sent) = self.sent.entry((type_id, key.clone())) else { return };
-        sent.get_mut().views -= 1;
-        if sent.get().views == 0 {
-            sent.remove();
+    /// A view that `had` this version of a key wants the key no longer.
+    pub fn hide(&mut self, type_id: TypeId, key: &Key, had: Version) {
+        let btree_map::Entry::Occupied(mut entry) = self.sent.entry((type_id, key.clone())) else { return };
+        let sent = entry.get_mut();
+        sent.views -= 1;
+        sent.in_step = sent.in_step.saturating_sub(u32::from(had == sent.version));
+        if sent.views == 0 {
+            entry.remove();
             self.bytes -= key.memory_bytes() + SENT_BYTES;
             if self.viewing.is_current {
                 self.outlet.put(type_id, Item { version: None, bytes: key.as_bytes() });
@@ -139,5 +141,41 @@ impl Reader {
         let outcome = self.charge.try_resize(self.bytes, Term::Lasting, "the keys of a view");
         self.charge.resize(self.bytes);
         outcome
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tamis_dataplane::Command;
+    use tamis_wire::{EventBuilder, Field, FieldType, Schema};
+
+    use super::*;
+    use crate::outbox::Outbox;
+
+    #[test]
+    fn a_value_is_sent_again_if_only_a_view_that_lags_has_kept_its_key() {
+        let schema = Schema::new("t", vec![Field::required("id", FieldType::U64)]).unwrap();
+        let mut builder = EventBuilder::new(Arc::new(schema.with_key(["id"], None).unwrap()));
+        let key = Key::of(&builder.put("id", 1_u64).unwrap().finish().unwrap());
+        let address = Address { interface: InterfaceId(0), feed: None };
+        let mut reader = Reader::new(address, Viewing::default(), Account::new(Arc::default(), None));
+        let [old, new] = [1, 2].map(|clock_ns| Version { clock_ns, origin: 0 });
+        let is_sent = |reader: &mut Reader, version, had| {
+            let (item, mut outbox) =
+                (Item { version: Some(version), bytes: key.as_bytes() }, Outbox::default());
+            reader.show((TypeId(0), &key), item, had, false, Instant::now());
+            reader.outlet().flush(&mut outbox);
+            outbox
+                .poll_commit(None)
+                .after
+                .iter()
+                .any(|(_, command)| matches!(command, Command::Values { .. }))
+        };
+        assert!(is_sent(&mut reader, old, None));
+        // A second view wants the new value, and moves away. So does a third, while the second still has it.
+        assert!(is_sent(&mut reader, new, None));
+        assert!(!is_sent(&mut reader, new, None));
+        (0..2).for_each(|_| reader.hide(TypeId(0), &key, new));
+        assert!(is_sent(&mut reader, new, Some(old)));
     }
 }

@@ -4,7 +4,7 @@
 //! A **pass** makes up for anything: it goes over the keys that it has, and then over the values in its boxes. That is how
 //! it begins, moves and ends, and how it recovers when its queue has overflowed.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ops::Bound;
 use std::time::Instant;
 
@@ -66,7 +66,8 @@ pub(super) struct View {
     query: Option<Query>,
     /// It wants no value from this time or before.
     since_ns: u64,
-    shown: BTreeSet<Key>,
+    /// Each with the version that it last wanted.
+    shown: BTreeMap<Key, Version>,
     tasks: VecDeque<Task>,
     pass: Option<Pass>,
     /// The changes that its reader may not have yet, by when it may.
@@ -222,7 +223,7 @@ impl View {
     /// Returns the work, unless the pass is over.
     fn step_in(&mut self, pass: &mut Pass, scene: &mut Scene<'_>) -> Result<Option<usize>, Refusal> {
         if let Some(from) = pass.from.take()
-            && let Some(key) = self.shown.range((from, Bound::Unbounded)).next().cloned()
+            && let Some(key) = self.shown.range((from, Bound::Unbounded)).next().map(|(key, _)| key.clone())
         {
             let work = self.look_up(&key, Some(pass.is_move), scene)?;
             pass.from = Some(Bound::Excluded(key));
@@ -237,7 +238,7 @@ impl View {
             return Ok(Some(0));
         };
         let event = scene.table.event(value);
-        let key = query.matches(&event)?.then(|| Key::of(&event)).filter(|key| !self.shown.contains(key));
+        let key = query.matches(&event)?.then(|| Key::of(&event)).filter(|key| !self.shown.contains_key(key));
         let work = query.work(&event);
         Ok(Some(work + key.map_or(Ok(0), |key| self.look_up(&key, Some(pass.is_move), scene))?))
     }
@@ -268,7 +269,7 @@ impl View {
     }
 
     fn apply(&mut self, key: &Key, wanted: Option<Item<'_>>, again: bool, reader: &mut Reader, now: Instant) {
-        if wanted.is_none() && !self.shown.contains(key) {
+        if wanted.is_none() && !self.shown.contains_key(key) {
             return;
         }
         if let Some(due) = reader.not_before(self.type_id, key, wanted.and_then(|item| item.version), now) {
@@ -277,15 +278,15 @@ impl View {
             return;
         }
         let Some(item) = wanted else { return self.remove(key, reader) };
-        let is_new = self.shown.insert(key.clone());
-        self.key_bytes += if is_new { key.memory_bytes() } else { 0 };
-        reader.show((self.type_id, key), item, is_new, again, now);
+        let had = self.shown.insert(key.clone(), item.version.unwrap_or_default());
+        self.key_bytes += if had.is_none() { key.memory_bytes() } else { 0 };
+        reader.show((self.type_id, key), item, had, again, now);
     }
 
     fn remove(&mut self, key: &Key, reader: &mut Reader) {
-        if self.shown.remove(key) {
+        if let Some(had) = self.shown.remove(key) {
             self.key_bytes -= key.memory_bytes();
-            reader.hide(self.type_id, key);
+            reader.hide(self.type_id, key, had);
         }
     }
 }

@@ -125,6 +125,14 @@ impl Outbound {
             Kind::Link(link) => link.send_values(frames, output.sender_mut(), shared),
             _ => output.send(frames, shared),
         }
+        self.report_drain(shared);
+    }
+
+    fn report_drain(&mut self, shared: &mut Shared) {
+        if self.awaits_drain && self.is_drained() {
+            self.awaits_drain = false;
+            shared.notices.push((self.recipient.output().sender().id(), Notice::Drained));
+        }
     }
 
     /// Its events come with marks from now on.
@@ -187,10 +195,7 @@ impl Outbound {
     /// A parcel is back, with this many of its bytes sent. None means that nothing can be sent again.
     pub fn handle_sent(&mut self, parcel: Parcel, bytes: Option<usize>, shared: &mut Shared) {
         self.output().sent(parcel, bytes, shared);
-        if self.awaits_drain && self.is_drained() {
-            self.awaits_drain = false;
-            shared.notices.push((self.recipient.output().sender().id(), Notice::Drained));
-        }
+        self.report_drain(shared);
         if bytes.is_none() && matches!(self.kind, Kind::Link(_)) {
             return self.stop_testing(shared);
         }

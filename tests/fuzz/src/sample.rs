@@ -1,6 +1,7 @@
 //! A type with a field of every kind, and events and filters for it.
 
 use std::sync::{Arc, LazyLock};
+use std::time::Duration;
 
 use tamis_wire::testing::Generator;
 use tamis_wire::{Field, FieldType, Schema};
@@ -22,6 +23,11 @@ pub static SCHEMA: LazyLock<Arc<Schema>> = LazyLock::new(|| {
         Field::optional("y", FieldType::Bytes),
     ];
     Schema::new("sample", fields).unwrap().into()
+});
+
+/// The same with a key, which expires.
+pub static KEYED: LazyLock<Arc<Schema>> = LazyLock::new(|| {
+    Schema::clone(&SCHEMA).with_key(["s", "i"], Some(Duration::from_millis(200))).unwrap().into()
 });
 
 /// Their values are small, or at the ends of their ranges.

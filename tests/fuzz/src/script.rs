@@ -8,13 +8,15 @@ use std::time::Duration;
 use tamis_controlplane::tuning::Tuning;
 use tamis_kit::machine::{Machine, Port};
 use tamis_wire::filter::Params;
-use tamis_wire::frame::{Frame, Header, Kind, PREAMBLE, TypeId, put_event};
+use tamis_wire::frame::{Frame, Header, Kind, PREAMBLE, TypeId, put_event, put_frame};
 use tamis_wire::message::history::Mark;
 use tamis_wire::message::link::LinkMessage;
-use tamis_wire::message::{Loss, Reply, Request, RequestId, SubscriptionId};
+use tamis_wire::message::values::Viewing;
+use tamis_wire::message::{FEATURES, Loss, Reply, Request, RequestId, SubscriptionId};
 use tamis_wire::{EventBuilder, Schema};
 
 use crate::pieces;
+use crate::sample::{EVENTS, KEYED};
 
 /// The seed of the router under test.
 pub const SEED: u8 = 1;
@@ -70,7 +72,26 @@ pub fn requests(requests: impl IntoIterator<Item = Request>) -> Vec<u8> {
 
 /// A client's first request.
 pub fn hello() -> Request {
-    Request::Hello { features: 0, name: "c".into(), token: None }
+    hello_with(0)
+}
+
+/// The same with these features.
+pub fn hello_with(features: u64) -> Request {
+    Request::Hello { features, name: "c".into(), token: None }
+}
+
+/// The first requests of a client whose subscriptions are views.
+pub fn viewer(every: Duration) -> [Request; 2] {
+    let viewing = Viewing { is_current: true, every };
+    [hello_with(FEATURES), Request::View { request: RequestId(0), viewing }]
+}
+
+/// A publisher of the keyed type, which sends some events and deletes the first one's key.
+pub fn keyed_publisher() -> Vec<u8> {
+    let mut stream = requests([hello_with(FEATURES), advertise(&KEYED)]);
+    EVENTS[..4].iter().for_each(|event| put_event(TypeId(0), event, &mut stream));
+    put_frame(Kind::LEFT, TypeId(0), &EVENTS[0], &mut stream);
+    stream
 }
 
 /// A request to subscribe.
@@ -130,6 +151,7 @@ pub fn play(input: &[u8]) {
     }
     let left = router.control.view().overview();
     assert_eq!((left.connections, left.links, left.subscriptions, left.settled), (0, 0, 0, true));
+    assert_eq!((left.views, left.values.copies), (0, 0));
     assert!(
         router.control.view().types(std::ops::Bound::Unbounded).all(|it| it.publishers + it.interests == 0)
     );
@@ -140,7 +162,7 @@ fn check_stream(stream: &[u8]) {
     let mut rest = stream.strip_prefix(&PREAMBLE).unwrap_or(stream);
     while let Some(frame) = Frame::split_off(&mut rest) {
         match frame.header.kind() {
-            Kind::EVENT => {}
+            Kind::EVENT | Kind::LEFT => {}
             Kind::GAP => drop(frame.decode::<Loss>().unwrap()),
             Kind::REPLY => drop(frame.decode::<Reply>().unwrap()),
             Kind::LINK => drop(frame.decode::<LinkMessage>().unwrap()),

@@ -2,6 +2,8 @@
 
 #![no_main]
 
+use std::time::Duration;
+
 use tamis_client::Message;
 use tamis_client::polled::{Question, Session, read_message};
 use tamis_fuzz::sample::{self, EVENTS, SCHEMA};
@@ -11,6 +13,7 @@ use tamis_wire::filter::{Param, Params};
 use tamis_wire::frame::{PREAMBLE, TypeId, put_event};
 use tamis_wire::message::history::{Cursor, Mark, Since, Stamp, Until};
 use tamis_wire::message::lane::LaneWish;
+use tamis_wire::message::values::Viewing;
 use tamis_wire::message::{FEATURES, GapReason, Loss, OnSlow, Reply, Request, RequestId, SubscriptionId};
 use tamis_wire::testing::Generator;
 
@@ -18,11 +21,13 @@ tamis_fuzz::target!(check, seeds);
 
 const TO_ROUTER: u8 = 0;
 const TO_CLIENT: u8 = 1;
+const TO_VIEWER: u8 = 2;
 
 fn check(input: &[u8]) {
     match input.split_first() {
         Some((&TO_ROUTER, steps)) => script::play(steps),
-        Some((&TO_CLIENT, steps)) => drop(receive(steps)),
+        Some((&TO_CLIENT, steps)) => drop(receive(session(), &PREAMBLE, steps)),
+        Some((&TO_VIEWER, steps)) => drop(receive(viewer(), &[], steps)),
         _ => {}
     }
 }
@@ -40,12 +45,27 @@ fn session() -> Session {
     session
 }
 
-fn receive(input: &[u8]) -> Result<(), tamis_client::Error> {
-    let mut session = session();
+/// A session that has been welcomed, and has asked for a view.
+fn viewer() -> Session {
+    let (mut session, mut welcome) = (Session::new(FEATURES, "c".into(), None), PREAMBLE.to_vec());
+    let (router, max_event_bytes, max_filter_bytes) = ("r".into(), 1_024, 1_024);
+    Reply::Welcome { features: FEATURES, router, connection: 1, max_event_bytes, max_filter_bytes }
+        .put_frame(&mut welcome);
+    feed(&mut session, &welcome).and_then(|()| Ok(session.poll_answers()?)).unwrap();
+    session.make_viewer(Viewing { is_current: true, every: Duration::ZERO }, true).unwrap();
+    session.subscribe("sample", "", Params::new()).unwrap();
+    session
+}
+
+fn feed(session: &mut Session, bytes: &[u8]) -> Result<(), tamis_client::Error> {
+    session.input_buffer(2 * bytes.len())[..bytes.len()].copy_from_slice(bytes);
+    Ok(session.handle_input(bytes.len())?)
+}
+
+fn receive(mut session: Session, preamble: &[u8], input: &[u8]) -> Result<(), tamis_client::Error> {
     let sent = pieces(input).filter_map(|(first, rest)| Some((first, script::bytes_of(first, rest)?)));
-    for (first, bytes) in [(0, PREAMBLE.to_vec())].into_iter().chain(sent) {
-        session.input_buffer(2 * bytes.len())[..bytes.len()].copy_from_slice(&bytes);
-        session.handle_input(bytes.len())?;
+    for (first, bytes) in [(0, preamble.to_vec())].into_iter().chain(sent) {
+        feed(&mut session, &bytes)?;
         if first & 1 == 0 {
             session.poll_answers()?;
         }
@@ -71,7 +91,7 @@ fn events(count: usize) -> Vec<u8> {
 /// A source with a hole in its numbers, and a subscriber that reads its past.
 fn history(since: Since) -> Vec<u8> {
     let request = RequestId(1);
-    let hello = || Request::Hello { features: FEATURES, name: "c".into(), token: None };
+    let hello = || script::hello_with(FEATURES);
     let mut source = requests([hello(), Request::Source { request, name: "a@b".into() }, advertise(&SCHEMA)]);
     for mark in [Mark::Number(1), Mark::EmptyUntil(5), Mark::Number(9)] {
         mark.put_frame(&mut source);
@@ -92,6 +112,27 @@ fn history(since: Since) -> Vec<u8> {
     ]);
     [vec![TO_ROUTER], joined([steps(1, &source), steps(0, &subscriber), vec![script::wait(3)]].concat())]
         .concat()
+}
+
+/// A view that moves, and a publisher of its type.
+fn view(every: Duration) -> Vec<u8> {
+    let (request, id) = (RequestId(1), SubscriptionId(1));
+    let viewer = requests(script::viewer(every).into_iter().chain([subscribe(1, "sample", "i >= 0")]));
+    let moving =
+        requests([Request::Update { request, id, filter: Some("f < 2".into()), params: Params::new() }]);
+    let steps =
+        [steps(0, &viewer), steps(1, &script::keyed_publisher()), steps(0, &moving), vec![script::wait(6)]];
+    [vec![TO_ROUTER], joined(steps.concat())].concat()
+}
+
+/// What a router says to the [`viewer`].
+fn values() -> Vec<u8> {
+    let mut router = script::router(script::SEED);
+    let (port, publisher) = (router.accept(), script::connect(&mut router, 1));
+    router.write(port, viewer().poll_output());
+    router.write(publisher, &script::keyed_publisher());
+    // It has had its welcome.
+    [vec![TO_VIEWER], joined(steps(0, &router.read(port)).split_off(1))].concat()
 }
 
 fn seeds() -> Vec<Vec<u8>> {
@@ -129,5 +170,6 @@ fn seeds() -> Vec<Vec<u8>> {
     Mark::At { stamp: Stamp::default(), source: "a@b".into(), is_ordered: true }.put_frame(&mut replies);
     Mark::put_skip(2, &mut replies);
     let to_router = to_router.chain([Since::Start, Since::Cursor(Cursor::default())].map(history));
+    let to_router = to_router.chain([0, 100].map(Duration::from_millis).map(view)).chain([values()]);
     to_router.chain([[vec![TO_CLIENT], joined(steps(0, &[replies, events(2)].concat()))].concat()]).collect()
 }

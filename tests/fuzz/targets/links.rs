@@ -80,6 +80,23 @@ fn conversation(seed: u8, links: &[u8], filters: &[String]) -> Vec<u8> {
     joined(scene.steps)
 }
 
+/// Each router has a view and a publisher, and both publish the same keys.
+fn views() -> Vec<u8> {
+    let mut scene = Scene { router: script::router(script::SEED), peers: vec![], steps: vec![] };
+    let viewer =
+        requests(script::viewer(Duration::ZERO).into_iter().chain([subscribe(1, "sample", "i >= 0")]));
+    scene.link(1, 9);
+    for (connection, stream) in [(CLIENT, viewer), (2, script::keyed_publisher())] {
+        let (near, far) =
+            (connect(&mut scene.router, connection), connect(&mut scene.peers[0].0, connection));
+        scene.router.write(near, &stream);
+        scene.steps.extend(script::steps(connection, &stream));
+        scene.at_peer(0, far, &stream);
+    }
+    scene.steps.push(script::wait(6));
+    joined(scene.steps)
+}
+
 /// A peer whose type conflicts with the router's, and which then describes it again.
 fn disagreement() -> Vec<u8> {
     let (id, link) = (TypeId(0), LinkId { generation: 1, nonce: 1 });
@@ -113,6 +130,7 @@ fn seeds() -> Vec<Vec<u8>> {
     let texts = ["s LIKE '%a'", "s NOT IN ('a', 'b') AND u <> 3", "r LIKE '%b%'", "s > 'a' AND f < 2"];
     let mut seeds = vec![
         disagreement(),
+        views(),
         conversation(2, &[1], &[list(0), list(40)]),
         conversation(3, &[DIALLED], &texts.map(String::from)),
     ];

@@ -36,7 +36,15 @@ impl Types {
             Self::List => list(&mut api.pages("/v1/types?")),
             Self::Show { name } => match api.get(&format!("/v1/types/{}", escaped(&name)))? {
                 found if show.json => show.object(&found),
-                found => show.list("name type optional", [Ok(items(&found["fields"]))]),
+                found if found["key"].is_null() => {
+                    show.list("name type optional", [Ok(items(&found["fields"]))])
+                }
+                found => {
+                    show.list("name type optional", [Ok(items(&found["fields"]))])?;
+                    show.object(
+                        &json!({ "key": found["key"], "expire": found["expire"], "keys": found["keys"] }),
+                    )
+                }
             },
             Self::Add { file } => {
                 let schemas = tamis_files::read_schemas(&file)?;

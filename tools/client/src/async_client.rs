@@ -216,13 +216,13 @@ impl AsyncClient {
         Ok(self.connection.session_mut().poll_failure()?)
     }
 
-    /// All waiting comes before an event joins the batch, so one whose call was cancelled is not published.
     async fn introduce<'a, T: EventType<'a>>(&mut self) -> Result<usize, Error> {
         let schema = Encoders::schema_for::<T>(self.describe(T::NAME).await?)?;
         let publication = self.advertise(schema).await?;
         Ok(self.encoders.add::<T>(publication))
     }
 
+    /// All waiting comes before an event joins the batch, so one whose call was cancelled is not published.
     async fn make_room(&mut self) -> Result<(), Error> {
         if self.connection.is_batch_full() {
             self.flush().await?;

@@ -17,8 +17,8 @@ use crate::{FileError, Place, text};
 /// These files are read whole, so a device or a data file named by mistake must not fill the memory.
 const MAX_BYTES: u64 = 256 << 20;
 
-/// The newest format of a schema file.
-const SCHEMA_VERSION: u64 = 1;
+/// The newest format of a schema file. Version 2 has keys.
+const SCHEMA_VERSION: u64 = 2;
 
 /// A file's `version`, which may be left out. Every version up to the newest is read.
 #[derive(Deserialize, Default)]
