@@ -3,10 +3,9 @@
 //! A core forwards them like any others, and puts a copy among their publisher's requests. So they share that
 //! publisher's turns and its bounded backlog, and its `Sync` is answered behind them.
 
-use tamis_wire::Event;
-use tamis_wire::Schema;
 use tamis_wire::codec::{Codec, Reader, put_counted};
 use tamis_wire::frame::{Frame, HEADER_BYTES, Header, Kind, TypeId};
+use tamis_wire::{Event, FieldType, Schema};
 
 /// The most events in a run, which the control plane takes in one go.
 const MAX_EVENTS: usize = 256;
@@ -52,13 +51,18 @@ impl<'a> KeyedRun<'a> {
     }
 }
 
-/// The frames at the start of `bytes` that continue `first`, as far as they have their keys and fit into one run.
-pub(crate) fn leading_run<'a>(schema: &Schema, first: Header, bytes: &'a [u8]) -> &'a [u8] {
-    let mut rest = bytes;
+/// The frames at the start of `bytes` that continue `first`, as far as they have their keys and fit into one run; and
+/// their count.
+pub(crate) fn leading_run<'a>(schema: &Schema, first: Header, bytes: &'a [u8]) -> (&'a [u8], u64) {
+    let mut fields = schema.key().iter().map(|field| &schema.fields()[field.index()]);
+    let (is_sure, mut rest) = (fields.all(|field| !field.optional && field.kind != FieldType::F64), bytes);
     let frames = std::iter::from_fn(|| Frame::split_off(&mut rest)).take(MAX_EVENTS).take_while(|frame| {
-        frame.header.continues(first) && Event::trusted(schema, frame.body).missing_key().is_none()
+        frame.header.continues(first)
+            && (is_sure || Event::trusted(schema, frame.body).missing_key().is_none())
     });
-    &bytes[..frames.map(|frame| frame.header.frame_bytes()).sum()]
+    let (length, count) =
+        frames.fold((0, 0), |(length, count), it| (length + it.header.frame_bytes(), count + 1));
+    (&bytes[..length], count)
 }
 
 /// So many of the first frames of `bytes`.

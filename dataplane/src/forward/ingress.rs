@@ -120,7 +120,8 @@ impl<'a> Ingress<'a> {
     /// Forwards the events that start `bytes`, as far as they have their keys, and has their values kept.
     #[inline(never)]
     fn keyed_events(&mut self, first: Frame<'_>, type_id: TypeId, table: &Table, bytes: &mut &[u8]) {
-        let (schema, run) = (table.schema(), keyed::leading_run(table.schema(), first.header, bytes));
+        let (schema, (run, run_count)) =
+            (table.schema(), keyed::leading_run(table.schema(), first.header, bytes));
         if let Some(field) = Event::trusted(schema, first.body).missing_key() {
             Frame::split_off(bytes);
             let misfit =
@@ -131,7 +132,8 @@ impl<'a> Ingress<'a> {
             (run, self.input.events_sent() + 1, self.input.traffic().flow.events_in.get());
         self.admitted_events(first.header, type_id, table, &mut rest);
         *bytes = &bytes[run.len() - rest.len()..];
-        let taken = keyed::first_frames(run, self.input.traffic().flow.events_in.get() - before);
+        let count = self.input.traffic().flow.events_in.get() - before;
+        let taken = if count == run_count { run } else { keyed::first_frames(run, count) };
         self.input.handle_keyed(nth, taken, &mut self.egress.shared);
     }
 

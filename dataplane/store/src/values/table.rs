@@ -1,8 +1,9 @@
 //! One type's values. A key may have several, each from another holder, so the caller chooses among them.
 
-use std::hash::{BuildHasher, Hasher, RandomState};
+use std::hash::{BuildHasher, Hasher};
 use std::sync::Arc;
 
+use foldhash::quality::RandomState;
 use hashbrown::HashTable;
 use tamis_index::prefetch;
 use tamis_wire::message::values::Version;
@@ -230,9 +231,20 @@ impl Table {
 
     /// Makes the next look-ups of these hashes quick, by letting their cache misses overlap.
     pub fn prefetch<const N: usize>(&self, hashes: &[KeyHash]) {
+        // Each step runs over all keys before the next, so that their misses overlap.
+        let probes: [_; N] = std::array::from_fn(|nth| {
+            hashes.get(nth).map(|hash| self.shards[hash.shard()].iter_hash(spread(hash.half())))
+        });
+        let mut places = [[None; 2]; N];
+        for (probe, places) in probes.into_iter().flatten().zip(&mut places) {
+            for (place, found) in probe.zip(places) {
+                prefetch(std::ptr::from_ref(place).cast::<u8>());
+                *found = Some(place);
+            }
+        }
         let mut slots = [Slot(u32::MAX); N];
-        for (hash, slot) in hashes.iter().zip(&mut slots) {
-            let found = self.shards[hash.shard()].find(spread(hash.half()), |_| true);
+        for ((hash, places), slot) in hashes.iter().zip(places).zip(&mut slots) {
+            let found = places.into_iter().flatten().find(|place| place.hash == hash.half());
             *slot = found.map_or(*slot, |place| place.slot);
         }
         self.slots.prefetch(&slots[..hashes.len().min(N)]);
