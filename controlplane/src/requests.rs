@@ -11,11 +11,11 @@ use tamis_wire::message::history::{Since, Until};
 use tamis_wire::message::lane::LaneWish;
 use tamis_wire::message::values::Viewing;
 use tamis_wire::message::{
-    Code, HISTORY, OnSlow, Refusal, Reply, Request, RequestId, SubscriptionId, VALUES,
+    Code, HISTORY, OnSlow, REVISIONS, Refusal, Reply, Request, RequestId, SubscriptionId, VALUES,
 };
 
 use crate::acks::{Acks, Due, Scope};
-use crate::catalog::{Advertisement, Catalog, Standing, no_subscription};
+use crate::catalog::{Advertisement, Catalog, Standing, check_publisher, no_subscription};
 use crate::outbox::Outbox;
 use crate::patterns::{Match, Pattern, Patterns};
 use crate::positions::Positions;
@@ -219,7 +219,8 @@ impl Requests<'_> {
         let grant = self.sessions[self.client].grant();
         grant.require(grant.declare, "declare types")?;
         self.sessions[self.client].check_room_for_type()?;
-        let type_id = self.catalog.declare(schema, Some(self.client), self.tuning)?;
+        let type_id =
+            self.catalog.declare(self.catalog.types().fitted(schema), Some(self.client), self.tuning)?;
         self.describe(type_id);
         Ok(Granted::Everywhere)
     }
@@ -230,6 +231,12 @@ impl Requests<'_> {
         grant.require(grant.may_publish(schema.name()), format_args!("publish `{}`", schema.name()))?;
         check_lane(session.transport(), true, session.on_slow())?;
         session.check_room_for_type()?;
+        // Only a client that knows revisions takes its layout from the type that it is sent.
+        let (types, has_revisions) = (self.catalog.types(), session.identity().features & REVISIONS != 0);
+        let schema = if has_revisions { types.fitted(schema) } else { schema };
+        let held = types.declared(schema.name()).ok().and_then(|type_id| types.schema(type_id));
+        held.filter(|held| held.reconcile(&schema).is_ok())
+            .map_or(Ok(()), |held| check_publisher(held, &schema))?;
         let type_id = self.catalog.declare(schema, Some(self.client), self.tuning)?;
         self.describe(type_id);
         let is_new = self.sessions[self.client].handle_advertise(type_id);

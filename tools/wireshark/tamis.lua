@@ -15,7 +15,7 @@ local SPARSE_FLAG = 0x8000
 
 local EVENT, GAP, REQUEST, REPLY, MARK = 1, 2, 3, 4, 7
 local KINDS = { "Event", "Gap", "Request", "Reply", "Link", "Lane", "Mark" }
-local FIELD_TYPES = { "bool", "i32", "i64", "u32", "u64", "f64", "decimal", "timestamp", "string", "bytes" }
+local FIELD_TYPES = { "bool", "i32", "i64", "u32", "u64", "f64", "decimal", "timestamp", "string", "bytes", "json" }
 local SLOT_BYTES = { bool = 1, i32 = 4, u32 = 4 } -- and 8 for the rest
 local GAP_REASONS = { "Queue full", "Conflated", "Route", "Reconnect", "Source", "Datagram", "History", "Restart" }
 local POLICIES = { [0] = "Drop", "Conflate", "Disconnect", "Block", "Catch up" }
@@ -241,13 +241,13 @@ end
 -- A field's value as text, and the bytes that hold it.
 local function value_of(field, slot, body, heap_at)
     local kind = field.kind
-    if kind == "string" or kind == "bytes" then
+    if kind == "string" or kind == "bytes" or kind == "json" then
         local length = slot:range(4, 4):le_uint()
         if length == 0 then
             return "", slot
         end
         local range = body:range(heap_at + slot:range(0, 4):le_uint(), length)
-        return kind == "string" and range:string(ENC_UTF_8) or range:bytes():tohex(true), range
+        return kind ~= "bytes" and range:string(ENC_UTF_8) or range:bytes():tohex(true), range
     end
     return kind == "bool" and tostring(slot:uint() == 1)
         or kind == "f64" and string.format("%.15g", slot:le_float())

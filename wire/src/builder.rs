@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use crate::json::{self, nested};
 use crate::keyed::Key;
 use crate::layout::{HEAD_BYTES, SPARSE_FLAG, SPARSE_ID_BYTES, SPARSE_SLOT_BYTES, Slot};
 use crate::{Decimal, Event, Field, FieldId, FieldType, Schema, Value};
@@ -38,10 +39,12 @@ pub struct EventBuilder {
     /// The event in the fixed layout.
     fixed: Vec<u8>,
     sparse: Vec<u8>,
-    /// A bit for each field that has a value.
+    /// A bit for each column that has a value.
     given: [u64; Schema::MAX_FIELDS / 64],
     given_count: usize,
+    /// How many required fields have a value, and how many there are.
     required_count: usize,
+    required: usize,
     finished: bool,
 }
 
@@ -52,6 +55,7 @@ impl EventBuilder {
         let mut fixed = vec![0; schema.layout.fixed_bytes];
         fixed[..HEAD_BYTES].copy_from_slice(&(schema.layout.fixed_bytes as u16).to_le_bytes());
         Self {
+            required: schema.fields().iter().filter(|field| !field.optional).count(),
             schema,
             fixed,
             sparse: vec![],
@@ -81,7 +85,8 @@ impl EventBuilder {
         self.set(field, value)
     }
 
-    /// Gives a field its value. A number of another kind is taken if the field holds it exactly.
+    /// Gives a field its value. A number of another kind is taken if the field holds it exactly, and a `json` field
+    /// takes any value.
     #[inline]
     pub fn set<'v>(&mut self, field: FieldId, value: impl Into<Value<'v>>) -> Result<&mut Self, BuildError> {
         if self.finished {
@@ -95,11 +100,12 @@ impl EventBuilder {
             return Err(self.misfit(field, value));
         };
         self.write(slot, word);
-        let (given, bit) = (&mut self.given[field.index() / 64], 1 << (field.0 % 64));
+        let column = self.schema.layout.column(field);
+        let (given, bit) = (&mut self.given[usize::from(column) / 64], 1 << (column % 64));
         if *given & bit == 0 {
             *given |= bit;
             self.given_count += 1;
-            self.required_count += usize::from(!slot.optional);
+            self.required_count += usize::from(!self.schema.fields()[field.index()].optional);
         }
         Ok(self)
     }
@@ -112,7 +118,7 @@ impl EventBuilder {
         }
         self.finished = true;
         let layout = &self.schema.layout;
-        if self.required_count != layout.required {
+        if self.required_count != self.required {
             return Err(self.missing());
         }
         let sparse_bytes = HEAD_BYTES + self.given_count * (SPARSE_ID_BYTES + SPARSE_SLOT_BYTES);
@@ -168,8 +174,20 @@ impl EventBuilder {
             (FieldType::Timestamp, Value::Timestamp(nanos)) => nanos.cast_unsigned(),
             (FieldType::String | FieldType::Bytes, Value::Str(text)) => self.append(text.as_bytes())?,
             (FieldType::Bytes, Value::Bytes(bytes)) => self.append(bytes)?,
+            (FieldType::Json, _) => self.append_json(value)?,
             _ => return None,
         })
+    }
+
+    /// A value of another kind becomes what it is in an event's JSON.
+    #[inline(never)]
+    fn append_json(&mut self, value: Value<'_>) -> Option<u64> {
+        if let Value::Json(text) = value {
+            return nested::check(text).ok().and_then(|()| self.append(text.trim().as_bytes()));
+        }
+        let mut text = vec![];
+        json::write_value(Some(value), &mut text);
+        self.append(&text)
     }
 
     #[inline]
@@ -193,8 +211,9 @@ impl EventBuilder {
         }
     }
 
-    fn has(&self, field: FieldId) -> bool {
-        self.given[field.index() / 64] & 1 << (field.0 % 64) != 0
+    pub(crate) fn has(&self, field: FieldId) -> bool {
+        let column = self.schema.layout.column(field);
+        self.given[usize::from(column) / 64] & 1 << (column % 64) != 0
     }
 
     fn write_sparse(&mut self) {
@@ -209,7 +228,7 @@ impl EventBuilder {
                 .map(move |bits| base + bits.trailing_zeros() as u16)
         });
         for (nth, id) in given.enumerate() {
-            let slot = layout.slots[usize::from(id)];
+            let slot = layout.columns[usize::from(id)];
             self.sparse[HEAD_BYTES + nth * SPARSE_ID_BYTES..][..SPARSE_ID_BYTES]
                 .copy_from_slice(&id.to_le_bytes());
             self.sparse[slots_at + nth * SPARSE_SLOT_BYTES..][..slot.width()]
@@ -234,6 +253,9 @@ impl EventBuilder {
             Value::Timestamp(_) => "a timestamp".to_owned(),
             Value::Str(_) => "a string".to_owned(),
             Value::Bytes(_) => "bytes".to_owned(),
+            Value::Json(text) => {
+                nested::check(text).map_or_else(|error| format!("bad JSON ({error})"), |()| "JSON".to_owned())
+            }
         };
         BuildError::Misfit { field: self.schema.fields()[field.index()].clone(), value }
     }

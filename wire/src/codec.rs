@@ -207,7 +207,7 @@ codec_struct!(FieldId { 0 });
 codec_struct!(Field { name, kind, optional });
 codec_enum!(FieldType {
     1 => Bool, 2 => I32, 3 => I64, 4 => U32, 5 => U64, 6 => F64, 7 => Decimal(scale), 8 => Timestamp,
-    9 => String, 10 => Bytes,
+    9 => String, 10 => Bytes, 11 => Json,
 });
 
 /// Bytes after their count, which are copied as a whole.
@@ -224,22 +224,25 @@ impl Codec for Bytes {
     }
 }
 
-/// A type ends every message that holds one. So its key can follow its fields, where release 1 ignores it.
+/// A type ends every message that holds one. So its key can follow its columns, where release 1 ignores it, and then its
+/// revisions. It is read [by its columns](Schema::by_columns).
 impl Codec for Schema {
     fn put(&self, out: &mut Vec<u8>) {
         put_counted(self.name().as_bytes(), out);
-        put_list(self.fields(), out);
-        if !self.key().is_empty() {
-            put_list(self.key(), out);
+        put_list(self.columns(), out);
+        if !self.key().is_empty() || self.revision() > 0 {
+            self.key_columns().put(out);
             self.expiry().put(out);
+        }
+        if self.revision() > 0 {
+            put_list(self.revisions(), out);
         }
     }
 
     fn get(from: &mut Reader<'_>) -> Result<Self, DecodeError> {
-        let schema = Self::new(from.get::<String>()?, from.get()?).map_err(|error| from.error(error))?;
-        if from.is_empty() {
-            return Ok(schema);
-        }
-        schema.with_key_ids(from.get()?, from.get()?).map_err(|error| from.error(error))
+        let (name, columns) = (from.get()?, from.get()?);
+        let key = if from.is_empty() { (vec![], None) } else { (from.get()?, from.get()?) };
+        let revisions = if from.is_empty() { vec![] } else { from.get()? };
+        Self::assemble(name, columns, revisions, key).map_err(|error| from.error(error))
     }
 }

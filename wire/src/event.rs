@@ -1,11 +1,12 @@
 //! The checked, zero-copy view of one event.
 
 mod check;
+mod inherited;
 mod keys;
 
 use std::fmt;
 
-use crate::layout::{HEAD_BYTES, SPARSE_FLAG, SPARSE_ID_BYTES, SPARSE_SLOT_BYTES, Span, read};
+use crate::layout::{HEAD_BYTES, SPARSE_FLAG, SPARSE_ID_BYTES, SPARSE_SLOT_BYTES, Slot, Span, read};
 use crate::{Decimal, FieldId, FieldType, Schema, Value, key};
 
 /// Why some bytes are not an event of a type.
@@ -50,10 +51,34 @@ impl<'a> Event<'a> {
         self.bytes
     }
 
-    /// A field's value, unless it is absent.
+    /// A field's value, unless it is absent. In an event from before the field was given another type, it is converted
+    /// where that loses nothing, and otherwise is what it was.
     #[inline]
     pub fn get(&self, field: FieldId) -> Option<Value<'a>> {
-        let (kind, at) = self.locate(field)?;
+        match self.locate(field) {
+            Some((kind, at)) => self.read_value(kind, at),
+            None => self.or_inherited(field, Self::converted_exactly),
+        }
+    }
+
+    /// The same as filters have it: of the field's present type, even if that rounds it or leaves it out.
+    #[doc(hidden)]
+    #[inline]
+    pub fn typed(&self, field: FieldId) -> Option<Value<'a>> {
+        match self.locate(field) {
+            Some((kind, at)) => self.read_value(kind, at),
+            None => self.or_inherited(field, Self::converted),
+        }
+    }
+
+    /// A field is absent from its newest column.
+    #[inline]
+    fn or_inherited<T>(&self, field: FieldId, read: fn(&Self, FieldId) -> Option<T>) -> Option<T> {
+        if self.schema.layout.is_revised() { read(self, field) } else { None }
+    }
+
+    #[inline]
+    fn read_value(&self, kind: FieldType, at: usize) -> Option<Value<'a>> {
         let word = || read(self.bytes, at).map(u64::from_le_bytes);
         Some(match kind {
             FieldType::Bool => Value::Bool(*self.bytes.get(at)? != 0),
@@ -66,6 +91,7 @@ impl<'a> Event<'a> {
             FieldType::Timestamp => Value::Timestamp(word()?.cast_signed()),
             FieldType::String => Value::Str(str::from_utf8(self.span(at)?).ok()?),
             FieldType::Bytes => Value::Bytes(self.span(at)?),
+            FieldType::Json => Value::Json(str::from_utf8(self.span(at)?).ok()?),
         })
     }
 
@@ -78,7 +104,9 @@ impl<'a> Event<'a> {
     #[doc(hidden)]
     #[inline]
     pub fn key(&self, field: FieldId) -> Option<u64> {
-        let (kind, at) = self.locate(field)?;
+        let Some((kind, at)) = self.locate(field) else {
+            return self.or_inherited(field, Self::inherited_key);
+        };
         match kind {
             FieldType::I64 | FieldType::Decimal(_) | FieldType::Timestamp => {
                 read(self.bytes, at).map(i64::from_le_bytes).map(key::of_signed)
@@ -88,7 +116,7 @@ impl<'a> Event<'a> {
             FieldType::I32 => Some(key::of_signed(i32::from_le_bytes(read(self.bytes, at)?).into())),
             FieldType::U32 => Some(u32::from_le_bytes(read(self.bytes, at)?).into()),
             FieldType::Bool => self.bytes.get(at).map(|&byte| byte.into()),
-            FieldType::String | FieldType::Bytes => None,
+            FieldType::String | FieldType::Bytes | FieldType::Json => None,
         }
     }
 
@@ -96,7 +124,9 @@ impl<'a> Event<'a> {
     #[doc(hidden)]
     #[inline]
     pub fn text(&self, field: FieldId) -> Option<&'a [u8]> {
-        let (kind, at) = self.locate(field)?;
+        let Some((kind, at)) = self.locate(field) else {
+            return self.or_inherited(field, Self::inherited_text);
+        };
         if kind.is_variable() { self.span(at) } else { None }
     }
 
@@ -104,9 +134,16 @@ impl<'a> Event<'a> {
     #[inline]
     pub fn present(&self) -> impl Iterator<Item = FieldId> + use<'a> {
         let event = *self;
-        let fixed = if self.is_sparse() { 0 } else { self.schema.fields().len() as u16 };
-        let listed = self.sparse_ids().iter().map(|&id| FieldId(u16::from_le_bytes(id)));
-        listed.chain((0..fixed).map(FieldId).filter(move |&field| event.locate(field).is_some()))
+        let is_listed = self.is_sparse() && !self.schema.layout.is_revised();
+        let (listed, others) =
+            if is_listed { (self.sparse_ids(), 0) } else { (&[][..], self.schema.fields().len()) };
+        let has = move |&field: &FieldId| {
+            event.locate(field).is_some() || event.or_inherited(field, Self::converted).is_some()
+        };
+        listed
+            .iter()
+            .map(|&id| FieldId(u16::from_le_bytes(id)))
+            .chain((0..others as u16).map(FieldId).filter(has))
     }
 
     #[inline]
@@ -144,16 +181,21 @@ impl<'a> Event<'a> {
     #[inline]
     fn locate(&self, field: FieldId) -> Option<(FieldType, usize)> {
         let slot = *self.schema.layout.slots.get(field.index())?;
-        if self.is_sparse() {
-            return self.search(field).map(|at| (slot.kind, at));
-        }
-        let at = usize::from(slot.at);
-        let present = !slot.optional || (slot.at < self.head && self.bytes.get(at - 1) == Some(&1));
-        present.then_some((slot.kind, at))
+        self.find(slot, || self.schema.layout.column(field)).map(|at| (slot.kind, at))
     }
 
-    fn search(&self, field: FieldId) -> Option<usize> {
-        let nth = self.sparse_ids().binary_search_by_key(&field.0, |&id| u16::from_le_bytes(id));
+    /// Where its value of a column is, if it has one.
+    #[inline]
+    fn find(&self, slot: Slot, column: impl FnOnce() -> u16) -> Option<usize> {
+        if self.is_sparse() {
+            return self.search(column());
+        }
+        let at = usize::from(slot.at);
+        (!slot.optional || (slot.at < self.head && self.bytes.get(at - 1) == Some(&1))).then_some(at)
+    }
+
+    fn search(&self, column: u16) -> Option<usize> {
+        let nth = self.sparse_ids().binary_search_by_key(&column, |&id| u16::from_le_bytes(id));
         nth.ok().map(|nth| self.sparse_slot(nth))
     }
 }

@@ -1,5 +1,7 @@
 //! Internal. Events from and to JSON objects, with every number kept exact.
 
+pub mod nested;
+
 use std::borrow::Cow;
 use std::fmt;
 use std::io::{self, Write};
@@ -10,7 +12,7 @@ use serde_json::value::RawValue;
 
 use crate::filter::error::excerpt;
 use crate::text::{self, Plain};
-use crate::{BuildError, Event, EventBuilder, FieldId, Value};
+use crate::{BuildError, Event, EventBuilder, FieldId, FieldType, Value};
 
 /// The member that says of a key that it has left a view.
 pub const LEFT: &str = "_left";
@@ -32,7 +34,7 @@ pub enum JsonError {
     Build(#[from] BuildError),
 }
 
-/// What one member of an object holds. Numbers and arrays are as written.
+/// What one member of an object holds. Numbers, arrays and objects are as written.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[allow(missing_docs)]
 pub enum Member<'a> {
@@ -41,6 +43,8 @@ pub enum Member<'a> {
     Number(&'a str),
     String(&'a str),
     Array(&'a str),
+    /// Only one that is taken whole.
+    Object(&'a str),
 }
 
 impl<'a> Member<'a> {
@@ -49,7 +53,7 @@ impl<'a> Member<'a> {
         match self {
             Self::Null => None,
             Self::Bool(flag) => Some(if flag { "true" } else { "false" }),
-            Self::Number(text) | Self::String(text) | Self::Array(text) => Some(text),
+            Self::Number(text) | Self::String(text) | Self::Array(text) | Self::Object(text) => Some(text),
         }
     }
 }
@@ -105,6 +109,10 @@ pub fn write_value(value: Option<Value<'_>>, out: &mut Vec<u8>) {
         Some(Value::Int(integer)) => serde_json::to_writer(out, &integer).map_err(io::Error::from),
         Some(Value::UInt(integer)) => serde_json::to_writer(out, &integer).map_err(io::Error::from),
         Some(Value::Str(text)) => serde_json::to_writer(out, text).map_err(io::Error::from),
+        // Inside a JSON string a line's end is escaped, so these are between tokens.
+        Some(Value::Json(json)) => {
+            json.split(['\n', '\r']).try_for_each(|line| out.write_all(line.as_bytes()))
+        }
         Some(value @ (Value::Bool(_) | Value::Decimal(_))) => write!(out, "{}", Plain(value)),
         Some(value @ (Value::Timestamp(_) | Value::Bytes(_))) => write!(out, "\"{}\"", Plain(value)),
     };
@@ -136,28 +144,66 @@ fn fill(
     takes: &mut dyn FnMut(&str, Member<'_>) -> bool,
 ) -> Result<(), JsonError> {
     builder.clear();
-    for_each_member(json, &mut |name, member| {
+    let (schema, mut inexact) = (builder.schema().clone(), vec![]);
+    let is_json = |id: FieldId| schema.fields()[id.index()].kind == FieldType::Json;
+    for_each_member(json, &|name| schema.find(name).is_some_and(is_json), &mut |name, member| {
         let Some(text) = member.text() else { return Ok(()) };
-        match builder.schema().find(name) {
-            Some(field) => text::set(builder, field, text),
-            None if matches!(name, "_type" | "_matched") || takes(name, member) => Ok(()),
-            None => Err(BuildError::UnknownField {
-                type_name: builder.schema().name().to_owned(),
-                field: excerpt(name),
-            }),
+        let unknown = |name: &str| BuildError::UnknownField {
+            type_name: schema.name().to_owned(),
+            field: excerpt(name),
+        };
+        let Some(field) = schema.find(name) else {
+            return (matches!(name, "_type" | "_matched") || takes(name, member))
+                .then_some(())
+                .ok_or_else(|| unknown(name));
+        };
+        // Two names that differ in their case are two fields, and the type has only one of them.
+        if name != schema.fields()[field.index()].name {
+            inexact.push((field, name.to_owned()));
+        }
+        if let Some((_, name)) = inexact.iter().find(|(id, _)| *id == field && builder.has(field)) {
+            return Err(unknown(name));
+        }
+        match member {
+            Member::String(text) if is_json(field) => builder.set(field, text).map(drop),
+            Member::Array(json) | Member::Object(json) if is_json(field) => {
+                text::set(builder, field, &minified(json))
+            }
+            _ => text::set(builder, field, text),
         }
     })
+}
+
+/// JSON without the space between its tokens, so that indentation does not change a value.
+pub fn minified(json: &str) -> String {
+    let (mut in_string, mut escaped) = (false, false);
+    let is_kept = |&c: &char| {
+        in_string ^= c == '"' && !escaped;
+        escaped = c == '\\' && !escaped;
+        in_string || !c.is_ascii_whitespace()
+    };
+    json.chars().filter(is_kept).collect()
 }
 
 /// What [`for_each_member`] calls.
 pub type Visit<'a> = dyn FnMut(&str, Member<'_>) -> Result<(), BuildError> + 'a;
 
-/// Visits an object's members in order. Those of an inner object get dotted names.
-pub fn for_each_member(json: &str, visit: &mut Visit<'_>) -> Result<(), JsonError> {
-    walk(json, &mut String::new(), 0, visit)
+/// Visits an object's members in order. Those of an inner object get dotted names, unless its own name `is_whole`.
+pub fn for_each_member(
+    json: &str,
+    is_whole: &dyn Fn(&str) -> bool,
+    visit: &mut Visit<'_>,
+) -> Result<(), JsonError> {
+    walk(json, &mut String::new(), 0, is_whole, visit)
 }
 
-fn walk(json: &str, path: &mut String, nesting: usize, visit: &mut Visit<'_>) -> Result<(), JsonError> {
+fn walk(
+    json: &str,
+    path: &mut String,
+    nesting: usize,
+    is_whole: &dyn Fn(&str) -> bool,
+    visit: &mut Visit<'_>,
+) -> Result<(), JsonError> {
     if nesting == MAX_NESTING {
         return Err(JsonError::Nesting);
     }
@@ -168,9 +214,10 @@ fn walk(json: &str, path: &mut String, nesting: usize, visit: &mut Visit<'_>) ->
         path.push_str(&name);
         let value = value.get();
         match value.as_bytes().first() {
+            Some(b'{') if is_whole(path) => visit(path, Member::Object(value))?,
             Some(b'{') => {
                 path.push('.');
-                walk(value, path, nesting + 1, visit)?;
+                walk(value, path, nesting + 1, is_whole, visit)?;
             }
             Some(b'"') => {
                 let Unescaped(text) = serde_json::from_str(value).map_err(JsonError::Syntax)?;
@@ -186,7 +233,7 @@ fn walk(json: &str, path: &mut String, nesting: usize, visit: &mut Visit<'_>) ->
 }
 
 #[derive(Deserialize)]
-struct Unescaped<'a>(#[serde(borrow)] Cow<'a, str>);
+pub(crate) struct Unescaped<'a>(#[serde(borrow)] pub Cow<'a, str>);
 
 /// An object's members in order, their values not yet read.
 #[derive(Default)]

@@ -28,6 +28,6 @@ pub fn to_value(kind: FieldType, key: u64) -> Option<Value<'static>> {
         FieldType::Decimal(scale) => Value::Decimal(Decimal::new(signed, scale)),
         FieldType::Timestamp => Value::Timestamp(signed),
         FieldType::F64 => Value::Float(f64::from_bits(if key & SIGN == 0 { !key } else { key ^ SIGN })),
-        FieldType::String | FieldType::Bytes => return None,
+        FieldType::String | FieldType::Bytes | FieldType::Json => return None,
     })
 }

@@ -18,7 +18,7 @@ impl Key {
     pub fn of(event: &Event<'_>) -> Self {
         let (schema, fields) = (event.schema(), event.schema().key());
         let mut bytes = SmallVec::from_slice(&(SPARSE_FLAG | fields.len() as u16).to_le_bytes());
-        fields.iter().for_each(|field| bytes.extend_from_slice(&field.0.to_le_bytes()));
+        fields.iter().for_each(|field| bytes.extend_from_slice(&schema.layout.column(*field).to_le_bytes()));
         let mut heap_bytes = 0;
         for &field in fields {
             let slot = match event.text(field) {

@@ -5,12 +5,12 @@
 //! sparse:  u16 0x8000 + n   | n × u16 field, ascending | n × 8-byte slot | heap
 //! ```
 //!
-//! The slot of a string or bytes field is a [`Span`] of the heap. Appending a field moves no
+//! The slot of a string, bytes or json field is a [`Span`] of the heap. Appending a field moves no
 //! other, and a slot past the end of an older event reads as absent: that is how types grow.
 
 use bytemuck::{AnyBitPattern, Pod, Zeroable};
 
-use crate::{Field, FieldType};
+use crate::{Field, FieldId, FieldType};
 
 pub(crate) const HEAD_BYTES: usize = 2;
 pub(crate) const SPARSE_FLAG: u16 = 0x8000;
@@ -60,23 +60,76 @@ impl Slot {
 /// What is worked out once per type, so that no event pays for it.
 #[derive(Clone, Debug)]
 pub(crate) struct Layout {
+    /// By field, and by column. They differ only in a type that has been revised.
     pub slots: Vec<Slot>,
-    /// The fields in which some bit patterns are invalid; the others need no check.
+    pub columns: Vec<Slot>,
+    inheritance: Option<Box<Inheritance>>,
+    /// The columns in which some bit patterns are invalid; the others need no check.
     pub checked: Vec<u16>,
     /// The same as places: the slots of strings and bytes, and the bytes that must be 0 or 1.
     pub spans: Vec<Slot>,
     pub flags: Vec<u16>,
+    /// How many columns a sparse event must list.
     pub required: usize,
     /// Where the last required slot ends: no stage of the type is shorter.
     pub shortest: usize,
     pub fixed_bytes: usize,
 }
 
+/// How a revised type's fields stand to its columns.
+#[derive(Clone, Debug)]
+pub(crate) struct Inheritance {
+    /// By field.
+    pub columns: Vec<u16>,
+    /// By column: the one that it has replaced, and whether it is out of use.
+    pub earlier: Vec<Option<u16>>,
+    pub is_retired: Vec<bool>,
+}
+
 impl Layout {
+    pub fn revised(columns: &[Field], inheritance: Inheritance) -> Self {
+        let mut layout = Self::of(columns);
+        layout.slots =
+            inheritance.columns.iter().map(|&column| layout.columns[usize::from(column)]).collect();
+        layout.required =
+            columns.iter().zip(&inheritance.is_retired).filter(|(it, out)| !it.optional && !**out).count();
+        Self { inheritance: Some(Box::new(inheritance)), ..layout }
+    }
+
+    #[inline]
+    pub fn is_revised(&self) -> bool {
+        self.inheritance.is_some()
+    }
+
+    /// A field's newest column.
+    #[inline]
+    pub fn column(&self, field: FieldId) -> u16 {
+        self.inheritance
+            .as_ref()
+            .map_or(field.0, |it| it.columns.get(field.index()).copied().unwrap_or(u16::MAX))
+    }
+
+    #[inline]
+    pub fn earlier(&self, column: u16) -> Option<u16> {
+        *self.inheritance.as_ref()?.earlier.get(usize::from(column))?
+    }
+
+    /// Whether older events have a field's value in another column.
+    #[inline]
+    pub fn inherits(&self, field: FieldId) -> bool {
+        self.earlier(self.column(field)).is_some()
+    }
+
+    pub fn is_retired(&self, column: u16) -> bool {
+        self.inheritance.as_ref().is_some_and(|it| it.is_retired.get(usize::from(column)) == Some(&true))
+    }
+
     /// `fields` are at most 1,024 of at most 9 bytes, so every offset fits in 15 bits.
     pub fn of(fields: &[Field]) -> Self {
         let mut layout = Self {
             slots: vec![],
+            columns: vec![],
+            inheritance: None,
             checked: vec![],
             spans: vec![],
             flags: vec![],
@@ -99,7 +152,7 @@ impl Layout {
             layout.flags.extend(optional.then_some(slot.at - 1));
             layout.flags.extend((kind == FieldType::Bool).then_some(slot.at));
         }
-        layout
+        Self { columns: layout.slots.clone(), ..layout }
     }
 }
 

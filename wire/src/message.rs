@@ -22,7 +22,7 @@ use crate::frame::{Kind, TypeId, put_message};
 use crate::{Schema, codec_enum, codec_struct};
 
 /// The optional features that this version knows. Both sides use those that both have named.
-pub const FEATURES: u64 = HEARTBEATS | DERIVED_KEYS | HISTORY | REPAIR | VALUES;
+pub const FEATURES: u64 = HEARTBEATS | DERIVED_KEYS | HISTORY | REPAIR | VALUES | REVISIONS;
 /// The feature of [`Request::Heartbeat`] and [`Reply::Heartbeat`].
 pub const HEARTBEATS: u64 = 1;
 /// The feature of conditions on derived keys, in the summaries between routers.
@@ -33,6 +33,8 @@ pub const HISTORY: u64 = 1 << 2;
 pub const REPAIR: u64 = 1 << 3;
 /// The feature of keyed types, deletes and views.
 pub const VALUES: u64 = 1 << 4;
+/// The feature of revised types and of `json` fields.
+pub const REVISIONS: u64 = 1 << 5;
 
 /// A client's name for one of its subscriptions.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]

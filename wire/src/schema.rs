@@ -1,16 +1,22 @@
-//! Types: a name and its fields, and the one way in which they may change.
+//! Types: a name and its fields. `change` compares and makes definitions, and `lineage` keeps their events readable.
 
-use std::collections::HashMap;
+mod change;
+mod lineage;
+
+use std::collections::{HashMap, HashSet};
 use std::fmt;
 use std::str::FromStr;
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+pub use self::change::Growth;
+use self::lineage::{Lineage, Revision};
 use crate::layout::Layout;
 use crate::{Decimal, text};
 
-/// A field's position in its type, from 0. It never changes as the type grows.
+/// A field's position in its type, from 0. It never changes as the type grows, nor on one client as it is revised.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct FieldId(pub u16);
 
@@ -47,10 +53,12 @@ pub enum FieldType {
     String,
     /// Opaque bytes.
     Bytes,
+    /// Any JSON value, with lists and objects up to 32 deep. Filters reach into it.
+    Json,
 }
 
 impl FieldType {
-    const NAMES: [(Self, &'static str); 9] = [
+    const NAMES: [(Self, &'static str); 10] = [
         (Self::Bool, "bool"),
         (Self::I32, "i32"),
         (Self::I64, "i64"),
@@ -60,13 +68,14 @@ impl FieldType {
         (Self::Timestamp, "timestamp"),
         (Self::String, "string"),
         (Self::Bytes, "bytes"),
+        (Self::Json, "json"),
     ];
 
     /// Whether values differ in length, and so lie after the event's slots.
     #[doc(hidden)]
     #[inline]
     pub fn is_variable(self) -> bool {
-        matches!(self, Self::String | Self::Bytes)
+        matches!(self, Self::String | Self::Bytes | Self::Json)
     }
 }
 
@@ -132,6 +141,16 @@ impl Field {
     pub fn optional(name: impl Into<String>, kind: FieldType) -> Self {
         Self { name: name.into(), kind, optional: true }
     }
+
+    fn check(&self) -> Result<(), SchemaError> {
+        if !(1..=Schema::MAX_NAME_BYTES).contains(&self.name.len()) || self.name.contains(char::is_control) {
+            return Err(SchemaError::FieldName(excerpt(&self.name)));
+        }
+        if matches!(self.kind, FieldType::Decimal(scale) if scale > Decimal::MAX_SCALE) {
+            return Err(SchemaError::UnknownFieldType(self.kind.to_string()));
+        }
+        Ok(())
+    }
 }
 
 impl fmt::Display for Field {
@@ -155,25 +174,18 @@ pub enum SchemaError {
     TooManyFields(usize),
     #[error(
         "{0:?} is not a field type: use bool, i32, i64, u32, u64, f64, decimal(0) to decimal(18), \
-         timestamp, string or bytes"
+         timestamp, string, bytes or json"
     )]
     UnknownFieldType(String),
     #[error(
         "type `{name}` is already declared differently: {difference}. A type can only gain optional \
-         fields at its end; use another name for anything else"
+         fields at its end; use another name or `tamis ctl types replace` for anything else"
     )]
     Conflict { name: String, difference: String },
     #[error("type `{name}` cannot have that key: {cause}")]
     Key { name: String, cause: String },
-}
-
-/// How an offered definition stands to the one that is held.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Growth {
-    /// It is the same, or an earlier stage of it.
-    Known,
-    /// It appends optional fields, or gives a key to a type that had none.
-    Grown,
+    #[error("type `{name}` cannot change so: {cause}")]
+    Revision { name: String, cause: String },
 }
 
 /// A type of event.
@@ -189,6 +201,8 @@ pub struct Schema {
     /// Ascending.
     key: Vec<FieldId>,
     expiry: Option<Duration>,
+    /// There is one once it has been revised.
+    lineage: Option<Arc<Lineage>>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -200,6 +214,9 @@ struct Definition {
     key: Vec<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     expire: Option<String>,
+    /// With these, `fields` are its columns.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    revisions: Vec<Revision>,
 }
 
 impl Schema {
@@ -213,10 +230,26 @@ impl Schema {
     /// Checks a definition.
     pub fn new(name: impl Into<String>, fields: Vec<Field>) -> Result<Self, SchemaError> {
         let name = name.into();
-        Self::check_name(&name)?;
+        Self::check_fields(&name, &fields)?;
+        Ok(Self::unchecked(name, Layout::of(&fields), fields))
+    }
+
+    fn check_fields(name: &str, fields: &[Field]) -> Result<(), SchemaError> {
+        Self::check_name(name)?;
         if fields.len() > Self::MAX_FIELDS {
             return Err(SchemaError::TooManyFields(fields.len()));
         }
+        let mut names = HashSet::with_capacity(fields.len());
+        fields.iter().try_for_each(|field| {
+            field.check()?;
+            names
+                .insert(&field.name)
+                .then_some(())
+                .ok_or_else(|| SchemaError::DuplicateField(field.name.clone()))
+        })
+    }
+
+    fn unchecked(name: String, layout: Layout, fields: Vec<Field>) -> Self {
         let mut by_name = HashMap::with_capacity(fields.len());
         let mut by_lowercase_name = HashMap::with_capacity(fields.len());
         for (id, field) in (0..).map(FieldId).zip(&fields) {
@@ -224,27 +257,9 @@ impl Schema {
                 .entry(field.name.to_lowercase())
                 .and_modify(|id| *id = None)
                 .or_insert(Some(id));
-            if !(1..=Self::MAX_NAME_BYTES).contains(&field.name.len())
-                || field.name.contains(char::is_control)
-            {
-                return Err(SchemaError::FieldName(excerpt(&field.name)));
-            }
-            if matches!(field.kind, FieldType::Decimal(scale) if scale > Decimal::MAX_SCALE) {
-                return Err(SchemaError::UnknownFieldType(field.kind.to_string()));
-            }
-            if by_name.insert(field.name.clone(), id).is_some() {
-                return Err(SchemaError::DuplicateField(field.name.clone()));
-            }
+            by_name.insert(field.name.clone(), id);
         }
-        Ok(Self {
-            layout: Layout::of(&fields),
-            name,
-            fields,
-            by_name,
-            by_lowercase_name,
-            key: vec![],
-            expiry: None,
-        })
+        Self { layout, name, fields, by_name, by_lowercase_name, key: vec![], expiry: None, lineage: None }
     }
 
     /// The same type with a key. Routers keep the newest event for each value of these fields, until it has gone
@@ -283,6 +298,12 @@ impl Schema {
         let cause = match expiry {
             _ if key.last().is_some_and(|last| last.index() >= self.fields.len()) => "it lacks a field of it",
             _ if key.len() > Self::MAX_KEY_FIELDS => "a key has at most 16 fields",
+            _ if key.iter().any(|id| self.fields[id.index()].kind == FieldType::Json) => {
+                "a key has no `json` field"
+            }
+            _ if key.iter().any(|&id| self.is_retired(id) || self.layout.inherits(id)) => {
+                "a field of it has been dropped, or has had another type"
+            }
             Some(_) if key.is_empty() => "only a type with a key can expire, so name its fields too",
             Some(expiry) if !Self::EXPIRIES.contains(&expiry) => "an expiry is from 1ms to 36500d",
             _ => {
@@ -308,28 +329,6 @@ impl Schema {
     #[doc(hidden)]
     pub fn key_names(&self) -> Vec<&str> {
         self.key.iter().map(|id| &self.fields[id.index()].name[..]).collect()
-    }
-
-    /// The same type with other fields, among which its key's keep their places.
-    #[doc(hidden)]
-    pub fn with_fields(&self, fields: Vec<Field>) -> Result<Self, SchemaError> {
-        Self::new(&self.name, fields)?.with_key_ids(self.key.clone(), self.expiry)
-    }
-
-    /// A number that rises whenever the type grows.
-    #[doc(hidden)]
-    #[inline]
-    pub fn stage(&self) -> usize {
-        self.fields.len() + usize::from(!self.key.is_empty())
-    }
-
-    /// All that this definition and another say, which has been [reconciled](Self::reconcile) with it.
-    #[doc(hidden)]
-    #[must_use]
-    pub fn merged(&self, offered: &Self) -> Self {
-        let longer = if offered.fields.len() > self.fields.len() { offered } else { self };
-        let keyed = if self.key.is_empty() { offered } else { self };
-        Self { key: keyed.key.clone(), expiry: keyed.expiry, ..longer.clone() }
     }
 
     fn bad_key(&self, cause: String) -> SchemaError {
@@ -365,46 +364,20 @@ impl Schema {
 
     /// The field with exactly this name, or else the only one that has it in another case.
     pub fn find(&self, name: &str) -> Option<FieldId> {
-        self.by_name.get(name).copied().or_else(|| *self.by_lowercase_name.get(&name.to_lowercase())?)
+        self.exact(name).or_else(|| *self.by_lowercase_name.get(&name.to_lowercase())?)
     }
 
-    /// Compares another definition of this type with this one. It may leave out the key, and the expiry.
+    /// The field with exactly this name.
     #[doc(hidden)]
-    pub fn reconcile(&self, offered: &Self) -> Result<Growth, SchemaError> {
-        let conflict = |difference| Err(SchemaError::Conflict { name: self.name.clone(), difference });
-        for (place, (held, new)) in (1..).zip(self.fields.iter().zip(&offered.fields)) {
-            if held != new {
-                return conflict(format!("field {place} is {held}, not {new}"));
-            }
-        }
-        let shared = self.fields.len().min(offered.fields.len());
-        if let Some(field) = self.fields[shared..].iter().find(|field| !field.optional) {
-            return conflict(format!("it also has {field}"));
-        }
-        if let Some(field) = offered.fields[shared..].iter().find(|field| !field.optional) {
-            return conflict(format!("the added field {field} is not optional"));
-        }
-        if !self.key.is_empty() && !offered.key.is_empty() {
-            if self.key != offered.key {
-                return Err(
-                    self.bad_key(format!("it is declared with the key `{}`", self.key_names().join("`, `")))
-                );
-            }
-            if offered.expiry.is_some_and(|expiry| self.expiry != Some(expiry)) {
-                let held =
-                    self.expiry.map_or("never".to_owned(), |it| format!("after {}", text::duration(it)));
-                return Err(self.bad_key(format!("it is declared to expire {held}")));
-            }
-        }
-        let gains_key = self.key.is_empty() && !offered.key.is_empty();
-        Ok(if offered.fields.len() > shared || gains_key { Growth::Grown } else { Growth::Known })
+    pub fn exact(&self, name: &str) -> Option<FieldId> {
+        self.by_name.get(name).copied()
     }
 }
 
 impl PartialEq for Schema {
     fn eq(&self, other: &Self) -> bool {
-        (&self.name, &self.fields, &self.key, self.expiry)
-            == (&other.name, &other.fields, &other.key, other.expiry)
+        (&self.name, self.columns(), self.revisions()) == (&other.name, other.columns(), other.revisions())
+            && (self.key_columns(), self.expiry) == (other.key_columns(), other.expiry)
     }
 }
 
@@ -414,7 +387,9 @@ impl TryFrom<Definition> for Schema {
     type Error = SchemaError;
 
     fn try_from(definition: Definition) -> Result<Self, SchemaError> {
-        let schema = Self::new(definition.name, definition.fields)?;
+        let schema =
+            Self::assemble(definition.name, definition.fields, definition.revisions, (vec![], None))?;
+        let schema = Arc::unwrap_or_clone(Arc::new(schema).by_fields(None));
         let expiry = definition.expire.as_deref().map(text::parse_duration).transpose();
         let expiry = expiry.map_err(|cause| schema.bad_key(format!("`expire`: {cause}")))?;
         schema.with_key(definition.key, expiry)
@@ -424,7 +399,8 @@ impl TryFrom<Definition> for Schema {
 impl From<Schema> for Definition {
     fn from(schema: Schema) -> Self {
         let key = schema.key_names().into_iter().map(str::to_owned).collect();
-        Self { name: schema.name, fields: schema.fields, key, expire: schema.expiry.map(text::duration) }
+        let (fields, revisions) = (schema.columns().to_vec(), schema.revisions().to_vec());
+        Self { name: schema.name, fields, key, expire: schema.expiry.map(text::duration), revisions }
     }
 }
 

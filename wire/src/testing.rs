@@ -117,6 +117,7 @@ impl Generator {
             FieldType::F64 => Value::Float(self.small() as f64 / 2.0),
             FieldType::String if is_extreme => Value::Str(self.pick(&["\0", "a\0", "\u{10FFFF}", "a\u{7F}"])),
             FieldType::String => Value::Str(self.pick(&STRINGS)),
+            FieldType::Json => Value::Json(self.pick(&["1", "\"a\"", "[]", r#"{"a":[2.5,"b"]}"#])),
             FieldType::Bytes => Value::Bytes(self.pick(&[&b""[..], b"a", b"\xFF\0"])),
         }
     }

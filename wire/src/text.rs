@@ -14,6 +14,7 @@ use jiff::{SignedDuration, Timestamp};
 
 use crate::filter::error::excerpt;
 use crate::filter::number::Number;
+use crate::json::nested;
 use crate::{BuildError, Decimal, EventBuilder, FieldId, FieldType, Value};
 
 const EPOCH: DateTime = civil::datetime(1970, 1, 1, 0, 0, 0, 0);
@@ -31,6 +32,9 @@ pub fn parse<'a>(kind: FieldType, text: &'a str, scratch: &'a mut Vec<u8>) -> Re
     let trimmed = text.trim_ascii();
     let value = match kind {
         FieldType::String => Ok(Value::Str(text)),
+        FieldType::Json => nested::check(text)
+            .map(|()| Value::Json(text))
+            .map_err(|_| "is not JSON that nests at most 32 deep"),
         FieldType::Bool => parse_bool(trimmed).map(Value::Bool).ok_or("is not true or false"),
         FieldType::I32 => units::<i32>(trimmed, 0).map(Value::from),
         FieldType::I64 => units(trimmed, 0).map(Value::Int),
@@ -109,7 +113,7 @@ impl fmt::Display for Plain<'_> {
             Value::Float(value) => write!(f, "{value:?}"),
             Value::Decimal(value) => value.fmt(f),
             Value::Timestamp(nanos) => time(nanos.into()).fmt(f),
-            Value::Str(text) => text.fmt(f),
+            Value::Str(text) | Value::Json(text) => text.fmt(f),
             Value::Bytes(bytes) => Base64Display::new(bytes, &BASE64_STANDARD).fmt(f),
         }
     }

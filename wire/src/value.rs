@@ -68,6 +68,8 @@ pub enum Value<'a> {
     Str(&'a str),
     /// A `bytes`.
     Bytes(&'a [u8]),
+    /// A `json`, as its text.
+    Json(&'a str),
 }
 
 macro_rules! value_from {

@@ -1,13 +1,14 @@
 //! What operators have changed through the API, kept in `--state DIR` across restarts.
 //!
 //! `state.json` is `{"version": 1, "crc32": N, "changes": {…}}`, where N sums the text of `changes`. It is
-//! replaced whole, by a rename, so a crash leaves the old file or the new one. Version 2 is the same with keyed
-//! types, and is written only if there is one, so that release 1 can still read any other state.
+//! replaced whole, by a rename, so a crash leaves the old file or the new one. Version 2 is the same with types
+//! that have a key, a revision or a `json` field, and is written only if there is one, so that release 1 can still read any other state.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File, TryLockError};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
@@ -100,7 +101,12 @@ impl State {
         let misfit = |cause: String| StateError::Misfit { path: path.clone(), cause };
         for schema in &configured.schemas {
             if let Some(kept) = changes.types.get(schema.name()) {
-                kept.reconcile(schema).map_err(|error| misfit(error.to_string()))?;
+                let kept = Arc::new(kept.clone());
+                let is_other = |_: &_| !kept.supersedes(schema) && kept.fitted_to(schema).is_none();
+                kept.reconcile(schema)
+                    .err()
+                    .filter(is_other)
+                    .map_or(Ok(()), |error| Err(misfit(error.to_string())))?;
             }
         }
         let tuning = tune(configured.tuning, &changes.tuning).map_err(|error| misfit(error.to_string()))?;
@@ -186,8 +192,16 @@ impl State {
         let Some((path, directory)) = &self.home else { return Ok(()) };
         let changes = serde_json::value::to_raw_value(&self.changes)?;
         let crc32 = crc32fast::hash(changes.get().as_bytes());
-        let version =
-            if self.changes.types.values().all(|schema| schema.key().is_empty()) { 1 } else { VERSION };
+        let version = if self
+            .changes
+            .types
+            .values()
+            .all(|it| it.key().is_empty() && it.revision() == 0 && it.suits_release_1())
+        {
+            1
+        } else {
+            VERSION
+        };
         let text = serde_json::to_string(&Envelope { version, crc32, changes: &changes })? + "\n";
         let draft = path.with_extension("new");
         let mut file = File::create(&draft)?;

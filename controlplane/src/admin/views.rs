@@ -43,6 +43,8 @@ pub struct Overview {
     pub memory_limit_bytes: usize,
     pub values: Counts,
     pub views: usize,
+    /// One for each link and each type that cannot cross it.
+    pub type_conflicts: usize,
     /// By name.
     pub tokens: Vec<TokenView>,
 }
@@ -137,6 +139,12 @@ impl<'a> Views<'a> {
             memory_limit_bytes: self.memory.limit(),
             values: self.values.counts(None),
             views: self.values.view_count(),
+            type_conflicts: self
+                .network
+                .links()
+                .iter()
+                .map(|link| self.network.peer_types(link.interface()).conflicts().count())
+                .sum(),
             tokens: self.tokens(),
         }
     }
@@ -170,7 +178,7 @@ impl<'a> Views<'a> {
     pub fn types(self, from: Bound<&str>) -> impl Iterator<Item = TypeView> {
         let catalog = self.catalog;
         catalog.types().iter_from(from).map(move |(id, schema)| TypeView {
-            schema: schema.clone(),
+            schema: schema.clone().by_fields(None),
             publishers: catalog.types().publishers(id),
             interests: catalog.interests().count_in(id),
             keys: self.values.counts(Some(id)).keys,

@@ -59,7 +59,11 @@ pub(super) fn compilation(wording_bytes: usize) -> Option<usize> {
 }
 
 pub(super) fn schema(schema: &Schema) -> usize {
-    TYPE_BYTES + schema.fields().iter().map(|field| FIELD_BYTES + 3 * field.name.len()).sum::<usize>()
+    // Its lineage holds each field twice more.
+    let copies = if schema.revision() > 0 { 2 } else { 1 };
+    TYPE_BYTES
+        + schema.revision() * FIELD_BYTES
+        + copies * schema.fields().iter().map(|field| FIELD_BYTES + 3 * field.name.len()).sum::<usize>()
 }
 
 fn filter_box(bounds: &FilterBox) -> usize {

@@ -20,6 +20,8 @@ pub(super) struct Indexes {
     needs_upkeep: bool,
     links: Arc<[InterfaceId]>,
     origins: Arc<[Origin]>,
+    /// By type, how often an interface has joined its audience.
+    joins: BTreeMap<TypeId, u64>,
     /// How often an interface has joined or left an audience.
     audience_changes: u64,
     /// That of the next routes.
@@ -45,6 +47,7 @@ impl Indexes {
             needs_upkeep: false,
             links: Arc::default(),
             origins: Arc::default(),
+            joins: BTreeMap::new(),
             audience_changes: 0,
             version: 0,
         }
@@ -70,6 +73,10 @@ impl Indexes {
     /// A count that grows whenever [`types_of`](Self::types_of) may give something else.
     pub fn audience_changes(&self) -> u64 {
         self.audience_changes
+    }
+
+    pub fn joins(&self, type_id: TypeId) -> u64 {
+        self.joins.get(&type_id).copied().unwrap_or(0)
     }
 
     /// Adds a type, or notes that it has grown.
@@ -155,6 +162,7 @@ impl Indexes {
         match self.members.entry((interface, type_id)) {
             btree_map::Entry::Occupied(member) => member.into_mut().filters += 1,
             btree_map::Entry::Vacant(member) => {
+                *self.joins.entry(type_id).or_default() += 1;
                 let all = NormalForm::of_box(FilterBox::default());
                 member.insert(Member { filters: 1, entry: self.audiences.insert(type_id, interface, all) });
                 (self.audiences_snapshot, self.audience_changes) = (None, self.audience_changes + 1);

@@ -1,7 +1,7 @@
 //! Who has asked for what. Each interest is kept small: a router may hold millions, and their boxes
 //! live in the index.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Index;
 use std::sync::Arc;
 
@@ -12,7 +12,7 @@ use tamis_dataplane::memory::{Account, Charge, Term, included};
 use tamis_index::Entry;
 use tamis_wire::Schema;
 use tamis_wire::frame::TypeId;
-use tamis_wire::message::{Code, Refusal};
+use tamis_wire::message::{Code, REVISIONS, Refusal};
 
 use super::source::Source;
 use super::types::Stage;
@@ -35,6 +35,8 @@ pub(crate) struct Interest {
     /// None while it waits for its type, and for a view.
     entry: Option<Entry>,
     is_view: bool,
+    /// Whether its filter may name fields that its type has yet to gain.
+    is_late: bool,
     stage: Stage,
     /// What its holder is charged for it.
     bytes: u32,
@@ -88,6 +90,8 @@ pub(crate) struct Interests {
     holders: InterfaceTable<Holder>,
     /// How many are clients', and not links'.
     subscriptions: usize,
+    /// The types that have had a subscription with late fields.
+    with_late: BTreeSet<TypeId>,
 }
 
 /// An interface that has shown its rights.
@@ -96,6 +100,7 @@ pub(crate) struct Party {
     pub usage: Option<Arc<Usage>>,
     pub traffic: Arc<Traffic>,
     pub is_link: bool,
+    pub features: u64,
 }
 
 /// One interface, with its interests.
@@ -198,8 +203,15 @@ impl Interests {
         if charge.is_possible(bytes) { Ok(()) } else { Err(charge.refusal(bytes, "compiling the filter")) }
     }
 
-    /// Refuses a view of a type without a key.
-    pub(super) fn check_viewable(&self, client: InterfaceId, schema: &Schema) -> Result<(), Refusal> {
+    /// Refuses a view of a type without a key, and a client of release 1 that would misread the type's events.
+    pub(super) fn check_readable(&self, client: InterfaceId, schema: &Schema) -> Result<(), Refusal> {
+        if schema.is_edited() && self.party(client)?.features & REVISIONS == 0 {
+            let message = format!(
+                "type `{}` has been revised, and a client of release 1 can only publish it: upgrade the client",
+                schema.name()
+            );
+            return Err(Refusal::new(Code::Conflict, message));
+        }
         if self.is_viewer(client) && schema.key().is_empty() {
             let message =
                 format!("type `{}` has no key, and so no current values: declare it with one", schema.name());
@@ -208,8 +220,22 @@ impl Interests {
         Ok(())
     }
 
-    pub(super) fn set_view(&mut self, place: Place) {
-        self.at(place).is_view = true;
+    pub(super) fn set_view(&mut self, place: Place, stage: Stage) {
+        let interest = self.at(place);
+        (interest.is_view, interest.stage) = (true, stage);
+    }
+
+    #[inline]
+    pub(super) fn set_late(&mut self, place: Place, is_late: bool) {
+        self.at(place).is_late = is_late;
+        self.with_late.extend(is_late.then_some(place.type_id));
+    }
+
+    /// Those of a type's that must be compiled again when it grows.
+    pub(super) fn late_in(&self, type_id: TypeId) -> impl Iterator<Item = Place> {
+        let interests =
+            self.with_late.contains(&type_id).then(|| self.in_type(type_id)).into_iter().flatten();
+        interests.filter(|(_, interest)| interest.is_late).map(|(place, _)| place)
     }
 
     pub(super) fn remove_holder(&mut self, interface: InterfaceId) {
@@ -240,6 +266,7 @@ impl Interests {
             source,
             entry: None,
             is_view: false,
+            is_late: false,
             stage: Stage::default(),
             bytes: 0,
         };

@@ -3,7 +3,7 @@
 //! An interest is a client's subscription or one box of a link's summary. The [`Catalog`] keeps its
 //! parts in step, so that each interest is in the index and in the summaries, or in neither.
 //!
-//! - `types`: definitions, and the names that subscriptions wait for.
+//! - `types`: definitions, and the names that subscriptions wait for. `declaring`: which definitions are taken.
 //! - `interests`: who asked for what, as a `source`. A filter's text is packed as a `wording`.
 //! - `indexes`: the interests as the cores read them.
 //! - `summaries`: the interests as other routers are told of them, an `upstream` for each link, with its `slack`.
@@ -11,6 +11,7 @@
 //! - `footprint`: the memory that each is charged for. `type_memory`: who pays for types.
 //! - `news`: what the other parts hear of it all.
 
+mod declaring;
 mod footprint;
 mod indexes;
 mod interests;
@@ -36,6 +37,8 @@ use tamis_wire::filter::{DerivedKey, FilterBox, NormalForm, Params};
 use tamis_wire::frame::TypeId;
 use tamis_wire::message::{Code, DERIVED_KEYS, Refusal, SubscriptionId};
 
+use self::declaring::Novelty;
+pub(crate) use self::declaring::{check_publisher, superseded};
 use self::indexes::Indexes;
 pub(crate) use self::interests::Party;
 use self::interests::{Interests, Place};
@@ -44,8 +47,8 @@ use self::source::Source;
 pub(crate) use self::source::coarsen;
 pub(crate) use self::summaries::Summaries;
 use self::type_memory::TypeMemory;
+use self::types::Types;
 pub(crate) use self::types::no_type;
-use self::types::{Novelty, Types};
 use self::upstream::Older;
 pub(crate) use self::upstream::Upstream;
 use self::wants::Readers;
@@ -63,7 +66,7 @@ pub(crate) struct Catalog {
     indexes: Indexes,
     summaries: Summaries,
     readers: Readers,
-    /// Where the subscriptions are that waited for a type which is now declared.
+    /// Where the interests are that have yet to meet their type, or its newest definition.
     activating: VecDeque<Place>,
     events: VecDeque<Event>,
     view_changes: VecDeque<ViewChange>,
@@ -166,39 +169,59 @@ impl Catalog {
         self.indexes.audience_changes()
     }
 
+    /// How often an interface has begun to have a filter on a type.
+    pub fn audience_joins(&self, type_id: TypeId) -> u64 {
+        self.indexes.joins(type_id)
+    }
+
     /// The next routes tell the cores of these.
     pub fn set_origins(&mut self, origins: Arc<[Origin]>) {
         self.indexes.set_origins(origins);
     }
 
-    /// Adds or grows a type, for an interface or else for the operator. A definition that changes nothing needs no right.
+    /// Adds, grows or revises a type, for an interface or else for the operator. A definition that changes nothing needs no right.
     pub fn declare(
         &mut self,
         schema: Arc<Schema>,
         by: Option<InterfaceId>,
         tuning: &Tuning,
     ) -> Result<TypeId, Refusal> {
-        let novelty = self.types.check_definition(&schema, tuning)?;
-        if let Novelty::Known(type_id) = novelty {
-            return Ok(type_id);
-        }
-        let schema = self.types.merged(schema);
-        let receipt = match by.map(|interface| self.interests.party(interface)).transpose()? {
-            Some(Party { grant, usage, .. }) => {
-                grant.require(grant.declare, format_args!("declare or grow type `{}`", schema.name()))?;
+        let party = by.map(|interface| self.interests.party(interface)).transpose()?;
+        let (novelty, schema) = declaring::judge(&self.types, schema, party, tuning)?;
+        let receipt = match (novelty, party) {
+            (Novelty::Known(type_id), _) => return Ok(type_id),
+            (_, Some(Party { grant, usage, .. })) => {
                 self.type_memory.pay(&grant.name, usage.as_ref().map(|usage| &usage.quota), &schema)?
             }
-            None => self.type_memory.pay("", None, &schema)?,
+            (_, None) => self.type_memory.pay("", None, &schema)?,
         };
         tracing::debug!(name = schema.name(), fields = schema.fields().len(), "declared a type");
+        if let Novelty::Superseding(old) = novelty {
+            tracing::warn!(
+                name = schema.name(),
+                "a type gives way to another definition, with its history and values"
+            );
+            self.types.free_name(old);
+            self.type_memory.refund(old);
+            self.activating.extend(self.interests.in_type(old).map(|(place, _)| place));
+            self.events.extend([Event::Outgrown(old, superseded(schema.name())), Event::Superseded(old)]);
+        }
+        let earlier = self.types.find(schema.name()).and_then(|id| self.types.schema(id));
+        let outgrown = earlier.and_then(|earlier| check_publisher(&schema, earlier).err());
         let type_id = self.types.define(schema.clone());
         self.type_memory.keep(type_id, receipt);
         self.indexes.declare(type_id, &schema);
+        self.summaries.handle_growth(type_id, &schema);
         match novelty {
-            Novelty::New => self.activating.extend(self.interests.in_type(type_id).map(|(place, _)| place)),
-            _ => self.summaries.handle_growth(type_id, &schema),
+            Novelty::Grown { is_revised: false } => self.activating.extend(self.interests.late_in(type_id)),
+            _ => self.activating.extend(self.interests.in_type(type_id).map(|(place, _)| place)),
         }
-        self.events.push_back(Event::Declared { type_id, schema, has_grown: novelty == Novelty::Grown });
+        self.events.extend(outgrown.map(|refusal| Event::Outgrown(type_id, refusal)));
+        self.events.push_back(Event::Declared {
+            type_id,
+            schema,
+            has_grown: matches!(novelty, Novelty::Grown { .. }),
+        });
         Ok(type_id)
     }
 
@@ -261,6 +284,7 @@ impl Catalog {
         let type_id = known.unwrap_or_else(|| self.types.intern(type_name));
         let place = self.interests.insert(client, id.0, type_id, source);
         self.interests.set_bytes(place, bytes);
+        self.interests.set_late(place, params.has_late_fields());
         Ok(form.map_or(Standing::Waiting, |form| self.enforce(place, form)))
     }
 
@@ -289,6 +313,7 @@ impl Catalog {
         self.interests.check_memory(client, Some(place), bytes)?;
         self.interests.set_bytes(place, bytes);
         self.interests.set_source(place, source);
+        self.interests.set_late(place, params.has_late_fields());
         Ok(form.map_or(Standing::Waiting, |form| self.enforce(place, form)))
     }
 
@@ -392,22 +417,26 @@ impl Catalog {
         self.indexes.maintain(steps)
     }
 
-    /// Whether subscriptions may still wait for a type that has been declared.
+    /// Whether any interest may have yet to meet its type, or the newest definition of that.
     pub fn is_activating(&self) -> bool {
         !self.activating.is_empty()
     }
 
-    /// Compiles the next subscription that waited for a type now declared. One that does not fit it is removed.
+    /// Compiles the next of those. One that does not fit is removed.
     pub fn poll_activation(&mut self) -> Option<Activation> {
         while let Some(place) = self.activating.pop_front() {
-            let Some(interest) = self.interests.get(place).filter(|interest| interest.is_waiting()) else {
-                continue;
-            };
+            let Some(interest) = self.interests.get(place) else { continue };
             let (interface, key, work) = (interest.interface(), interest.key(), interest.work());
-            let outcome = self.activate(place).map(|()| place.type_id);
+            let (is_waiting, is_box) = (interest.is_waiting(), interest.source().is_box());
+            let outcome = match self.types.is_current(place.type_id) {
+                true if !is_waiting && interest.stage() == self.types.stage(place.type_id) => continue,
+                true => self.activate(place).map(|()| place.type_id),
+                false => Err(superseded(self.types.name(place.type_id))),
+            };
             if outcome.is_err() {
                 self.remove(interface, key);
             }
+            let outcome = Some(outcome).filter(|outcome| !is_box && (is_waiting || outcome.is_err()));
             return Some(Activation { interface, id: SubscriptionId(key), outcome, work });
         }
         self.activating.shrink_to_fit();
@@ -432,11 +461,13 @@ impl Catalog {
         let (client, source) = (self.interests[place].interface(), self.interests[place].source());
         self.interests.check_compilation(client, source)?;
         let schema = self.types.schema_at(place.type_id, self.types.stage(place.type_id));
-        self.interests.check_viewable(client, schema)?;
+        self.interests.check_readable(client, schema)?;
         let form = source.compile(schema, self.interests.entitlement(client)?)?;
-        let bytes = footprint::interest(source.bytes(), &form);
-        self.interests.check_memory(client, Some(place), bytes)?;
-        self.interests.set_bytes(place, bytes);
+        if source.is_filter() {
+            let bytes = footprint::interest(source.bytes(), &form);
+            self.interests.check_memory(client, Some(place), bytes)?;
+            self.interests.set_bytes(place, bytes);
+        }
         self.enforce(place, form);
         Ok(())
     }
@@ -460,7 +491,7 @@ impl Catalog {
         let (entitlement, nesting) = (self.interests.entitlement(client)?, tuning.filter_nesting as usize);
         match type_id.and_then(|type_id| self.types.schema(type_id)) {
             Some(schema) => {
-                self.interests.check_viewable(client, schema)?;
+                self.interests.check_readable(client, schema)?;
                 source::compile_filter(schema, filter, params, entitlement, nesting).map(Some)
             }
             None => source::check_filter(filter, nesting).map(|()| None),
@@ -474,7 +505,7 @@ impl Catalog {
         if self.interests.is_viewer(interface) {
             let (was_view, query) = (interest.is_view(), Some((place.type_id, form)));
             self.view_changes.push_back(ViewChange { client: interface, id: interest.key(), query });
-            self.interests.set_view(place);
+            self.interests.set_view(place, self.types.stage(place.type_id));
             return if was_view { Standing::Replaced } else { Standing::Activated(place.type_id) };
         }
         let interests = self.interests.count_in(place.type_id);

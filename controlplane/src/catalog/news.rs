@@ -10,7 +10,15 @@ use tamis_wire::message::{Refusal, SubscriptionId};
 
 /// What the other parts must hear of.
 pub(crate) enum Event {
-    Declared { type_id: TypeId, schema: Arc<Schema>, has_grown: bool },
+    Declared {
+        type_id: TypeId,
+        schema: Arc<Schema>,
+        has_grown: bool,
+    },
+    /// Its publishers may go on no longer, for this reason.
+    Outgrown(TypeId, Refusal),
+    /// Another type has taken its name.
+    Superseded(TypeId),
     PublisherAdded(Advertisement),
     PublisherRemoved(Advertisement),
 }
@@ -35,11 +43,12 @@ pub(crate) enum Standing {
     Replaced,
 }
 
-/// A waiting subscription has met its type.
+/// A subscription has met its type, or a new definition of it.
 pub(crate) struct Activation {
     pub interface: InterfaceId,
     pub id: SubscriptionId,
-    pub outcome: Result<TypeId, Refusal>,
+    /// There is none if it goes on as it was.
+    pub outcome: Option<Result<TypeId, Refusal>>,
     pub work: usize,
 }
 

@@ -5,9 +5,9 @@ use std::ops::Bound;
 use std::sync::Arc;
 
 use slab::Slab;
+use tamis_wire::Schema;
 use tamis_wire::frame::TypeId;
 use tamis_wire::message::{Code, Refusal};
-use tamis_wire::{Growth, Schema};
 
 use crate::tuning::{Tuning, past_limit};
 
@@ -27,17 +27,9 @@ struct Type {
     publishers: usize,
 }
 
-/// One of the definitions that a type has had as it grew.
-#[derive(Clone, Copy, Default)]
+/// One of the definitions that a type has had as it grew and was revised.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub(super) struct Stage(u16);
-
-/// What a definition would change.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Novelty {
-    Known(TypeId),
-    New,
-    Grown,
-}
 
 impl Types {
     /// The id of the declared type with this name.
@@ -65,6 +57,18 @@ impl Types {
         self.by_id[id.index()].stages.last()
     }
 
+    /// Whether a type still has its name.
+    pub fn is_current(&self, id: TypeId) -> bool {
+        self.find(self.name(id)) == Some(id)
+    }
+
+    /// A plain definition of a revised type as that type, if it has the fields that the type has now. Any other as it is.
+    pub fn fitted(&self, offered: Arc<Schema>) -> Arc<Schema> {
+        let held = self.find(offered.name()).and_then(|id| self.schema(id));
+        let held = held.filter(|held| held.revision() > 0 && held.reconcile(&offered).is_err());
+        held.and_then(|held| held.fitted_to(&offered)).unwrap_or(offered)
+    }
+
     pub fn publishers(&self, id: TypeId) -> usize {
         self.by_id[id.index()].publishers
     }
@@ -76,7 +80,10 @@ impl Types {
     /// The latest stage of a declared type.
     pub(super) fn stage(&self, id: TypeId) -> Stage {
         let stages = self.by_id[id.index()].stages.len();
-        debug_assert!((1..=usize::from(u16::MAX)).contains(&stages), "each stage adds a field or the key");
+        debug_assert!(
+            (1..=usize::from(u16::MAX)).contains(&stages),
+            "each stage adds a field, the key or a revision"
+        );
         Stage(stages as u16 - 1)
     }
 
@@ -84,26 +91,7 @@ impl Types {
         &self.by_id[id.index()].stages[usize::from(stage.0)]
     }
 
-    /// Refuses a definition that conflicts with its type's, or is one too many.
-    pub(super) fn check_definition(&self, schema: &Schema, tuning: &Tuning) -> Result<Novelty, Refusal> {
-        match self.find(schema.name()).and_then(|id| Some((id, self.schema(id)?))) {
-            Some((id, held)) => match held.reconcile(schema) {
-                Ok(Growth::Known) => Ok(Novelty::Known(id)),
-                Ok(Growth::Grown) => Ok(Novelty::Grown),
-                Err(error) => Err(Refusal::new(Code::Conflict, error)),
-            },
-            None if self.declared as u64 >= tuning.types => Err(past_limit("types", tuning.types)),
-            None => Ok(Novelty::New),
-        }
-    }
-
-    /// A definition that has been checked, with whatever it leaves out of its type's.
-    pub(super) fn merged(&self, offered: Arc<Schema>) -> Arc<Schema> {
-        let held = self.find(offered.name()).and_then(|id| self.schema(id));
-        held.map_or(offered.clone(), |held| held.merged(&offered).into())
-    }
-
-    /// Adds or grows a type, with a definition that has been [checked](Self::check_definition).
+    /// Adds or grows a type, with a definition that has been [judged](super::declaring::judge).
     pub(super) fn define(&mut self, schema: Arc<Schema>) -> TypeId {
         let id = self.intern(schema.name());
         let stages = &mut self.by_id[id.index()].stages;
@@ -119,7 +107,12 @@ impl Types {
         let of_type = &mut self.by_id[id.index()];
         debug_assert!(!of_type.stages.is_empty() && of_type.publishers == 0);
         of_type.stages = vec![placeholder];
-        self.by_name.remove(&of_type.name);
+        self.free_name(id);
+    }
+
+    /// The same for one that is still in use, and so keeps its definitions.
+    pub(super) fn free_name(&mut self, id: TypeId) {
+        self.by_name.remove(&self.by_id[id.index()].name);
         self.declared -= 1;
     }
 

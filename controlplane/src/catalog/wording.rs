@@ -73,7 +73,7 @@ impl Shapes {
         let [mut shape, mut values] = std::mem::take(&mut self.scratch);
         split(text, &mut shape, &mut values);
         let numbers_bytes = values.len();
-        if params.iter().next().is_some() {
+        if *params != Params::new() {
             params.put(&mut values);
         }
         let bytes = text.len() + (values.len() - numbers_bytes).saturating_sub(size_of::<u32>());

@@ -104,12 +104,7 @@ impl Control {
 
     /// Carries the events of the sessions and of the catalog to the other parts. It follows every change to either.
     pub(super) fn propagate(&mut self) {
-        while let Some(event) = self.sessions.poll_event() {
-            match event {
-                sessions::Event::Blocking => self.blockers_told = None,
-                sessions::Event::Closed(closed) => self.handle_closed(&closed),
-            }
-        }
+        self.propagate_closings();
         while let Some(event) = self.catalog.poll_event() {
             if let catalog::Event::Declared { type_id, schema, has_grown: true } = &event {
                 self.sessions.handle_growth(*type_id, schema, &mut self.outbox);
@@ -125,6 +120,12 @@ impl Control {
                     let (values, _, mut context) = self.values();
                     values.handle_type(type_id, &schema, &mut context);
                 }
+                catalog::Event::Outgrown(type_id, refusal) => {
+                    let publishes = |session: &Session| session.advertised().contains(&type_id);
+                    self.sessions.end_all(publishes, &refusal, self.now, &mut self.outbox);
+                    self.propagate_closings();
+                }
+                catalog::Event::Superseded(type_id) => self.values.handle_type_removed(type_id, self.now),
                 catalog::Event::PublisherAdded(added) => network.handle_publisher_added(added, &context),
                 catalog::Event::PublisherRemoved(removed) => {
                     network.handle_publisher_removed(removed, &context)
@@ -132,6 +133,15 @@ impl Control {
             }
         }
         self.propagate_to_values();
+    }
+
+    fn propagate_closings(&mut self) {
+        while let Some(event) = self.sessions.poll_event() {
+            match event {
+                sessions::Event::Blocking => self.blockers_told = None,
+                sessions::Event::Closed(closed) => self.handle_closed(&closed),
+            }
+        }
     }
 
     pub(super) fn propagate_to_values(&mut self) {
@@ -199,6 +209,7 @@ fn party(session: &Session) -> Party {
         grant,
         usage,
         traffic: session.traffic().clone(),
+        features: session.identity().features,
         is_link: session.phase() == sessions::Phase::Link,
     }
 }

@@ -389,7 +389,7 @@ impl Control {
             let Some(Activation { interface, id, outcome, work }) = self.catalog.poll_activation() else {
                 break;
             };
-            self.requests(interface).handle_activation(id, outcome);
+            outcome.into_iter().for_each(|outcome| self.requests(interface).handle_activation(id, outcome));
             total += work;
         }
         while total < limit && self.patterns.is_searching() {

@@ -4,14 +4,15 @@ use std::sync::Arc;
 
 use tamis_dataplane::memory::Account;
 use tamis_dataplane::{Ending, InterfaceId};
-use tamis_wire::Schema;
 use tamis_wire::filter::Params;
 use tamis_wire::frame::TypeId;
 use tamis_wire::message::{Code, OnSlow, Refusal, SubscriptionId};
+use tamis_wire::{Schema, SchemaError};
 
 use super::Control;
 use crate::access::{Access, Grant, Secret};
 use crate::admin::Views;
+use crate::catalog::no_type;
 use crate::network::{Link, peer_address};
 use crate::sessions::Origin;
 use crate::tuning::Tuning;
@@ -52,10 +53,34 @@ impl Control {
 
     /// Adds or grows a type.
     pub fn declare(&mut self, schema: Arc<Schema>) -> Result<(), Refusal> {
-        self.declare_with_id(schema).map(drop)
+        self.declare_with_id(self.catalog.types().fitted(schema)).map(drop)
     }
 
-    /// The same, and gives the type's id.
+    /// Revises a declared type to be as `wanted`, on every router. `renames` are pairs of an old name and a new one. If it
+    /// `discards`, the type starts afresh, without its history and values. Returns each change in words.
+    pub fn replace_type(
+        &mut self,
+        wanted: &Schema,
+        renames: &[(String, String)],
+        discards: bool,
+    ) -> Result<Vec<String>, Refusal> {
+        let type_id = self.catalog.types().declared(wanted.name())?;
+        let held = self.catalog.types().schema(type_id).map(|held| held.clone().by_fields(None));
+        let held = held.ok_or_else(|| no_type(wanted.name()))?;
+        let replaced = match discards {
+            true => held.discarded_for(wanted).map(|schema| (schema, vec!["started afresh".to_owned()])),
+            false => held.replaced(wanted, renames, self.network.has_conflict(wanted.name())),
+        };
+        let advice = "; to start the type afresh, without its history and values, discard it";
+        let refusal = |error| match error {
+            SchemaError::Key { .. } => Refusal::new(Code::Conflict, format!("{error}{advice}")),
+            error => Refusal::new(Code::Conflict, error),
+        };
+        let (schema, changes) = replaced.map_err(refusal)?;
+        self.declare_with_id(schema).map(|_| changes)
+    }
+
+    /// Adds or grows a type whose events are laid out just so, and gives its id.
     pub fn declare_with_id(&mut self, schema: Arc<Schema>) -> Result<TypeId, Refusal> {
         let type_id = self.catalog.declare(schema, None, &self.tuning)?;
         self.propagate();

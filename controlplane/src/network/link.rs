@@ -7,8 +7,10 @@ use std::time::Duration;
 
 use tamis_dataplane::counters::Traffic;
 use tamis_dataplane::{Command, InterfaceId, Role};
-use tamis_wire::message::REPAIR;
+use tamis_wire::Schema;
+use tamis_wire::frame::TypeId;
 use tamis_wire::message::link::{Adjacency, LinkMessage, RouterId};
+use tamis_wire::message::{REPAIR, REVISIONS};
 
 use super::heartbeat::Heartbeat;
 use super::probes::Probes;
@@ -122,6 +124,12 @@ impl Link {
         let bytes = outbox.after().tell(self.interface, message);
         self.control_bytes_out += bytes as u64;
         bytes
+    }
+
+    /// Tells the peer as much of a type as it can be told.
+    pub(super) fn describe(&mut self, id: TypeId, schema: &Arc<Schema>, outbox: &mut Outbox) {
+        let schema = if self.features & REVISIONS != 0 { schema.clone() } else { schema.for_release_1() };
+        self.send(&LinkMessage::Type { id, schema }, outbox);
     }
 
     /// It starts to forward only when the sweep is over.

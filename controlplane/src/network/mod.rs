@@ -4,6 +4,7 @@
 //! - `peers`: whom to dial. `link`: the connections to routers, each with its `heartbeat`.
 //! - `own_links` and `flooding`: link state. `topology`: the spanning tree. `sweep`: changing trees safely.
 //! - `peer_types`: what a peer has said of types. `offers`, `summary_sender` and `blocking`: what it is told.
+//! - `conflicts`: announcing the types that cannot cross a link.
 //! - `confirmations`: learning that a change is in force everywhere, from each link's `probes`.
 //! - `repair`: getting every origin's events, whatever becomes of the links.
 //!
@@ -11,6 +12,7 @@
 
 mod blocking;
 mod confirmations;
+mod conflicts;
 mod context;
 mod flooding;
 mod heartbeat;
@@ -26,7 +28,7 @@ mod summary_sender;
 mod sweep;
 mod topology;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound;
 use std::sync::Arc;
 use std::time::Instant;
@@ -36,12 +38,13 @@ use tamis_store::History;
 use tamis_wire::Schema;
 use tamis_wire::frame::TypeId;
 use tamis_wire::message::link::{Greeting, LinkId, LinkMessage, RouterId};
-use tamis_wire::message::{Code, GapReason, Loss, REPAIR, Refusal};
+use tamis_wire::message::{Code, REPAIR, Refusal};
 
 pub(crate) use self::blocking::Blockers;
 use self::blocking::Blocking;
 pub(crate) use self::confirmations::Confirmation;
 use self::confirmations::Confirmations;
+use self::conflicts::{Conflict, Conflicts};
 pub(crate) use self::context::Context;
 use self::flooding::Flooding;
 pub(crate) use self::link::Link;
@@ -72,6 +75,7 @@ pub(crate) struct Network {
     topology: Topology,
     sweep: Sweep,
     peer_types: InterfaceTable<PeerTypes>,
+    conflicts: Conflicts,
     offers: Offers,
     summary_sender: SummarySender,
     blocking: Blocking,
@@ -91,6 +95,7 @@ impl Network {
             topology: Topology::new(me, name, features & REPAIR != 0),
             sweep: Sweep::new(features & REPAIR != 0),
             peer_types: InterfaceTable::default(),
+            conflicts: Conflicts::default(),
             offers: Offers::default(),
             summary_sender: SummarySender::default(),
             blocking: Blocking::default(),
@@ -136,6 +141,11 @@ impl Network {
 
     pub fn peer_types(&self, link: InterfaceId) -> &PeerTypes {
         &self.peer_types[link]
+    }
+
+    /// Whether a peer has another definition of a type.
+    pub fn has_conflict(&self, name: &str) -> bool {
+        self.links.iter().any(|link| self.peer_types[link.interface()].has_conflict(name))
     }
 
     pub fn topology(&self) -> &Topology {
@@ -195,9 +205,9 @@ impl Network {
         link.handle_tick(context.tuning, context.outbox);
         self.flooding.handle_link_up(&mut link, is_in_network, &self.topology, context.outbox);
         for (id, schema) in context.catalog.types().iter_from(Bound::Unbounded) {
-            link.send(&LinkMessage::Type { id, schema: schema.clone() }, context.outbox);
+            link.describe(id, schema, context.outbox);
         }
-        self.peer_types.insert(id, PeerTypes::new(id, link.grant().clone()));
+        self.peer_types.insert(id, PeerTypes::new(id, link.grant().clone(), link.features()));
         self.links.insert(link);
     }
 
@@ -213,6 +223,7 @@ impl Network {
         self.links.remove(id);
         self.handle_tree_change(id, false, context);
         self.peer_types.remove(id);
+        self.conflicts.handle_link_down(id);
         self.sweep.handle_link_down(id);
         self.flooding.handle_link_down(id);
         self.summary_sender.handle_link_down(id);
@@ -254,7 +265,7 @@ impl Network {
     /// Tells every peer of a type that is new here, or has grown.
     pub fn handle_local_type(&mut self, id: TypeId, schema: &Arc<Schema>, context: &mut Context<'_>) {
         for link in self.links.ids() {
-            self.links[link].send(&LinkMessage::Type { id, schema: schema.clone() }, context.outbox);
+            self.links[link].describe(id, schema, context.outbox);
             self.peer_types[link].handle_local_type(schema.name(), context.catalog, context.tuning);
             self.propagate(link, context);
         }
@@ -322,6 +333,7 @@ impl Network {
             self.adopt(tree, context);
         }
         self.repair.poll_origins(self.sweep.tree(), &mut self.links, context);
+        self.announce_conflicts(context);
         self.send_summaries(context);
         if !context.catalog.is_activating() && !self.links.iter().any(|link| link.probes().is_behind()) {
             self.sweep.poll_transmit(&mut self.links, context.outbox);
@@ -444,11 +456,8 @@ impl Network {
                     }
                     self.summary_sender.narrow_later(local, context.now, context.tuning);
                 }
-                Event::Conflict { local, was_admitted, problem } => {
+                Event::Conflict(problem) => {
                     tracing::warn!(peer = self.links[from].peer_name(), problem, "a peer's type is not used");
-                    if let Some(local) = local {
-                        self.interrupt(from, local, was_admitted, context.outbox);
-                    }
                 }
             }
         }
@@ -456,15 +465,21 @@ impl Network {
         self.blocking.poll_transmit(&mut self.links, context.outbox);
     }
 
-    /// One type has stopped on a link that goes on forwarding, so nothing else would tell either side.
-    fn interrupt(&self, link: InterfaceId, type_id: TypeId, was_admitted: bool, outbox: &mut Outbox) {
-        if was_admitted {
-            outbox.after().push(link, Command::Interrupt(type_id));
-        }
-        if self.offers.is_offered(link, type_id) {
-            let mut gap = vec![];
-            Loss { reason: GapReason::Route, count: None }.put_frame(type_id, &mut gap);
-            outbox.after().push(link, Command::Send(gap));
+    /// A type stops on a link that goes on forwarding, so nothing else would tell either side.
+    fn announce_conflicts(&mut self, Context { now, catalog, outbox, .. }: &mut Context<'_>) {
+        for link in self.links.iter().map(Link::interface) {
+            let all = self.peer_types[link].conflicting().filter_map(|(name, is_incoming, wishes)| {
+                let type_id = catalog.types().declared(name).ok()?;
+                let is_outgoing = self.offers.is_offered(link, type_id);
+                Some((
+                    type_id,
+                    Conflict { is_incoming, is_outgoing, wishes: (catalog.audience_joins(type_id), wishes) },
+                ))
+            });
+            let all = BTreeMap::from_iter(all);
+            self.offers
+                .set_blocked(link, &all.iter().filter(|(_, it)| it.is_incoming).map(|(&id, _)| id).collect());
+            self.conflicts.handle_link(link, all, *now, outbox);
         }
     }
 

@@ -18,6 +18,8 @@ pub(super) struct Offers {
     announced: BTreeSet<TypeId>,
     /// The types of which it has had events. Others may ask its history for those at any time, so they stay offered.
     published: BTreeSet<TypeId>,
+    /// The types that are published beyond a link, and cannot cross it. They are offered so that their gaps are wanted.
+    blocked: BTreeSet<(TypeId, InterfaceId)>,
     /// What each peer has been offered.
     offered: BTreeMap<InterfaceId, BTreeSet<TypeId>>,
     /// The types whose offers may be out of date.
@@ -73,6 +75,14 @@ impl Offers {
     /// A link has left the tree, which voids all that its peer was offered.
     pub fn handle_link_left(&mut self, link: InterfaceId) {
         self.offered.remove(&link);
+        self.blocked.retain(|&(_, own)| own != link);
+    }
+
+    /// These are the types that cannot come in by a link.
+    pub fn set_blocked(&mut self, link: InterfaceId, types: &BTreeSet<TypeId>) {
+        self.blocked.retain(|(type_id, own)| *own != link || types.contains(type_id));
+        let new = types.iter().filter(|&&type_id| self.blocked.insert((type_id, link)));
+        self.reviews.extend(new.map(|&type_id| (type_id, Review::Extend)));
     }
 
     pub fn is_offered(&self, link: InterfaceId, type_id: TypeId) -> bool {
@@ -85,7 +95,11 @@ impl Offers {
             let (name, upstreams) = (catalog.types().name(id), catalog.summaries().of_type(id));
             for link in links.in_tree_mut() {
                 let is_published = self.announced.contains(&id)
-                    || upstreams.iter().any(|upstream| upstream.link() != link.interface());
+                    || upstreams.iter().any(|upstream| upstream.link() != link.interface())
+                    || self
+                        .blocked
+                        .range((id, InterfaceId(0))..=(id, InterfaceId(u32::MAX)))
+                        .any(|(_, own)| *own != link.interface());
                 let offered = is_published && link.grant().may_subscribe(name);
                 let sent = self.offered.entry(link.interface()).or_default();
                 let is_news = match (offered, review) {
@@ -103,7 +117,6 @@ impl Offers {
     /// An operator may have removed the type since.
     fn is_published(&self, type_id: TypeId, catalog: &Catalog) -> bool {
         let types = catalog.types();
-        types.publishers(type_id) > 0
-            || (self.published.contains(&type_id) && types.declared(types.name(type_id)) == Ok(type_id))
+        types.publishers(type_id) > 0 || (self.published.contains(&type_id) && types.is_current(type_id))
     }
 }

@@ -1,12 +1,12 @@
 //! One peer's types: what each is here, whether the peer offers it, and what the peer's side wants of it.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 
 use tamis_dataplane::InterfaceId;
 use tamis_summary::{Mirror, Piece, PieceId};
 use tamis_wire::frame::TypeId;
-use tamis_wire::message::{Code, Refusal};
+use tamis_wire::message::{Code, REVISIONS, Refusal};
 use tamis_wire::summary::Change;
 use tamis_wire::{Growth, Schema};
 
@@ -23,24 +23,35 @@ pub(super) enum Event {
     Admitted { remote: TypeId, local: TypeId },
     /// No longer.
     Withdrawn { remote: TypeId, local: TypeId },
-    /// The type cannot be used here. It was the `local` one until now, if it was any.
-    Conflict { local: Option<TypeId>, was_admitted: bool, problem: String },
+    /// The type cannot be used here.
+    Conflict(String),
 }
 
 pub(crate) struct PeerTypes {
     link: InterfaceId,
     grant: Arc<Grant>,
+    has_revisions: bool,
     in_tree: bool,
     /// By the peer's id.
     types: BTreeMap<TypeId, PeerType>,
     by_name: BTreeMap<String, TypeId>,
+    conflicting: BTreeSet<TypeId>,
     events: VecDeque<Event>,
 }
 
 impl PeerTypes {
-    pub(super) fn new(link: InterfaceId, grant: Arc<Grant>) -> Self {
-        let (types, by_name, events) = Default::default();
-        Self { link, grant, in_tree: false, types, by_name, events }
+    pub(super) fn new(link: InterfaceId, grant: Arc<Grant>, features: u64) -> Self {
+        let (types, by_name, conflicting, events) = Default::default();
+        Self {
+            link,
+            grant,
+            has_revisions: features & REVISIONS != 0,
+            in_tree: false,
+            types,
+            by_name,
+            conflicting,
+            events,
+        }
     }
 
     /// The types here as which the peer's events are taken.
@@ -55,7 +66,19 @@ impl PeerTypes {
 
     /// Why each of the types that cannot be used here cannot.
     pub fn conflicts(&self) -> impl Iterator<Item = &str> {
-        self.types.values().filter_map(|held| held.conflict.as_deref())
+        self.conflicting.iter().filter_map(|remote| self.types[remote].conflict.as_deref())
+    }
+
+    pub fn has_conflict(&self, name: &str) -> bool {
+        self.by_name.get(name).is_some_and(|remote| self.types[remote].conflict.is_some())
+    }
+
+    /// The name of each of those types, whether the peer offers it over the tree, and how often it has changed its interest.
+    pub(super) fn conflicting(&self) -> impl Iterator<Item = (&str, bool, u64)> {
+        self.conflicting.iter().map(|remote| &self.types[remote]).map(|held| {
+            let name = held.schema.name();
+            (name, held.is_offered && self.in_tree && self.grant.may_publish(name), held.wishes)
+        })
     }
 
     /// The peer has described a type, new or grown.
@@ -71,13 +94,21 @@ impl PeerTypes {
         }
         let is_consistent = match (self.by_name.get(schema.name()), self.types.get(&remote)) {
             (None, None) => true,
+            (Some(named), None) => self.has_revisions && schema.supersedes(&self.types[named].schema),
             (Some(&named), Some(held)) => named == remote && held.schema.reconcile(&schema).is_ok(),
             _ => false,
         };
         if !is_consistent {
             return Err(Refusal::new(Code::Protocol, format!("the peer redefined its type {}", remote.0)));
         }
-        self.by_name.insert(schema.name().to_owned(), remote);
+        if let Some(old) = self.by_name.insert(schema.name().to_owned(), remote).filter(|&old| old != remote)
+        {
+            let held = self.get(old)?;
+            held.unbind(catalog);
+            held.conflict = None;
+            self.conflicting.remove(&old);
+            self.review(old);
+        }
         let may_subscribe = self.grant.may_subscribe(schema.name());
         let new = || PeerType::new(self.link, remote, schema.clone(), may_subscribe);
         let held = self.types.entry(remote).or_insert_with(new);
@@ -109,6 +140,7 @@ impl PeerTypes {
         catalog: &mut Catalog,
     ) -> Result<(), Refusal> {
         let held = self.get(remote)?;
+        held.wishes += 1;
         for change in changes {
             let pieces = held.mirror.apply(&held.schema, change);
             for piece in pieces.map_err(|error| Refusal::new(Code::Protocol, error))? {
@@ -152,14 +184,27 @@ impl PeerTypes {
     /// are reported, and exchange neither events nor interest.
     fn reconcile(&mut self, remote: TypeId, catalog: &mut Catalog, tuning: &Tuning) {
         let Some(held) = self.types.get_mut(&remote) else { return };
-        let declared = catalog.declare(held.schema.clone(), Some(self.link), tuning);
+        let (types, name) = (catalog.types(), held.schema.name());
+        let own = types.declared(name).ok().and_then(|local| types.schema(local));
+        let declared = if !self.has_revisions && own.is_some_and(|own| !own.suits_release_1()) {
+            let message =
+                format!("type `{name}` is revised or has a `json` field, and the peer is of release 1");
+            Err(Refusal::new(Code::Conflict, message))
+        } else {
+            catalog.declare(held.schema.clone(), Some(self.link), tuning)
+        };
         let bound =
             declared.map_err(|refusal| refusal.to_string()).and_then(|local| held.bind(local, catalog));
         let conflict = bound.err();
         if let Some(problem) = conflict.clone().filter(|_| conflict != held.conflict) {
-            let (local, was_admitted) = (held.unbind(catalog), held.admitted_as.is_some());
-            self.events.push_back(Event::Conflict { local, was_admitted, problem });
+            held.unbind(catalog);
+            self.events.push_back(Event::Conflict(problem));
         }
+        _ = if conflict.is_some() {
+            self.conflicting.insert(remote)
+        } else {
+            self.conflicting.remove(&remote)
+        };
         held.conflict = conflict;
         self.review(remote);
     }
@@ -173,7 +218,7 @@ impl PeerTypes {
     /// Admits a type exactly while the peer offers it over the tree, and may.
     fn review(&mut self, remote: TypeId) {
         let Some(held) = self.types.get_mut(&remote) else { return };
-        debug_assert_ne!(held.local.is_some(), held.conflict.is_some());
+        debug_assert!(held.local.is_none() || held.conflict.is_none());
         let is_usable = held.is_offered && self.in_tree && self.grant.may_publish(held.schema.name());
         let admitted_as = held.local.filter(|_| is_usable);
         if held.admitted_as != admitted_as {
@@ -190,19 +235,20 @@ struct PeerType {
     id: TypeId,
     schema: Arc<Schema>,
     may_subscribe: bool,
-    /// The same type here. Without one, `conflict` says why.
+    /// The same type here. Without one, `conflict` says why, unless another of the peer's has superseded it.
     local: Option<TypeId>,
     conflict: Option<String>,
     is_offered: bool,
     admitted_as: Option<TypeId>,
     /// What the peer's side wants of it.
     mirror: Mirror,
+    wishes: u64,
 }
 
 impl PeerType {
     fn new(link: InterfaceId, id: TypeId, schema: Arc<Schema>, may_subscribe: bool) -> Self {
-        let (local, conflict, is_offered, admitted_as, mirror) = Default::default();
-        Self { link, id, schema, may_subscribe, local, conflict, is_offered, admitted_as, mirror }
+        let (local, conflict, is_offered, admitted_as, mirror, wishes) = Default::default();
+        Self { link, id, schema, may_subscribe, local, conflict, is_offered, admitted_as, mirror, wishes }
     }
 
     /// Makes the catalog agree with a piece of the mirror. What the peer may not have is left out.
@@ -223,7 +269,7 @@ impl PeerType {
         if self.local == Some(local) {
             return Ok(());
         }
-        debug_assert!(self.local.is_none(), "a name keeps its id while there are links");
+        self.unbind(catalog);
         self.local = Some(local);
         let moved = self.mirror.iter().try_for_each(|(id, bounds)| self.enforce((id, Some(bounds)), catalog));
         moved.map_err(|refusal| {
@@ -232,10 +278,10 @@ impl PeerType {
         })
     }
 
-    /// Takes that interest out again. Returns the type that it was under.
-    fn unbind(&mut self, catalog: &mut Catalog) -> Option<TypeId> {
+    /// Takes that interest out again.
+    fn unbind(&mut self, catalog: &mut Catalog) {
         self.remove_boxes(catalog);
-        self.local.take()
+        self.local = None;
     }
 
     fn forget(&mut self, catalog: &mut Catalog) {

@@ -188,7 +188,8 @@ impl Sessions {
 
     /// Sends a type that has grown to the clients that know it. They share one copy of it.
     pub fn handle_growth(&mut self, type_id: TypeId, schema: &Arc<Schema>, outbox: &mut Outbox) {
-        let frame: Arc<[u8]> = Reply::Type { id: type_id, schema: schema.clone() }.to_frame().into();
+        let [plain, whole] = [schema.for_release_1(), schema.clone()]
+            .map(|schema| Arc::<[u8]>::from(Reply::Type { id: type_id, schema }.to_frame()));
         for &id in self.by_connection.values() {
             let session = &mut self.table[id];
             if !session.knows_type(type_id) || session.is_closing() {
@@ -196,7 +197,10 @@ impl Sessions {
             }
             let is_news = session.handle_described(type_id, schema);
             if is_news {
-                outbox.before().push(id, Command::SendShared(frame.clone()));
+                outbox.before().push(
+                    id,
+                    Command::SendShared(if session.has_revisions() { &whole } else { &plain }.clone()),
+                );
             }
         }
     }

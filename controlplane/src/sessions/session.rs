@@ -9,7 +9,7 @@ use tamis_dataplane::counters::Traffic;
 use tamis_dataplane::memory::{Charge, Term};
 use tamis_wire::Schema;
 use tamis_wire::frame::TypeId;
-use tamis_wire::message::{Code, OnSlow, Refusal, Reply};
+use tamis_wire::message::{Code, OnSlow, REVISIONS, Refusal, Reply};
 
 use super::watchdog::Watchdog;
 use crate::access::{Fingerprint, Grant};
@@ -210,6 +210,11 @@ impl Session {
         self.described.contains_key(&id)
     }
 
+    /// Whether it can be told all of a type.
+    pub fn has_revisions(&self) -> bool {
+        self.identity.features & REVISIONS != 0
+    }
+
     pub fn knows_any_type(&self) -> bool {
         !self.described.is_empty()
     }
@@ -218,7 +223,8 @@ impl Session {
     pub fn describe(&mut self, id: TypeId, schema: &Arc<Schema>, outbox: &mut Outbox) {
         let is_news = self.handle_described(id, schema);
         if is_news {
-            outbox.before().reply(self.id, &Reply::Type { id, schema: schema.clone() });
+            let schema = if self.has_revisions() { schema.clone() } else { schema.for_release_1() };
+            outbox.before().reply(self.id, &Reply::Type { id, schema });
             outbox.note_introduction();
         }
     }

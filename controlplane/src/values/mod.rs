@@ -151,7 +151,7 @@ impl Values {
         }
     }
 
-    /// A type that nothing uses has been removed, and its values go with it.
+    /// A type has been removed or superseded, and its values go with it.
     pub fn handle_type_removed(&mut self, type_id: TypeId, now: Instant) {
         let Some(mut editor) = self.tables.edit(type_id) else { return };
         let schema = editor.table().schema().clone();
@@ -169,6 +169,9 @@ impl Values {
         context: &mut Context<'_>,
     ) -> usize {
         let type_id = Header::peek(run.frames).map_or(TypeId::ANY, Header::type_id);
+        if type_id == TypeId::ANY || !context.catalog.types().is_current(type_id) {
+            return 1;
+        }
         let held_bytes = publisher.map_or(0, |session| session.traffic().account.bytes());
         let mut writes = Writes {
             run,

@@ -65,6 +65,13 @@ impl Keys {
         self.slots.iter_mut().for_each(|slot| slot.is_free = slot.uses == 0);
     }
 
+    /// The other router reads a key's text by the definition that it was last sent, in which names may have changed.
+    pub fn set_schema(&mut self, schema: &Schema) {
+        for slot in &mut self.slots {
+            slot.unsent = slot.unsent.is_some().then(|| slot.key.describe(schema));
+        }
+    }
+
     pub fn forget_sent(&mut self, schema: &Schema) {
         self.slots.iter_mut().for_each(|slot| slot.unsent = Some(slot.key.describe(schema)));
     }

@@ -58,6 +58,7 @@ impl Summary {
     /// Follows the type as it grows.
     pub fn set_schema(&mut self, schema: Arc<Schema>) {
         self.grouping.set_schema(&schema);
+        self.keys.set_schema(&schema);
         self.schema = schema;
     }
 

@@ -6,19 +6,27 @@ use std::sync::Arc;
 
 use tamis_fuzz::{joined, pieces};
 use tamis_wire::codec::{Codec, Reader};
+use tamis_wire::filter::{Filter, Params};
 use tamis_wire::testing::{self, Generator};
-use tamis_wire::{Event, EventBuilder, Schema, Value, json};
+use tamis_wire::{Event, EventBuilder, Field, FieldType, Schema, Value, json};
 
 tamis_fuzz::target!(check, seeds);
 
 const BINARY: u8 = 0;
 const JSON: u8 = 1;
+/// For the events that follow.
+const FILTER: u8 = 2;
 
 fn check(input: &[u8]) {
     let mut pieces = pieces(input);
     let Some(Ok(schema)) = pieces.next().map(|(_, bytes)| Reader::new(bytes).get::<Arc<Schema>>()) else {
         return;
     };
+    if schema.revision() > 0 || !schema.suits_release_1() {
+        let pieces = Vec::from_iter(pieces);
+        std::hint::black_box(schema.for_release_1());
+        return [schema.clone().by_fields(None), schema].iter().for_each(|it| check_changed(it, &pieces));
+    }
     let mut builder = EventBuilder::new(schema.clone());
     for (form, bytes) in pieces {
         if form == BINARY {
@@ -29,6 +37,28 @@ fn check(input: &[u8]) {
         } else if let Ok(Ok(event)) = str::from_utf8(bytes).map(|text| json::read_event(text, &mut builder)) {
             check_event(&schema, Event::parse(&schema, event.as_bytes()).unwrap());
         }
+    }
+}
+
+/// An inherited value need not fit its field, and JSON need not keep its spacing, so less can be said of these.
+fn check_changed(schema: &Arc<Schema>, pieces: &[(u8, &[u8])]) {
+    let (mut builder, mut filters) = (EventBuilder::new(schema.clone()), vec![]);
+    for &(form, bytes) in pieces {
+        let text = str::from_utf8(bytes).unwrap_or_default();
+        let event = match form {
+            BINARY => Event::parse(schema, bytes).ok(),
+            JSON => json::read_event(text, &mut builder).ok(),
+            _ => {
+                filters.extend(Filter::compile(schema, text, &Params::new()));
+                continue;
+            }
+        };
+        std::hint::black_box(values(Event::trusted(schema, bytes)));
+        let Some(event) = event else { continue };
+        json::for_each_member(&to_json(event), &|_| true, &mut |_, _| Ok(())).unwrap();
+        filters
+            .iter()
+            .for_each(|it| assert_eq!(it.normalize().matches(&event), it.matches(&event), "{it:?}"));
     }
 }
 
@@ -69,5 +99,19 @@ fn seeds() -> Vec<Vec<u8>> {
         let text = to_json(Event::trusted(&schema, &event));
         joined([(0, definition), (BINARY, event), (JSON, text.into())])
     };
-    (0..24).map(seed).collect()
+    (0..24).map(seed).chain([changed_seed()]).collect()
+}
+
+fn changed_seed() -> Vec<u8> {
+    let of = |fields: [(&str, FieldType); 3]| {
+        Arc::new(Schema::new("t", fields.map(|(name, kind)| Field::optional(name, kind)).into()).unwrap())
+    };
+    let first = of([("a", FieldType::I64), ("s", FieldType::String), ("j", FieldType::Json)]);
+    let wanted = of([("b", FieldType::F64), ("s", FieldType::Json), ("j", FieldType::Json)]);
+    let (text, mut definition) = (r#"{"s": "x", "j": {"k": [1, "y|", {"z": 2.5}]}}"#, vec![]);
+    first.replaced(&wanted, &[], false).unwrap().0.put(&mut definition);
+    let old = json::read_event(text, &mut EventBuilder::new(first)).unwrap().as_bytes().to_vec();
+    let filter =
+        "b > 1 OR 'y|' IN j.k AND j.k[2]['z'] * 2 = 5 OR s IN ('x', 'y') OR json_array_length(j.k) = 0";
+    joined([(0, definition), (FILTER, filter.into()), (BINARY, old), (JSON, text.into())])
 }

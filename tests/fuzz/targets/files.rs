@@ -38,12 +38,18 @@ fn check(input: &[u8]) {
     options.compose = flags >> 2 & 1 == 1;
     options.epoch = [None, Some(Epoch::S), Some(Epoch::Ns), Some(Epoch::Spreadsheet)][flags >> 3 & 3];
     options.header_line = [None, Some(2)][flags >> 5 & 1];
+    (options.nest, options.skip_bad) = (flags >> 6 & 1 == 1, flags >> 7 == 1);
+    options.records = (choice >= 128).then(|| "o.p".to_owned());
     let file = File::from(memfd_create("fuzzed", MemfdFlags::empty()).unwrap());
     file.write_all_at(text, 0).unwrap();
     let mut printer = Printer::new(std::io::sink(), STYLES[usize::from(choice / 3 % 3)]);
     let source = Source::new("fuzzed", file).unwrap();
     let outcome = Events::open(source, &options, target, &Unwatched).and_then(|mut events| {
-        while let Some(tamis_files::Change { event, .. }) = events.read()? {
+        while let Some(row) = events.read().transpose() {
+            let event = match row {
+                Err(fault) if options.skip_bad && fault.is_bad_row() => continue,
+                row => row?.event,
+            };
             printer.print(Event::parse(event.schema(), event.as_bytes()).unwrap(), None).unwrap();
         }
         Ok(())
@@ -65,8 +71,14 @@ fn seeds() -> Vec<Vec<u8>> {
         "sep=|\ns|i|f|t|b\né|1'000|12 %|1/2/24 3:04:05 PM|yes\nb|2|1e3|17 May 2024|N/A\n",
         "s\ti\tt\n=\"007\"\t-1\t45000.5\n",
         "[{\"s\": \"a\", \"i\": 1, \"o\": {\"p\": [1]}},\n {\"s\": \"\\u00e9\", \"i\": 2.0, \"n\": null}]",
+        "{\"n\": 1, \"o\": {\"p\": [{\"s\": \"a\", \"i\": 1}, {\"s\": [], \"i\": 0.5}]}}\n{\"i\":\n{\"i\": 1}",
+        "#separator \\x09\n#fields\ts\ti\n#types\tstring\tcount\n\\x41\t1\n(empty)\t-\n#close",
     ];
     let wide = "\u{feff}s,i\na,1\n".encode_utf16().flat_map(u16::to_le_bytes).collect();
     let texts = printed.into_iter().chain(typed.map(Vec::from)).chain([wide]);
-    texts.flat_map(|text| [0, 4, 8].map(|choice| [&[choice, 0], &text[..]].concat())).collect()
+    texts
+        .flat_map(|text| {
+            [[0, 0], [4, 0], [8, 0], [2, 192], [129, 192]].map(|head| [&head, &text[..]].concat())
+        })
+        .collect()
 }

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use anyhow::bail;
 use clap::Subcommand;
 use serde_json::{Map, Value, json};
+use tamis_wire::Schema;
 use ureq::http::Method;
 
 use super::http::{Api, escaped};
@@ -19,6 +20,19 @@ pub enum Types {
     Show { name: String },
     /// Declare or grow the types in a schema file
     Add { file: PathBuf },
+    /// Make the types as a schema file has them, on every router: widen, rename, drop and add fields
+    ///
+    /// A field keeps its values if it keeps its name, if a new one stands in its place, or if --rename says so. Running
+    /// publishers, history and current values go on. A subscription whose filter no longer fits is ended, and told why.
+    Replace {
+        file: PathBuf,
+        /// The field OLD becomes NEW, wherever that stands
+        #[arg(long, value_name = "OLD=NEW", value_parser = assignment)]
+        rename: Vec<(String, String)>,
+        /// Start afresh, without the history and the values so far, and end the types' publishers and subscriptions
+        #[arg(long, conflicts_with = "rename")]
+        discard: bool,
+    },
     /// Remove a type that nothing uses
     Remove { name: String },
 }
@@ -50,6 +64,24 @@ impl Types {
                 let schemas = tamis_files::read_schemas(&file)?;
                 let added = schemas.iter().map(|schema| api.send(Method::POST, "/v1/types", schema));
                 list(&mut [added.collect()].into_iter())
+            }
+            Self::Replace { file, rename, discard } => {
+                let renames: String = rename
+                    .iter()
+                    .map(|(old, new)| format!("&rename.{}={}", escaped(old), escaped(new)))
+                    .collect();
+                let replace = |schema: &Schema| {
+                    let path = format!(
+                        "/v1/types/{}?replace=true&discard={discard}{renames}",
+                        escaped(schema.name())
+                    );
+                    let replaced = api.send(Method::PUT, &path, schema)?;
+                    items(&replaced["changes"])
+                        .iter()
+                        .for_each(|change| say!("`{}`: {}", schema.name(), text(change)));
+                    Ok(replaced)
+                };
+                list(&mut [tamis_files::read_schemas(&file)?.iter().map(replace).collect()].into_iter())
             }
             Self::Remove { name } => remove(api, show, &format!("/v1/types/{}", escaped(&name))),
         }

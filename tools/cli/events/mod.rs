@@ -17,7 +17,7 @@ pub enum Command {
     Sub(Box<subscribe::Subscribe>),
     /// Work with schema files
     #[command(subcommand)]
-    Schema(schema::Command),
+    Schema(Box<schema::Command>),
 }
 
 impl Command {

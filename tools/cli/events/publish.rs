@@ -7,10 +7,10 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, anyhow, bail};
-use tamis_client::{Client, Error};
+use tamis_client::{Client, Code, Error, Publication};
 use tamis_files::{Change, Events, FileError, Options, Source, Target, Watcher};
 use tamis_paid::{Sales, Seller};
-use tamis_wire::{Event, FieldId, FieldType, Schema, Value};
+use tamis_wire::{Event, Field, FieldId, FieldType, Schema, Value};
 
 use super::counted;
 use crate::Outcome;
@@ -35,7 +35,7 @@ pub struct Publish {
     /// Publish at most this many events a second
     #[arg(long, value_name = "N", value_parser = super::positive)]
     rate: Option<f64>,
-    /// Append an optional field to the type for each column that it lacks
+    /// Append an optional field to the type for each column that it lacks, and widen a field for a number that it cannot hold
     #[arg(long)]
     grow: bool,
     /// If the connection breaks, try for this long to connect again. Only a --source sends its events again
@@ -67,6 +67,8 @@ struct Outlet {
     /// Why such a flush failed.
     failure: Cell<Option<Error>>,
     published: Cell<u64>,
+    skipped: Cell<u64>,
+    publication: RefCell<Option<Publication>>,
 }
 
 impl Watcher for Outlet {
@@ -78,10 +80,48 @@ impl Watcher for Outlet {
         let mut client = self.client.borrow_mut();
         // Receiving shows at once an event that was rejected, or a router that has gone.
         let sent = client.flush().and_then(|()| client.recv_timeout(Duration::ZERO).map(drop));
-        sent.map_err(|error| {
-            self.failure.set(Some(error));
-            io::ErrorKind::NotConnected.into()
-        })
+        sent.map_err(|error| self.fail(error))
+    }
+
+    fn declare(&self, schema: &Arc<Schema>) -> io::Result<Option<Arc<Schema>>> {
+        let known = self.publication.borrow().as_ref().map(|it| it.schema().clone());
+        let refusal = match self.advertise(schema, known.as_deref()) {
+            Ok(true) => return Ok(None),
+            Ok(false) => return Ok(self.publication.borrow().as_ref().map(|it| it.schema().clone())),
+            Err(Error::Refused(refusal)) if refusal.code == Code::Conflict => refusal,
+            Err(error) => return Err(self.fail(error)),
+        };
+        let newer = self.client.borrow_mut().describe(schema.name()).map_err(|error| self.fail(error))?;
+        let newer =
+            newer.filter(|newer| Some(newer) != known.as_ref()).ok_or_else(|| io::Error::other(refusal))?;
+        self.advertise(&newer, Some(&newer)).map_err(|error| self.fail(error))?;
+        Ok(Some(newer))
+    }
+}
+
+impl Outlet {
+    fn fail(&self, error: Error) -> io::Error {
+        self.failure.set(Some(error));
+        io::ErrorKind::NotConnected.into()
+    }
+
+    /// Tells of what is new beside the `known` definition. Returns whether events are laid out as in `schema`.
+    fn advertise(&self, schema: &Arc<Schema>, known: Option<&Schema>) -> Result<bool, Error> {
+        let publication = self.client.borrow_mut().advertise(schema.clone())?;
+        announce(schema, known.map_or(&[], Schema::fields));
+        let is_as_given = publication.schema() == schema;
+        self.publication.replace(Some(publication));
+        Ok(is_as_given)
+    }
+
+    /// Returns the error, unless it `may_skip` the row that this is of.
+    fn skip(&self, error: anyhow::Error, may_skip: bool) -> anyhow::Result<()> {
+        if !may_skip {
+            return Err(error);
+        }
+        say!("skipped: {error:#}");
+        self.skipped.update(|count| count + 1);
+        Ok(())
     }
 }
 
@@ -105,7 +145,8 @@ impl Publish {
         if self.file == Path::new("-") && io::stdin().is_terminal() {
             say!("reading events from the terminal: type JSON objects or CSV, and end with Ctrl-D");
         }
-        let outlet = Outlet { client: client.into(), failure: None.into(), published: 0.into() };
+        let (failure, published, skipped, publication) = Default::default();
+        let outlet = Outlet { client: client.into(), failure, published, skipped, publication };
         let mut seller = None;
         let ended = self.publish(source, target, &outlet, &mut seller);
         let published = outlet.published.get();
@@ -114,7 +155,7 @@ impl Publish {
         let seller = seller.filter(|_| taken.is_ok() && (ended.is_ok() || published > 0));
         let sales = seller.map(|seller| seller.finish(self.sell.linger)).transpose();
         match (ended, taken) {
-            (Ok(()), Ok(())) => self.report(published, outlet.client.borrow().repeats(), sales?),
+            (Ok(()), Ok(())) => self.report(&outlet, sales?),
             (Ok(()), Err(doubt @ Error::Unconfirmed { .. })) => {
                 say!("{doubt}");
                 Ok(Outcome::EventsLost)
@@ -145,43 +186,62 @@ impl Publish {
     ) -> anyhow::Result<()> {
         let file = source.name().to_owned();
         let known = match &target {
-            Target::Fixed(schema) | Target::Growing(schema) => schema.fields().len(),
-            Target::Inferred(_) => 0,
+            Target::Fixed(schema) | Target::Growing(schema) => Some(schema.clone()),
+            Target::Inferred(_) => None,
         };
         let mut events = Events::open(source, &self.options, target, outlet)?;
         let numbers = self.number.as_deref().map(|name| number_field(events.schema(), name)).transpose()?;
         *seller = self.sell.start(&self.connect, events.schema())?;
-        let mut publication = outlet.client.borrow_mut().advertise(events.schema().clone())?;
-        announce(events.schema(), known);
+        if !outlet.advertise(events.schema(), known.as_deref())? {
+            bail!("type `{}` has just been declared by somebody else: run the command again", self.type_name);
+        }
         let mut pace = self.rate.map(Pace::new);
-        while let Some(Change { line, event, is_delete }) = events.read()? {
-            let mut client = outlet.client.borrow_mut();
-            let known = publication.schema().fields().len();
-            if event.schema().fields().len() > known {
-                publication = client.advertise(event.schema().clone())?;
-                announce(event.schema(), known);
-            }
+        loop {
+            let Change { line, event, is_delete } = match events.read() {
+                Ok(Some(change)) => change,
+                Ok(None) => return Ok(()),
+                Err(fault) => {
+                    let may_skip = self.options.skip_bad && fault.is_bad_row();
+                    outlet.skip(fault.into(), may_skip)?;
+                    continue;
+                }
+            };
+            let (mut client, publication) = (outlet.client.borrow_mut(), outlet.publication.borrow());
+            let publication = publication.as_ref().expect("the type has been advertised");
             if let Some(wait) = pace.as_mut().and_then(Pace::wait) {
                 client.flush()?;
                 std::thread::sleep(wait);
             }
-            let place = || format!("{file}, line {line}");
-            if let Some(field) = numbers {
-                client.set_number(number_of(event, field).with_context(place)?)?;
+            let mut send = || {
+                numbers.map_or(Ok(()), |field| anyhow::Ok(client.set_number(number_of(event, field)?)?))?;
+                if is_delete {
+                    return Ok(client.delete(publication, event)?);
+                }
+                let event = seller.as_mut().map_or(Ok(event), |seller| seller.seal(event))?;
+                anyhow::Ok(client.publish(publication, event)?)
+            };
+            match send() {
+                Ok(()) => outlet.published.update(|count| count + 1),
+                Err(error) => {
+                    // A row that is too large is refused by the client itself. Any other error of that is the connection's.
+                    let is_bad_row = error
+                        .downcast_ref()
+                        .is_none_or(|error| matches!(error, Error::Refused(it) if it.code == Code::Limit));
+                    outlet.skip(
+                        error.context(format!("{file}, line {line}")),
+                        self.options.skip_bad && is_bad_row,
+                    )?;
+                }
             }
-            if is_delete {
-                client.delete(&publication, event).with_context(place)?;
-            } else {
-                let event =
-                    seller.as_mut().map_or(Ok(event), |seller| seller.seal(event)).with_context(place)?;
-                client.publish(&publication, event).with_context(place)?;
-            }
-            outlet.published.update(|count| count + 1);
         }
-        Ok(())
     }
 
-    fn report(&self, published: u64, repeats: u64, sales: Option<Sales>) -> anyhow::Result<Outcome> {
+    fn report(&self, outlet: &Outlet, sales: Option<Sales>) -> anyhow::Result<Outcome> {
+        let (published, skipped, repeats) =
+            (outlet.published.get(), outlet.skipped.get(), outlet.client.borrow().repeats());
+        if skipped > 0 {
+            say!("{} skipped", counted(skipped, "bad row"));
+        }
         if repeats > 0 {
             say!("{} dropped: the source had had those numbers", counted(repeats, "repeat"));
         }
@@ -193,11 +253,14 @@ impl Publish {
             if self.source.is_some() {
                 counts["repeats"] = repeats.into();
             }
+            if self.options.skip_bad {
+                counts["skipped"] = skipped.into();
+            }
             writeln!(io::stdout(), "{counts}")?;
         } else {
             say!("published {} of `{}`", counted(published, "event"), self.type_name);
         }
-        Ok(Outcome::Success)
+        Ok(if skipped > 0 { Outcome::EventsLost } else { Outcome::Success })
     }
 }
 
@@ -221,12 +284,15 @@ fn number_of(event: Event<'_>, field: FieldId) -> anyhow::Result<u64> {
     }
 }
 
-/// Tells of the fields that were just declared, which follow the `known` ones.
-fn announce(schema: &Schema, known: usize) {
-    let added = schema.fields()[known..].iter().map(|field| format!("{} {}", field.name, field.kind));
+/// Tells of the fields that were just declared, which follow the `known` ones, and of those that were widened.
+fn announce(schema: &Schema, known: &[Field]) {
+    for (old, new) in known.iter().zip(schema.fields()).filter(|(old, new)| old.kind != new.kind) {
+        say!("widened `{}` of `{}` from {} to {}", new.name, schema.name(), old.kind, new.kind);
+    }
+    let added = schema.fields()[known.len()..].iter().map(|field| format!("{} {}", field.name, field.kind));
     let added = added.collect::<Vec<_>>().join(", ");
     if !added.is_empty() {
-        say!("{} `{}`: {added}", if known == 0 { "declared" } else { "added to" }, schema.name());
+        say!("{} `{}`: {added}", if known.is_empty() { "declared" } else { "added to" }, schema.name());
     }
 }
 

@@ -104,10 +104,15 @@ impl<W: Write> Receiver<W> {
         client: &mut Client,
         wishes: &[Wish],
         params: &[Assignment],
+        has_late_fields: bool,
     ) -> anyhow::Result<()> {
+        let params = |filter| {
+            let params = params::for_filter(filter, params);
+            if has_late_fields { params.with_late_fields() } else { params }
+        };
         for Wish { type_name, filter, line, .. } in wishes.iter().filter(|wish| !wish.is_prefix) {
             let origin = Origin { type_name: type_name.clone(), line: *line, is_matched: false };
-            let id = client.begin_subscribe(type_name, filter, params::for_filter(filter, params));
+            let id = client.begin_subscribe(type_name, filter, params(filter));
             self.origins.insert(id.map_err(|error| self.about(Some(&origin), error))?, origin);
         }
         client.settle().map_err(|error| match error {
@@ -115,7 +120,7 @@ impl<W: Write> Receiver<W> {
             error => error.into(),
         })?;
         for Wish { type_name, filter, .. } in wishes.iter().filter(|wish| wish.is_prefix) {
-            client.subscribe_all(type_name, filter, params::for_filter(filter, params))?;
+            client.subscribe_all(type_name, filter, params(filter))?;
         }
         self.waiting = self.origins.keys().copied().filter(|&id| client.is_waiting(id)).collect();
         self.unreviewed = self.origins.keys().copied().filter(|id| !self.waiting.contains(id)).collect();

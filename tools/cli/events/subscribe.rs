@@ -41,6 +41,9 @@ pub struct Subscribe {
     /// The value of :NAME; for `IN :NAME`, values between commas
     #[arg(long, value_name = "NAME=VALUE", value_parser = params::assignment)]
     param: Vec<Assignment>,
+    /// A field that the type lacks counts as absent until it appears, with a warning
+    #[arg(long)]
+    late_fields: bool,
     /// End after this many events
     #[arg(long, value_name = "N")]
     count: Option<u64>,
@@ -115,7 +118,7 @@ impl Subscribe {
             idle: self.idle.map(Duration::from_secs_f64),
         };
         let mut receiver = Receiver::new(showing, printer, resume)?;
-        receiver.subscribe(&mut client, &wishes, &self.param)?;
+        receiver.subscribe(&mut client, &wishes, &self.param, self.late_fields)?;
         let received = match buyer {
             Some(mut buyer) => receiver.buy(&mut client, &mut buyer),
             None => receiver.receive(&mut client),

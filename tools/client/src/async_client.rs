@@ -52,14 +52,14 @@ impl AsyncClient {
     /// Adds a type, or appends optional fields to it.
     pub async fn declare(&mut self, schema: impl Into<Arc<Schema>>) -> Result<(), Error> {
         let schema = schema.into();
-        self.connection.session().check_key(&schema)?;
+        self.connection.session().check_type(&schema)?;
         self.ask(Question::Declare(schema)).await
     }
 
     /// Declares a type and prepares to publish it. On return, existing subscribers will get its events.
     pub async fn advertise(&mut self, schema: impl Into<Arc<Schema>>) -> Result<Publication, Error> {
         let schema = schema.into();
-        self.connection.session().check_key(&schema)?;
+        self.connection.session().check_type(&schema)?;
         self.ask(Question::Advertise(schema.clone())).await?;
         Ok(self.connection.session().publication(schema)?)
     }

@@ -41,14 +41,14 @@ impl Client {
     /// Adds a type, or appends optional fields to it.
     pub fn declare(&mut self, schema: impl Into<Arc<Schema>>) -> Result<(), Error> {
         let schema = schema.into();
-        self.connection.session().check_key(&schema)?;
+        self.connection.session().check_type(&schema)?;
         self.ask(Question::Declare(schema))
     }
 
     /// Declares a type and prepares to publish it. On return, existing subscribers will get its events.
     pub fn advertise(&mut self, schema: impl Into<Arc<Schema>>) -> Result<Publication, Error> {
         let schema = schema.into();
-        self.connection.session().check_key(&schema)?;
+        self.connection.session().check_type(&schema)?;
         self.ask(Question::Advertise(schema.clone()))?;
         Ok(self.connection.session().publication(schema)?)
     }

@@ -21,6 +21,10 @@ pub struct IndexMatcher {
 
 impl tamis_session::Matcher for IndexMatcher {
     fn handle_type(&mut self, id: TypeId, schema: &Arc<Schema>) {
+        // A revision changes what every filter means.
+        self.index.take_if(|_| {
+            self.types.get(schema.name()).is_some_and(|(_, old)| old.revision() != schema.revision())
+        });
         if let Some(index) = &mut self.index {
             index.declare(id, schema.clone());
             index.stale.append(&mut index.uncompiled);
@@ -111,7 +115,7 @@ impl LocalIndex {
         self.snapshot = self.writer.snapshot();
     }
 
-    /// Returns whether the current wording compiled.
+    /// Returns whether the current wording compiled, and means the same however its type grows.
     fn insert(
         &mut self,
         id: SubscriptionId,
@@ -125,7 +129,7 @@ impl LocalIndex {
         });
         self.owners[interface.0 as usize] = id;
         let (current, proposed) = subscription.compile(schema);
-        let compiled = current.is_some();
+        let compiled = current.is_some() && !subscription.current.params.has_late_fields();
         let filters = current.into_iter().chain(proposed);
         let entries =
             filters.map(|filter| self.writer.insert(table, interface, filter.normalize())).collect();

@@ -4,11 +4,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tamis_wire::json::DELETES;
-use tamis_wire::{Field, FieldId, FieldType, Schema, nearest};
+use tamis_wire::{Field, FieldId, FieldType, Schema, SchemaError, nearest};
 
 use crate::FileError;
 use crate::error::listed;
 
+#[derive(Clone)]
 pub struct Binding {
     schema: Arc<Schema>,
     /// By column.
@@ -39,31 +40,41 @@ impl Binding {
         self.field(column).map(|(_, field)| field.kind)
     }
 
-    /// Binds the names that are new. Those that match exactly choose first; the others take the one free
-    /// field with the same letters and digits, so that `Vessel Name` fills `vessel_name`.
+    /// Binds the names that are new. One that matches exactly has its field, even if that was another's until now. The others
+    /// take the one free field that differs only in case and spacing, so that `Vessel Name` fills `vessel_name`.
     pub fn extend(&mut self, names: &[String]) {
         let first = self.fields.len();
-        let exact = |name: &String| {
-            self.schema.find(name).filter(|id| self.schema.fields()[id.index()].name == *name)
-        };
-        self.fields.extend(names[first..].iter().map(exact));
+        for exact in names[first..].iter().map(|name| self.schema.exact(name)) {
+            self.fields.iter_mut().filter(|field| **field == exact).for_each(|field| *field = None);
+            self.fields.push(exact);
+        }
         for (column, name) in names.iter().enumerate().skip(first) {
             if self.fields[column].is_none() {
-                let alike = self.unbound().filter(|(_, field)| letters(&field.name).eq(letters(name)));
+                let core = essentials(name);
+                let alike = self.unbound().filter(|(_, field)| essentials(&field.name) == core);
                 let alike: Vec<_> = alike.map(|(id, _)| id).collect();
-                self.fields[column] = (alike.len() == 1 && letters(name).next().is_some()).then(|| alike[0]);
+                self.fields[column] = (alike.len() == 1 && !core.is_empty()).then(|| alike[0]);
             }
         }
     }
 
+    /// What to say of a column that fills a field of another name.
+    pub fn inexact(&self, column: usize, names: &[String]) -> Option<String> {
+        let (_, field) = self.field(column).filter(|(_, field)| field.name != names[column])?;
+        Some(format!("{} is taken for the field `{}`", listed([&names[column][..]]), field.name))
+    }
+
+    pub fn widen(&mut self, field: FieldId, kind: FieldType) -> Result<(), SchemaError> {
+        self.schema = self.schema.widened(field, kind)?;
+        Ok(())
+    }
+
     /// Appends a field to the type for each of some columns.
     pub fn grow(&mut self, added: Vec<(usize, Field)>) -> Result<(), FileError> {
-        let mut fields = self.schema.fields().to_vec();
-        for (column, field) in added {
-            self.fields[column] = Some(FieldId(fields.len() as u16));
-            fields.push(field);
-        }
-        self.schema = self.schema.with_fields(fields).map_err(FileError::new)?.into();
+        let (first, (columns, fields)): (_, (Vec<_>, _)) =
+            (self.schema.fields().len(), added.into_iter().unzip());
+        self.schema = self.schema.grown(fields).map_err(FileError::new)?;
+        (first..).zip(columns).for_each(|(id, column)| self.fields[column] = Some(FieldId(id as u16)));
         Ok(())
     }
 
@@ -80,7 +91,7 @@ impl Binding {
         let keyed = Schema::clone(&self.schema)
             .with_key(if key.is_empty() { self.schema.key_names() } else { names }, expiry);
         let keyed = keyed.and_then(|keyed| self.schema.reconcile(&keyed).map(|_| self.schema.merged(&keyed)));
-        self.schema = keyed.map_err(FileError::new)?.into();
+        self.schema = Arc::new(keyed.map_err(FileError::new)?).by_fields(Some(&self.schema));
         Ok(())
     }
 
@@ -108,6 +119,13 @@ impl Binding {
     }
 }
 
-fn letters(name: &str) -> impl Iterator<Item = char> {
-    name.chars().filter(|c| c.is_alphanumeric()).flat_map(char::to_lowercase)
+/// A name in lower case, without what only parts its words. A sign is kept, and a hyphen is one unless it follows a word.
+fn essentials(name: &str) -> String {
+    let is_spacing = |before: char, c: char| {
+        c.is_whitespace() || "_.,:;/()[]{}'\"’".contains(c) || (c == '-' && before.is_alphanumeric())
+    };
+    let is_dash = |at: usize, c: char| c == '-' && name[at + 1..].starts_with(' ');
+    let chars = std::iter::once(' ').chain(name.chars()).zip(name.char_indices());
+    let kept = chars.filter(|&(before, (at, c))| !is_spacing(before, c) && !is_dash(at, c));
+    kept.flat_map(|(_, (_, c))| c.to_lowercase()).collect()
 }

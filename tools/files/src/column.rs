@@ -54,7 +54,11 @@ pub struct Column {
     pub filled: u64,
     quoted: u64,
     code: bool,
-    list: bool,
+    /// How many are JSON lists or objects.
+    nested: u64,
+    /// How many are numbers beside a sign of money or a unit, and the first of those.
+    amounts: (u64, Option<Sample>),
+    pub most_words: usize,
     bools: Tally,
     pub numbers: Contest,
     extents: [Extent; 2],
@@ -68,6 +72,8 @@ pub enum Doubt<'a> {
     Lists,
     QuotedNumbers,
     TooLong,
+    /// Most cells are numbers with a sign of money or a unit, as this one is.
+    Amounts(&'a Sample),
     /// Most cells are of this kind, but not this one.
     Mostly(&'static str, &'a Sample),
 }
@@ -81,7 +87,7 @@ impl Column {
         }
         self.values += 1;
         self.quoted += u64::from(cell.form == Form::Quoted);
-        self.list |= cell.form == Form::List;
+        self.nested += u64::from(cell.form == Form::Nested);
         let sample = || Sample { line, text: text.to_owned() };
         self.bools.count(strict_bool(text).is_some(), sample);
 
@@ -90,6 +96,12 @@ impl Column {
             _ => number::readings(text),
         };
         let is_number = numbers != [None, None];
+        if !is_number && cell.form != Form::Nested {
+            self.most_words = self.most_words.max(1 + text.bytes().filter(|&byte| byte == b' ').count());
+            if self.values <= 100 + 2 * self.amounts.0 && number::is_amount(text) {
+                self.amounts = (self.amounts.0 + 1, self.amounts.1.take().or_else(|| Some(sample())));
+            }
+        }
         self.code |= is_number && cell.form != Form::Literal && number::is_code(text);
         if !is_number && number::infinity(text).is_some() {
             self.extents.iter_mut().for_each(|extent| extent.unbounded = true);
@@ -122,15 +134,23 @@ impl Column {
         self.extents.iter().any(|extent| extent.is_within(20_000, 60_000))
     }
 
-    /// The widest field of the cells' kind, since the next file will have other values.
-    pub fn infer(&self, spelling: &Spelling) -> (FieldType, Option<Doubt<'_>>) {
+    /// The widest field of the cells' kind, since the next file will have other values. If it `nests`, that is `json` for
+    /// lists, for objects and for a mixture of JSON's kinds.
+    pub fn infer(&self, spelling: &Spelling, nests: bool) -> (FieldType, Option<Doubt<'_>>) {
         let mark = spelling.mark.map_or(0, |mark| mark as usize);
         let numbers = &self.numbers.tallies[mark];
         let dates = &self.dates.tallies[spelling.order.map_or(0, |order| order as usize)];
         let text = |doubt| (FieldType::String, doubt);
         match self.values {
             0 => text(Some(Doubt::Empty)),
-            _ if self.list => text(Some(Doubt::Lists)),
+            all if nests && (self.nested > 0 || (1..all).contains(&self.quoted)) => (FieldType::Json, None),
+            _ if self.nested > 0 => text(Some(Doubt::Lists)),
+            all if let (count, Some(first)) = &self.amounts
+                && 2 * (count + numbers.fits) > all
+                && 2 * count > all - numbers.fits =>
+            {
+                text(Some(Doubt::Amounts(first)))
+            }
             _ if self.code => text(None),
             all if all == dates.fits => (FieldType::Timestamp, None),
             all if all == self.quoted && all == numbers.fits => text(Some(Doubt::QuotedNumbers)),

@@ -37,6 +37,7 @@ impl Place {
             place: self,
             cause: cause.to_string(),
             pending: false,
+            is_fatal: false,
         }))
     }
 }
@@ -51,6 +52,7 @@ struct Fault {
     place: Place,
     cause: String,
     pending: bool,
+    is_fatal: bool,
 }
 
 impl FileError {
@@ -66,6 +68,17 @@ impl FileError {
     /// Whether all that is wrong is that a pipe has not delivered the rest yet.
     pub(crate) fn is_pending(&self) -> bool {
         self.0.pending
+    }
+
+    /// It leaves in doubt where the next row starts.
+    pub(crate) fn fatal(mut self) -> Self {
+        self.0.is_fatal = true;
+        self
+    }
+
+    /// Whether it is of one row alone, so that reading can go on with the next.
+    pub fn is_bad_row(&self) -> bool {
+        self.0.place.line.is_some() && !self.0.is_fatal
     }
 
     /// Where it is.

@@ -6,18 +6,20 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tamis_wire::json::DELETES;
 use tamis_wire::keyed::no_key;
 use tamis_wire::{Event, EventBuilder, Field, FieldType, Schema, Value, text};
 use unicode_normalization::{UnicodeNormalization, is_nfc};
 
 use crate::binding::Binding;
 use crate::column::Column;
-use crate::error::{listed, quoted};
-use crate::rows::{Cell, Form, Layout, Row, Rows};
-use crate::spelling::{Spelling, is_missing};
+use crate::error::quoted;
+use crate::json::Nesting;
+use crate::margins::{Trailer, is_named_note};
+use crate::plan::{Target, left_out, plan};
+use crate::rows::{Cell, Form, Row, Rows};
+use crate::spelling::{Spelling, is_missing, number};
 use crate::survey::{Purpose, Survey};
-use crate::{FileError, Options, Place, Source, value};
+use crate::{FileError, Options, Place, Source, value, widening};
 
 /// How long a pipe's first events are held back so that a type can be inferred from more of them.
 const PATIENCE: Duration = Duration::from_millis(500);
@@ -33,17 +35,12 @@ pub trait Watcher {
     fn waiting(&self) -> io::Result<()> {
         Ok(())
     }
-}
 
-/// The type that rows become events of.
-#[derive(Clone, Debug)]
-pub enum Target {
-    /// This one. Columns that it lacks are left out.
-    Fixed(Arc<Schema>),
-    /// This one, with an optional field appended for each column that it lacks.
-    Growing(Arc<Schema>),
-    /// One of this name that is inferred from the rows, and grows if a pipe brings more.
-    Inferred(String),
+    /// The next event needs this definition. If somebody else has changed the type meanwhile, the answer is what it is
+    /// now, and reading goes on from that.
+    fn declare(&self, _schema: &Arc<Schema>) -> io::Result<Option<Arc<Schema>>> {
+        Ok(None)
+    }
 }
 
 /// The type that holds every row of a file.
@@ -56,113 +53,13 @@ pub fn infer(
     let file = source.name().to_owned();
     let warn = |warning: FileError| watcher.warn(warning.in_file(&file));
     let mut inferred = || {
-        let survey = Survey::of(&mut source, options, Purpose::Inference, LONG_PATIENCE)?;
+        let nesting = Nesting { is_wanted: options.nest, schema: None };
+        let survey = Survey::of(&mut source, options, (Purpose::Inference, &nesting), LONG_PATIENCE)?;
         survey.fault.clone().filter(|fault| !fault.is_pending()).map_or(Ok(()), Err)?;
         let (binding, _) = plan(&survey, options, Target::Inferred(name.to_owned()), &warn)?;
         Ok(Schema::clone(binding.schema()))
     };
     inferred().map_err(|error: FileError| error.in_file(&file))
-}
-
-/// Settles which field each column fills and how its cells are read.
-fn plan(
-    survey: &Survey,
-    options: &Options,
-    target: Target,
-    warn: &dyn Fn(FileError),
-) -> Result<(Binding, Spelling), FileError> {
-    if let Layout::Table(header) = &survey.layout
-        && let Some(line) = header.title_line
-    {
-        warn(Place::line(line).fault(format!(
-            "left out as a title above the header on line {}; --header-line names another",
-            header.line
-        )));
-    }
-    if let Some(line) = survey.totals_line {
-        warn(Place::line(line).fault("left out as a row of totals"));
-    }
-    if survey.fault.as_ref().is_some_and(FileError::is_pending) && matches!(target, Target::Inferred(_)) {
-        warn(FileError::new(format!(
-            "the type is inferred from the {} so far; a schema file is surer for a stream",
-            if survey.rows == 1 { "one row".to_owned() } else { format!("{} rows", survey.rows) }
-        )));
-    }
-    let grows = matches!(target, Target::Growing(_));
-    let schema = match target {
-        Target::Fixed(schema) | Target::Growing(schema) => schema,
-        Target::Inferred(name) => {
-            let inferred = survey.infer(&name, &survey.spelling(options, None), warn)?;
-            let fields = inferred
-                .fields()
-                .iter()
-                .filter(|it| options.key.is_empty() || !DELETES.contains(&&it.name[..]));
-            inferred.with_fields(fields.cloned().collect()).map_err(FileError::new)?.into()
-        }
-    };
-    let is_keyed = !options.key.is_empty() || !schema.key().is_empty();
-    let is_flag = |column: usize| is_keyed && DELETES.contains(&&survey.names[column][..]);
-    let mut binding = Binding::new(schema, &survey.names);
-    let spelling = survey.spelling(options, Some(&binding));
-    let strangers: Vec<_> = (0..survey.names.len())
-        .filter(|&column| binding.field(column).is_none() && !survey.is_filler(column) && !is_flag(column))
-        .collect();
-    if grows {
-        binding.grow(
-            strangers.iter().filter_map(|&nth| Some((nth, survey.field(nth, &spelling, warn)?))).collect(),
-        )?;
-    }
-    binding.set_key(&options.key, options.expire, &survey.names)?;
-    // Rows that delete need only their keys.
-    let may_delete = (0..survey.names.len()).any(is_flag);
-    if !survey.names.is_empty() && !(may_delete && (grows || strangers.is_empty())) {
-        let strangers: Vec<_> =
-            strangers.iter().filter(|_| !grows).map(|&nth| survey.names[nth].as_str()).collect();
-        check_columns(&binding, &survey.layout, &strangers, warn)?;
-    }
-    survey.check_unambiguous(&binding, &spelling)?;
-    Ok((binding, spelling))
-}
-
-/// Refuses a file that is not of this type, and warns of one that only nearly is.
-fn check_columns(
-    binding: &Binding,
-    layout: &Layout,
-    strangers: &[&str],
-    warn: &dyn Fn(FileError),
-) -> Result<(), FileError> {
-    let place = match layout {
-        Layout::Table(header) if header.line > 0 => Place::line(header.line),
-        _ => Place::default(),
-    };
-    let unbound = || binding.unbound().map(|(_, field)| field);
-    let lacking = listed(unbound().map(|field| field.name.as_str()));
-    if !strangers.is_empty() && unbound().count() == binding.schema().fields().len() {
-        return Err(place.fault(format!("{}: its fields are {lacking}", binding.strangers(strangers))));
-    }
-    if matches!(layout, Layout::Table(_)) {
-        if let Some(field) = unbound().find(|field| !field.optional) {
-            let others = if strangers.is_empty() {
-                String::new()
-            } else {
-                format!(", and {}", binding.strangers(strangers))
-            };
-            return Err(place.fault(format!("there is no column for the required field {field}{others}")));
-        }
-        if !lacking.is_empty() {
-            warn(
-                place.clone().fault(format!("there is no column for {lacking}, which every event will lack")),
-            );
-        }
-    }
-    if !strangers.is_empty() {
-        warn(place.fault(left_out(binding, strangers)));
-    }
-    Ok(())
-}
-
-fn left_out(binding: &Binding, strangers: &[&str]) -> String {
-    format!("{}, so those values are left out; --grow adds to the type", binding.strangers(strangers))
 }
 
 /// One row.
@@ -185,6 +82,11 @@ pub struct Events<'a> {
     builder: EventBuilder,
     grows: bool,
     composes: bool,
+    nests: bool,
+    /// The rows beyond this line have not been surveyed.
+    surveyed_to: u64,
+    /// The columns that have had a number which a float would round.
+    long_columns: HashSet<usize>,
     /// Whether the latest row deletes its key.
     is_delete: bool,
     watcher: &'a dyn Watcher,
@@ -197,6 +99,7 @@ enum Warning {
     LeftOut,
     Missing,
     Decomposed,
+    Rounded,
 }
 
 impl<'a> Events<'a> {
@@ -212,12 +115,18 @@ impl<'a> Events<'a> {
         let grows = !matches!(target, Target::Fixed(_));
         let (purpose, patience) =
             if grows { (Purpose::Inference, PATIENCE) } else { (Purpose::Spelling, PATIENCE / 10) };
-        let survey = Survey::of(&mut source, options, purpose, patience).map_err(named)?;
+        let known = if let Target::Fixed(schema) | Target::Growing(schema) = &target {
+            Some(schema.clone())
+        } else {
+            None
+        };
+        let nesting = Nesting { is_wanted: options.nest, schema: known };
+        let survey = Survey::of(&mut source, options, (purpose, &nesting), patience).map_err(named)?;
         let (binding, spelling) =
             plan(&survey, options, target, &|warning| watcher.warn(named(warning))).map_err(named)?;
         let bytes = source.into_reader(|| watcher.waiting()).map_err(|error| named(error.into()))?;
-        let mut rows = Rows::new(bytes, &survey.layout, &survey.names, options);
-        survey.totals_line.inspect(|&line| rows.skip(line));
+        let mut rows = Rows::new(bytes, &survey.layout, &survey.names, options, nesting);
+        survey.trailers.iter().for_each(|&(line, _)| rows.skip(line));
         let reported = (0..survey.names.len()).filter(|&column| !survey.is_filler(column));
         Ok(Self {
             file,
@@ -228,18 +137,21 @@ impl<'a> Events<'a> {
             spelling,
             grows,
             composes: options.compose,
+            nests: options.nest,
+            surveyed_to: survey.last_line,
+            long_columns: HashSet::new(),
             is_delete: false,
             watcher,
             warned: reported.map(|column| (column, Warning::LeftOut)).collect(),
         })
     }
 
-    /// The type of the latest event. Unless the target is fixed, it may gain fields from one to the next.
+    /// The type of the latest event. Unless the target is fixed, it may change from one to the next.
     pub fn schema(&self) -> &Arc<Schema> {
         self.binding.schema()
     }
 
-    /// The next row, or none at the end.
+    /// The next row, or none at the end. After a [bad row](FileError::is_bad_row), reading can go on.
     pub fn read(&mut self) -> Result<Option<Change<'_>>, FileError> {
         let mut row = std::mem::take(&mut self.row);
         let filled = self.fill(&mut row).map_err(|error| error.in_file(&self.file));
@@ -258,35 +170,84 @@ impl<'a> Events<'a> {
     }
 
     fn fill(&mut self, row: &mut Row) -> Result<bool, FileError> {
-        if !self.rows.next(row)? {
-            return Ok(false);
+        loop {
+            if !self.rows.next(row)? {
+                return Ok(false);
+            }
+            if row.line <= self.surveyed_to || !is_named_note(row) {
+                break;
+            }
+            self.watcher.warn(Place::line(row.line).fault(Trailer::Footnote.warning()).in_file(&self.file));
         }
-        if self.binding.columns() < self.rows.names().len() {
-            self.binding.extend(self.rows.names());
+        let (known, names) = (self.binding.columns(), self.rows.names());
+        if known < names.len() {
+            self.binding.extend(names);
+            let inexact = (known..names.len())
+                .filter_map(|column| Some((column, self.binding.inexact(column, names)?)));
+            inexact.for_each(|(column, cause)| {
+                self.watcher.warn(self.rows.place(row, column).fault(cause).in_file(&self.file))
+            });
         }
-        if self.grows {
-            self.grow(row)?;
-        }
-        self.builder.clear();
-        self.is_delete = false;
-        for cell in row.cells() {
-            self.set(row, cell).map_err(|cause| self.rows.place(row, cell.column).fault(cause))?;
-        }
+        while !self.build(row)? {}
         Ok(true)
     }
 
+    /// Returns false if it must be done again, as somebody else has changed the type. A bad row changes nothing.
+    fn build(&mut self, row: &Row) -> Result<bool, FileError> {
+        let mut before = None;
+        let mut outcome = if self.grows { self.grow(row, &mut before) } else { Ok(()) };
+        while outcome.is_ok() {
+            self.builder.clear();
+            self.is_delete = false;
+            let Some((cell, cause)) = row.cells().find_map(|cell| Some((cell, self.set(row, cell).err()?)))
+            else {
+                break;
+            };
+            outcome =
+                self.widen(cell, &mut before).ok_or_else(|| self.rows.place(row, cell.column).fault(cause));
+        }
+        let Some(before) = before else { return outcome.map(|()| true) };
+        let binding = match &outcome {
+            Err(_) => before,
+            Ok(()) => match self.watcher.declare(self.binding.schema())? {
+                None => return Ok(true),
+                Some(newer) => Binding::new(newer, self.rows.names()),
+            },
+        };
+        (self.builder, self.binding) = (EventBuilder::new(binding.schema().clone()), binding);
+        outcome.map(|()| false)
+    }
+
+    /// Gives a cell's field a type that holds its number, if it may. `before` keeps the binding as the row found it.
+    fn widen(&mut self, cell: Cell<'_>, before: &mut Option<Binding>) -> Option<()> {
+        let (id, &Field { kind, .. }) = self.binding.field(cell.column).filter(|_| self.grows)?;
+        let is_numeric = !kind.is_variable() && !matches!(kind, FieldType::Bool | FieldType::Timestamp);
+        let plain =
+            value::number(cell.text.trim(), cell.form, &self.spelling).ok()?.filter(|_| is_numeric)?;
+        before.get_or_insert_with(|| self.binding.clone());
+        self.binding
+            .widen(id, widening::wider(kind, &plain, self.long_columns.contains(&cell.column)))
+            .ok()?;
+        self.builder = EventBuilder::new(self.binding.schema().clone());
+        Some(())
+    }
+
     /// Adds a field for each column that has its first value in this row.
-    fn grow(&mut self, row: &Row) -> Result<(), FileError> {
+    fn grow(&mut self, row: &Row, before: &mut Option<Binding>) -> Result<(), FileError> {
         let is_stranger = |column| {
             self.binding.field(column).is_none() && !self.binding.is_delete_flag(column, self.rows.names())
         };
         let new = row.filled().filter(|cell| is_stranger(cell.column)).map(|cell| {
             let mut column = Column::default();
             column.add(cell, row.line);
-            (cell.column, Field::optional(&self.rows.names()[cell.column], column.infer(&self.spelling).0))
+            (
+                cell.column,
+                Field::optional(&self.rows.names()[cell.column], column.infer(&self.spelling, self.nests).0),
+            )
         });
         let new: Vec<_> = new.collect();
         if !new.is_empty() {
+            *before = Some(self.binding.clone());
             self.binding.grow(new)?;
             self.builder = EventBuilder::new(self.binding.schema().clone());
         }
@@ -324,6 +285,8 @@ impl<'a> Events<'a> {
             FieldType::Bytes => {
                 return text::set(&mut self.builder, id, text).map_err(|error| error.to_string());
             }
+            FieldType::Json if cell.form == Form::Quoted => self.builder.set(id, cell.text),
+            FieldType::Json if cell.form != Form::Plain => self.builder.set(id, Value::Json(text)),
             FieldType::F64 if text.eq_ignore_ascii_case("nan") => self.builder.set(id, f64::NAN),
             _ if text.is_empty() && optional => return Ok(()),
             _ if text.is_empty() => return Err(format!("it is empty, and the field is a required {kind}")),
@@ -331,9 +294,32 @@ impl<'a> Events<'a> {
                 self.warn_once(row, cell, Warning::Missing);
                 return Ok(());
             }
-            _ => self.builder.set(id, value::of(text, cell.form, kind, &self.spelling)?),
+            FieldType::Json => self.builder.set(id, Value::Json(&value::json(cell.text, &self.spelling)?)),
+            _ => {
+                let value = value::of(text, cell.form, kind, &self.spelling)?;
+                self.note_digits(row, cell, value);
+                self.builder.set(id, value)
+            }
         };
         set.map(drop).map_err(|error| error.to_string())
+    }
+
+    /// Only a number of over 15 digits can be changed by a float.
+    #[inline]
+    fn note_digits(&mut self, row: &Row, cell: Cell<'_>, value: Value<'_>) {
+        let plain = (cell.text.len() > 15 && !matches!(value, Value::Timestamp(_)))
+            .then(|| value::number(cell.text.trim(), cell.form, &self.spelling).ok()?)
+            .flatten();
+        match (plain, value) {
+            (Some(_), Value::Float(_)) if self.warned.contains(&(cell.column, Warning::Rounded)) => {}
+            (Some(plain), Value::Float(float)) if number::is_rounded(&plain, float) => {
+                self.warn_once(row, cell, Warning::Rounded)
+            }
+            (Some(_), Value::Int(_) | Value::UInt(_) | Value::Decimal(_)) => {
+                _ = self.long_columns.insert(cell.column)
+            }
+            _ => {}
+        }
     }
 
     fn warn_once(&mut self, row: &Row, cell: Cell<'_>, warning: Warning) {
@@ -343,6 +329,10 @@ impl<'a> Events<'a> {
         let cause = match warning {
             Warning::LeftOut => left_out(&self.binding, &[&self.rows.names()[cell.column]]),
             Warning::Missing => format!("{} is taken for no value, here and below", quoted(cell.text)),
+            Warning::Rounded => format!(
+                "{} has more digits than an f64 holds, and is rounded, as others below may be",
+                quoted(cell.text)
+            ),
             Warning::Decomposed => {
                 "the text has accents apart from their letters, which a typed filter will \
                                     not match; --compose joins them"

@@ -6,8 +6,9 @@
 //! - `source`: a file or a pipe, whose start can be read again.
 //! - `rows`: lines of a `table` or objects of `json`, as named cells of text.
 //! - `spelling`: numbers and dates as they are written around the world.
-//! - `survey`, `column`: the first pass, which settles the spelling and infers a type.
-//! - `binding`, `value`, `events`: the second pass, which fits columns to fields and cells to values.
+//! - `survey`, `column`, `margins`: the first pass, which settles the spelling, finds the rows and infers a type.
+//! - `plan`, `binding`: which field each column fills.
+//! - `value`, `widening`, `events`: the second pass, which fits cells to fields, or a field to a cell.
 //! - `printer`: events as JSON Lines, CSV or a table.
 //!
 //! Apart from these, `settings` reads schema, configuration and filter files.
@@ -20,7 +21,9 @@ mod column;
 mod error;
 mod events;
 mod json;
+mod margins;
 mod options;
+mod plan;
 mod printer;
 mod rows;
 mod settings;
@@ -30,10 +33,12 @@ mod survey;
 mod table;
 mod text;
 mod value;
+mod widening;
 
 pub use error::{FileError, Place};
-pub use events::{Change, Events, Target, Watcher, infer};
+pub use events::{Change, Events, Watcher, infer};
 pub use options::{DateOrder, DecimalMark, Epoch, Format, Options};
+pub use plan::Target;
 pub use printer::{Extra, MATCHED, Printer, Style};
 pub use settings::{Version, read_filters, read_schemas, read_toml, schema_to_toml};
 pub use source::Source;

@@ -25,6 +25,15 @@ pub struct Options {
     /// Leave out the rows that start on these lines
     #[arg(long, value_name = "LINE,...", value_delimiter = ',')]
     pub skip_line: Vec<u64>,
+    /// Report each bad row and go on; the exit status is then 3
+    #[arg(long)]
+    pub skip_bad: bool,
+    /// The list inside a JSON document that holds the events, such as features in GeoJSON, or data.items
+    #[arg(long, value_name = "PATH")]
+    pub records: Option<String>,
+    /// Keep JSON lists and objects whole, in json fields that filters can reach into
+    #[arg(long)]
+    pub nest: bool,
     /// The mark before a number's fraction
     #[arg(long, value_name = "MARK")]
     pub decimal: Option<DecimalMark>,

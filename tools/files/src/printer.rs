@@ -44,6 +44,7 @@ pub struct Printer<W> {
     headed: Option<usize>,
     /// The type that a table's latest header is of.
     headed_type: String,
+    headed_revision: usize,
     csv: csv::WriterBuilder,
     table: Table,
 }
@@ -58,6 +59,7 @@ impl<W: Write> Printer<W> {
             batch_bytes: BATCH_BYTES,
             headed: None,
             headed_type: String::new(),
+            headed_revision: 0,
             csv: csv::WriterBuilder::new(),
             table: Table::default(),
         }
@@ -130,6 +132,9 @@ impl<W: Write> Printer<W> {
         let count = *self.headed.get_or_insert(fields.len());
         let cells = (0..).map(FieldId).take(count).map(|id| match event.get(id) {
             Some(Value::Str(text)) => inert(text),
+            Some(Value::Json(json)) if json.starts_with(['"', '[', '{']) => {
+                inert(&cell(Some(Value::Json(json)))).into_owned().into()
+            }
             Some(bytes @ Value::Bytes(_)) => inert(&cell(Some(bytes))).into_owned().into(),
             value => cell(value).into(),
         });
@@ -146,13 +151,15 @@ impl<W: Write> Printer<W> {
 
     fn add_table(&mut self, event: Event<'_>, [before, after]: [&[Extra<'_>]; 2]) {
         let schema = event.schema();
+        let is_revised = std::mem::replace(&mut self.headed_revision, schema.revision()) != schema.revision();
         if self.headed.replace(schema.fields().len()) != Some(schema.fields().len())
             || self.headed_type != schema.name()
+            || is_revised
         {
             schema.name().clone_into(&mut self.headed_type);
             self.table.write(&mut self.buffer);
             let is_number = |kind| {
-                !matches!(kind, FieldType::String | FieldType::Bytes | FieldType::Bool | FieldType::Timestamp)
+                !FieldType::is_variable(kind) && !matches!(kind, FieldType::Bool | FieldType::Timestamp)
             };
             let columns = schema.fields().iter().map(|field| (field.name.as_str(), is_number(field.kind)));
             let [first, last] =
@@ -174,6 +181,11 @@ fn extra_cell((_, value): &Extra<'_>) -> String {
 }
 
 fn cell(value: Option<Value<'_>>) -> String {
+    if let Some(Value::Json(json)) = value
+        && let Ok(text) = serde_json::from_str::<Option<String>>(json)
+    {
+        return text.unwrap_or_default();
+    }
     let is_absent = |value: &Value<'_>| matches!(value, Value::Float(float) if float.is_nan());
     value.filter(|value| !is_absent(value)).map(|value| Plain(value).to_string()).unwrap_or_default()
 }

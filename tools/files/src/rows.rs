@@ -3,7 +3,7 @@
 use std::io::{BufRead, Read};
 use std::ops::Range;
 
-use crate::json::Objects;
+use crate::json::{Nesting, Objects};
 use crate::table::{Header, Table};
 use crate::text::{Text, decoded};
 use crate::{FileError, Format, Options, Place, Source};
@@ -23,8 +23,8 @@ pub enum Form {
     Quoted,
     /// A JSON number, `true` or `false`.
     Literal,
-    /// A JSON array.
-    List,
+    /// A JSON array, or an object that is kept whole.
+    Nested,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -82,6 +82,9 @@ impl Layout {
             Some(format) => format == Format::Json,
             None => is_json(text()?)?,
         };
+        if !is_json && options.records.is_some() {
+            return Err(FileError::new("--records names a list in a JSON document, and this is not JSON"));
+        }
         if is_json { Ok(Self::Json) } else { Header::find(text, options).map(Self::Table) }
     }
 }
@@ -119,11 +122,19 @@ enum Reader<'a> {
 
 impl<'a> Rows<'a> {
     /// `names` are those that an earlier pass found, so that columns keep their numbers.
-    pub fn new(bytes: impl Read + 'a, layout: &Layout, names: &[String], options: &Options) -> Self {
+    pub fn new(
+        bytes: impl Read + 'a,
+        layout: &Layout,
+        names: &[String],
+        options: &Options,
+        nesting: Nesting,
+    ) -> Self {
         let text = decoded(bytes, options.encoding);
         let reader = match layout {
             Layout::Table(header) => Reader::Table(Box::new(Table::new(text, header.clone()))),
-            Layout::Json => Reader::Json(Box::new(Objects::new(text, names))),
+            Layout::Json => {
+                Reader::Json(Box::new(Objects::new(text, names, options.records.as_deref(), nesting)))
+            }
         };
         Self { reader, skipped: options.skip_line.clone() }
     }
@@ -146,6 +157,11 @@ impl<'a> Rows<'a> {
             Reader::Table(table) => &table.header.names,
             Reader::Json(objects) => objects.names(),
         }
+    }
+
+    /// Whether the latest row is a JSON document of its own, and no item of a list.
+    pub fn is_document(&self) -> bool {
+        matches!(&self.reader, Reader::Json(objects) if objects.is_document())
     }
 
     /// Where a cell of the latest row is.

@@ -8,12 +8,17 @@ use tamis_wire::{Field, FieldType, Schema};
 use crate::binding::Binding;
 use crate::column::{Column, Doubt, Sample};
 use crate::error::quoted;
+use crate::json::Nesting;
+use crate::margins::{Trailer, gives_units, has_only_labels};
 use crate::rows::{Form, Layout, Row, Rows};
-use crate::spelling::{Spelling, is_missing, is_number_or_date, strict_bool};
+use crate::spelling::Spelling;
 use crate::{DateOrder, DecimalMark, FileError, Options, Place, Source};
 
 /// When the type is known, so many rows are enough, unless a spelling is still in doubt.
 const ROWS_FOR_SPELLING: u64 = 100_000;
+
+/// So many rows at the end may be totals and footnotes.
+const MAX_TRAILERS: usize = 32;
 
 /// What a survey is for, which decides how much it reads.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -27,8 +32,13 @@ pub struct Survey {
     pub names: Vec<String>,
     columns: Vec<Column>,
     pub rows: u64,
-    /// The line of a last row that adds up the others.
-    pub totals_line: Option<u64>,
+    /// The line of the last row that it has read.
+    pub last_line: u64,
+    /// The last rows that are no events, by their lines.
+    pub trailers: Vec<(u64, Trailer)>,
+    /// If the first row is a JSON document with a list of objects: the longest such, and whether it is GeoJSON.
+    pub wrapper: Option<(usize, bool)>,
+    nests: bool,
     /// The line of a first row that has only labels above columns of numbers.
     units_line: Option<u64>,
     /// What ended the survey before the file's end. The second pass will meet it in its turn.
@@ -40,70 +50,88 @@ impl Survey {
     pub fn of(
         source: &mut Source,
         options: &Options,
-        purpose: Purpose,
+        (purpose, nesting): (Purpose, &Nesting),
         patience: Duration,
     ) -> Result<Self, FileError> {
         loop {
             source.gather(patience)?;
-            let survey =
-                Layout::of(source, options).and_then(|layout| Self::read(source, layout, options, purpose));
+            let survey = Layout::of(source, options)
+                .and_then(|layout| Self::read(source, layout, options, purpose, nesting.clone()));
             if !survey.as_ref().is_err_and(FileError::is_pending) {
                 return survey;
             }
         }
     }
 
-    fn read(source: &Source, layout: Layout, options: &Options, purpose: Purpose) -> Result<Self, FileError> {
-        let mut rows = Rows::new(source.preview()?, &layout, &[], options);
+    fn read(
+        source: &Source,
+        layout: Layout,
+        options: &Options,
+        purpose: Purpose,
+        nesting: Nesting,
+    ) -> Result<Self, FileError> {
+        let mut rows = Rows::new(source.preview()?, &layout, &[], options, nesting);
         let mut survey = Self {
             layout,
             names: vec![],
             columns: vec![],
             rows: 0,
-            totals_line: None,
+            last_line: 0,
+            trailers: vec![],
+            wrapper: None,
+            nests: options.nest,
             units_line: None,
             fault: None,
         };
-        // The first and the last row are held back until the others show whether they are data.
-        let (mut row, mut first, mut last) = (Row::default(), None::<Row>, None::<Row>);
+        // The first and the last rows are held back until the others show whether they are data.
+        let (mut row, mut first, mut last) = (Row::default(), None::<Row>, Vec::<(Row, Trailer)>::new());
         loop {
             match rows.next(&mut row) {
                 Ok(true) => {}
                 Ok(false) => break,
+                Err(fault) if options.skip_bad && fault.is_bad_row() => continue,
                 Err(fault) if survey.rows == 0 => return Err(fault),
                 Err(fault) => {
                     survey.fault = Some(fault);
                     break;
                 }
             }
-            survey.rows += 1;
-            last.take().inspect(|row| survey.add(row));
-            match survey.rows {
-                1 if has_only_labels(&row) => first = Some(row.clone()),
-                2.. if is_labelled_total(&row) => last = Some(row.clone()),
-                _ => survey.add(&row),
+            (survey.rows, survey.last_line) = (survey.rows + 1, row.line);
+            survey.wrapper =
+                (survey.rows == 1 && rows.is_document()).then(|| wrapper(&row, rows.names())).flatten();
+            let trailer = Trailer::suspected_in(&row).filter(|_| survey.rows > 1);
+            if trailer.is_none() || last.len() == MAX_TRAILERS {
+                last.drain(..).for_each(|(row, _)| survey.add(&row));
+            }
+            match trailer {
+                Some(trailer) => last.push((row.clone(), trailer)),
+                None if survey.rows == 1 && has_only_labels(&row) => first = Some(row.clone()),
+                None => survey.add(&row),
             }
             if purpose == Purpose::Spelling
                 && survey.rows.is_multiple_of(ROWS_FOR_SPELLING)
                 && survey.is_settled(options)
             {
-                last.take().inspect(|row| survey.add(row));
+                last.drain(..).for_each(|(row, _)| survey.add(&row));
                 break;
             }
         }
         survey.names = rows.names().to_vec();
         survey.columns.resize_with(survey.names.len(), Column::default);
-        if let Some(row) = last {
-            if survey.fault.is_none() && survey.stands_apart(&row) {
-                survey.totals_line = Some(row.line)
+        survey.units_line =
+            first.as_ref().filter(|row| gives_units(row, &survey.columns)).map(|row| row.line);
+        let data_rows = survey.rows - last.len() as u64 - u64::from(first.is_some());
+        for (row, trailer) in last {
+            // What follows a footnote goes on with it.
+            let follows = survey.trailers.last().is_some_and(|&(_, before)| before == Trailer::Footnote);
+            let has_ended = survey.fault.is_none() || trailer == Trailer::Footnote;
+            if has_ended && (follows || trailer.is_confirmed(&row, &survey.columns, data_rows)) {
+                survey.trailers.push((row.line, trailer));
             } else {
-                survey.add(&row)
+                survey.add(&row);
             }
         }
-        if let Some(row) = first {
-            survey.units_line = survey.gives_units(&row).then_some(row.line);
-            survey.add(&row);
-        }
+        first.inspect(|row| survey.add(row));
         Ok(survey)
     }
 
@@ -116,17 +144,9 @@ impl Survey {
         }
     }
 
-    /// Whether a row has its label in a column of numbers, or lacks a cell that all others have.
-    fn stands_apart(&self, row: &Row) -> bool {
-        let is_always_filled =
-            |column: usize| self.columns.get(column).is_some_and(|column| column.filled >= self.rows - 1);
-        row.filled().next().is_some_and(|label| self.columns[label.column].is_typed())
-            || row.cells().any(|cell| cell.text.is_empty() && is_always_filled(cell.column))
-    }
-
-    fn gives_units(&self, row: &Row) -> bool {
-        row.filled().filter(|cell| !is_missing(cell.text) && self.columns[cell.column].is_typed()).count()
-            >= 2
+    /// Whether it is of a pipe that may bring more.
+    pub fn is_open(&self) -> bool {
+        self.fault.as_ref().is_some_and(FileError::is_pending)
     }
 
     fn is_settled(&self, options: &Options) -> bool {
@@ -218,11 +238,29 @@ impl Survey {
             return None;
         }
         let (name, column) = (&self.names[nth], &self.columns[nth]);
-        let (kind, doubt) = column.infer(spelling);
+        if let Layout::Table(header) = &self.layout
+            && let Some(kind) = header.kind(nth)
+        {
+            return Some(Field::optional(name, kind));
+        }
+        let (kind, doubt) = column.infer(spelling, self.nests);
         let say = |line, cause: &str| warn(self.place(nth, line).fault(cause));
         match doubt {
+            Some(Doubt::Empty) if self.is_open() => {
+                say(None, "it has no values so far, so it is taken for `json`, which holds any");
+                return Some(Field::optional(name, FieldType::Json));
+            }
+            Some(Doubt::Amounts(Sample { line, text })) => say(
+                Some(*line),
+                &format!(
+                    "{} has a sign of money or a unit, so the field is a string; take those out to have numbers",
+                    quoted(text)
+                ),
+            ),
             Some(Doubt::Empty) => say(None, "it has no values, so it is taken for a string"),
-            Some(Doubt::Lists) => say(None, "it has lists, which are kept as JSON text in a string"),
+            Some(Doubt::Lists) => {
+                say(None, "it has lists, which are kept as JSON text in a string; --nest keeps them as lists")
+            }
             Some(Doubt::QuotedNumbers) => say(None, "its numbers are in quotes, so it is a string"),
             Some(Doubt::TooLong) => say(None, "only a string keeps all the digits of its numbers"),
             Some(Doubt::Mostly(most, Sample { line, text })) => {
@@ -250,7 +288,7 @@ impl Survey {
 /// The line of a cell that has two readings as a `kind`, and what to do about it.
 fn ambiguity(column: &Column, kind: FieldType, spelling: &Spelling) -> Option<(u64, String)> {
     match kind {
-        FieldType::String | FieldType::Bytes | FieldType::Bool => None,
+        FieldType::String | FieldType::Bytes | FieldType::Json | FieldType::Bool => None,
         FieldType::Timestamp => column
             .dates
             .ambiguous
@@ -264,18 +302,10 @@ fn ambiguity(column: &Column, kind: FieldType, spelling: &Spelling) -> Option<(u
     }
 }
 
-fn has_only_labels(row: &Row) -> bool {
-    row.filled().all(|cell| {
-        cell.form == Form::Plain && !is_number_or_date(cell.text) && strict_bool(cell.text).is_none()
-    })
-}
-
-fn is_labelled_total(row: &Row) -> bool {
-    const LABELS: [&str; 4] = ["total", "totals", "grand total", "sum"];
-    let label = row.filled().next().filter(|cell| cell.form == Form::Plain);
-    label.is_some_and(|cell| {
-        LABELS.iter().any(|label| label.eq_ignore_ascii_case(cell.text.trim_end_matches(':')))
-    })
+fn wrapper(row: &Row, names: &[String]) -> Option<(usize, bool)> {
+    let lists = row.cells().filter(|cell| cell.form == Form::Nested && cell.text.starts_with("[{"));
+    let is_geojson = row.cells().any(|cell| names[cell.column] == "type" && cell.text == "FeatureCollection");
+    lists.max_by_key(|cell| cell.text.len()).map(|cell| (cell.column, is_geojson))
 }
 
 fn is_named_for_time(name: &str) -> bool {

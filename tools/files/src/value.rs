@@ -1,5 +1,6 @@
 //! One cell as a value of a field that is neither a string nor bytes.
 
+use tamis_wire::json::{minified, nested};
 use tamis_wire::{FieldType, Value, text};
 
 use crate::error::quoted;
@@ -9,10 +10,7 @@ use crate::spelling::{Spelling, any_bool, date, strict_bool};
 
 /// The error says why the cell is no such value.
 pub fn of(text: &str, form: Form, kind: FieldType, spelling: &Spelling) -> Result<Value<'static>, String> {
-    let number = || match form {
-        Form::Literal if strict_bool(text).is_none() => Ok(Some(Plain::from(text))),
-        _ => spelling.number(text),
-    };
+    let number = || number(text, form, spelling);
     let refuse = |cause: &str| format!("{} {cause}", quoted(text));
     match kind {
         FieldType::Bool => any_bool(text).map(Value::Bool).ok_or_else(|| refuse("is not true or false")),
@@ -35,6 +33,27 @@ pub fn of(text: &str, form: Form, kind: FieldType, spelling: &Spelling) -> Resul
     }
 }
 
+/// A cell's number, if it is one. The error says that it could be two.
+pub fn number<'a>(text: &'a str, form: Form, spelling: &Spelling) -> Result<Option<Plain<'a>>, String> {
+    match form {
+        Form::Literal if strict_bool(text).is_none() => Ok(Some(Plain::from(text))),
+        _ => spelling.number(text),
+    }
+}
+
+/// A table's cell as JSON: a list or an object as it is written, a number, a truth value, or else a string.
+pub fn json(text: &str, spelling: &Spelling) -> Result<String, String> {
+    let written = match spelling.number(text)?.filter(|_| !number::is_code(text)) {
+        Some(plain) => Some(plain.into_owned()),
+        None if text.starts_with(['[', '{']) => Some(minified(text)),
+        None => strict_bool(text).map(|flag| flag.to_string()),
+    };
+    let is_json = |json: &String| {
+        nested::check(json).is_ok() && (!text.starts_with(['[', '{']) || nested::check(text).is_ok())
+    };
+    Ok(written.filter(is_json).unwrap_or_else(|| serde_json::Value::from(text).to_string()))
+}
+
 const OUTSIDE_TIME: &str = "is outside the years 1678 to 2261";
 
 fn counted_time(count: Option<Plain<'_>>, spelling: &Spelling) -> Result<i128, &'static str> {
@@ -48,7 +67,7 @@ fn counted_time(count: Option<Plain<'_>>, spelling: &Spelling) -> Result<i128, &
 }
 
 fn numeric(plain: &str, kind: FieldType) -> Result<Value<'static>, String> {
-    const ADVICE: &str = "declare a wider field with --schema, under a new type name";
+    const ADVICE: &str = "--grow widens the field";
     match text::parse(kind, plain, &mut vec![]) {
         Ok(Value::Float(float))
             if float.is_infinite() || number::is_integer(plain) && number::loses_digits(plain) =>

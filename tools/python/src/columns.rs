@@ -24,16 +24,21 @@ pub struct Columns {
 }
 
 impl Columns {
+    /// Returns false if the type has been revised since the first row, so that the event needs other columns.
     #[inline]
-    pub fn push(&mut self, schema: &Arc<Schema>, event: Event<'_>) {
+    pub fn push(&mut self, schema: &Arc<Schema>, event: Event<'_>) -> bool {
+        if self.schema.as_ref().is_some_and(|first| first.revision() != schema.revision()) {
+            return false;
+        }
         if self.schema.is_none() || schema.fields().len() > self.columns.len() {
             self.grow(schema);
         }
         for (id, column) in (0..).map(FieldId).zip(&mut self.columns) {
-            column.push(self.rows, event.get(id));
+            column.push(self.rows, event.typed(id));
         }
         self.rows += 1;
         self.bytes += event.as_bytes().len();
+        true
     }
 
     #[cold]
@@ -82,6 +87,10 @@ impl Column {
     fn push(&mut self, row: usize, value: Option<Value<'_>>) {
         push_bit(&mut self.validity, row, value.is_some());
         let word = match value {
+            Some(value) if self.kind == FieldType::Json => {
+                tamis_wire::json::write_value(Some(value), &mut self.heap);
+                self.append(&[])
+            }
             Some(Value::Bool(flag)) => flag.into(),
             Some(Value::Int(word) | Value::Timestamp(word) | Value::Decimal(Decimal { units: word, .. })) => {
                 word
@@ -177,6 +186,7 @@ impl Source {
             FieldType::Timestamp => Value::Timestamp(i64::from_ne_bytes(self.slot(row)?)),
             FieldType::String => str::from_utf8(span()?).ok()?.into(),
             FieldType::Bytes => span()?.into(),
+            FieldType::Json => Value::Json(str::from_utf8(span()?).ok()?),
             _ => return None,
         })
     }

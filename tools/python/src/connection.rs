@@ -159,11 +159,11 @@ impl Connection {
     /// The next event or gap. Unless it `may_read`, it gives None in place of a system call.
     fn next_event<'py>(&self, py: Python<'py>, may_read: bool) -> Object<'py> {
         let next = self.turn(py, |link| {
-            link.next(may_read, |delivery| {
+            link.next(may_read, |schema, event| {
                 let mut known = self.decoder.lock().unwrap_or_else(PoisonError::into_inner);
-                known.take_if(|decoder| !Arc::ptr_eq(&decoder.schema, delivery.schema()));
-                let decoder = known.get_or_insert_with(|| Decoder::new(py, delivery.schema().clone()).into());
-                (decoder.clone(), delivery.event().as_bytes().to_vec())
+                known.take_if(|decoder| !Arc::ptr_eq(&decoder.schema, schema));
+                let decoder = known.get_or_insert_with(|| Decoder::new(py, schema.clone()).into());
+                (decoder.clone(), event.as_bytes().to_vec())
             })
         })?;
         match next {
@@ -178,7 +178,10 @@ impl Connection {
         let gather = |link: &mut Link| {
             let mut columns = Columns::default();
             while columns.rows < max_rows && columns.bytes < BATCH_BYTES {
-                match link.next(true, |delivery| columns.push(delivery.schema(), delivery.event())) {
+                match link.next(true, |schema, event| {
+                    (!columns.push(schema, event)).then(|| (schema.clone(), event.as_bytes().to_vec()))
+                }) {
+                    Ok(Some(Some(event))) => link.put_back = Some(event),
                     Ok(_) => continue,
                     Err(stop) if columns.rows == 0 => return Err(stop),
                     Err(Stop::Wait(..)) => {}

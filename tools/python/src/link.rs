@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use rustix::event::PollFlags;
 use tamis_client::polled::{Connection, Operation, Question, SessionError, Step};
-use tamis_client::{Delivery, Error, Gap, Message, Refusal, SubscriptionId};
+use tamis_client::{Error, Event, Gap, Message, Refusal, Schema, SubscriptionId};
 
 use crate::request::{Answer, Ask, Request};
 use crate::wait::{Bell, Wait};
@@ -40,6 +40,8 @@ pub struct Link {
     rejected: Option<Error>,
     /// What ended the last batch, and so comes next.
     pub held: Option<Stop>,
+    /// An event that could not join the last batch.
+    pub put_back: Option<(Arc<Schema>, Vec<u8>)>,
     bell: Bell,
     /// The socket's generation, the bytes read and the bytes to write, when the last turn ended.
     progress: (u64, u64, usize),
@@ -55,6 +57,7 @@ impl Link {
             asking: None,
             rejected: None,
             held: None,
+            put_back: None,
             bell,
             progress,
         }
@@ -163,8 +166,11 @@ impl Link {
     pub fn next<T>(
         &mut self,
         may_read: bool,
-        take: impl FnOnce(Delivery<'_>) -> T,
+        take: impl FnOnce(&Arc<Schema>, Event<'_>) -> T,
     ) -> Result<Option<T>, Stop> {
+        if let Some((schema, bytes)) = self.put_back.take() {
+            return Ok(Some(take(&schema, Event::trusted(&schema, &bytes))));
+        }
         if self.held.is_some() {
             self.held.take().map_or(Ok(()), Err)?;
         }
@@ -180,7 +186,7 @@ impl Link {
             };
             match ready {
                 Ok(ready) => match self.connection.message(ready)? {
-                    Message::Event(delivery) => return Ok(Some(take(delivery))),
+                    Message::Event(delivery) => return Ok(Some(take(delivery.schema(), delivery.event()))),
                     Message::Gap(gap) => return Err(Stop::Gap(gap)),
                     Message::Ended(_, refusal) => self.ended = Some(refusal),
                     _ => {}

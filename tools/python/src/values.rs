@@ -6,11 +6,12 @@ use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::{
-    PyBool, PyByteArray, PyBytes, PyDate, PyDateTime, PyDelta, PyFloat, PyInt, PyMapping, PyString, PyType,
-    PyTzInfo,
+    PyBool, PyByteArray, PyBytes, PyDate, PyDateTime, PyDelta, PyDict, PyFloat, PyInt, PyList, PyMapping,
+    PyString, PyType, PyTzInfo,
 };
 use pyo3::{IntoPyObjectExt, intern};
 use tamis_client::{BuildError, Decimal, EventBuilder, FieldId, FieldType, Param, Params, Value};
+use tamis_wire::json::minified;
 use tamis_wire::text;
 
 use crate::error::EventError;
@@ -32,6 +33,7 @@ pub fn to_python<'py>(py: Python<'py>, value: Value<'_>) -> PyResult<Bound<'py, 
         }
         Value::Str(text) => text.into_bound_py_any(py),
         Value::Bytes(bytes) => PyBytes::new(py, bytes).into_bound_py_any(py),
+        Value::Json(json) => py.import("json")?.call_method1("loads", (json,)),
         other => text::Plain(other).to_string().into_bound_py_any(py),
     }
 }
@@ -44,6 +46,11 @@ pub fn set(builder: &mut EventBuilder, id: FieldId, object: &Bound<'_, PyAny>) -
         Ok(())
     } else if let Ok(text) = object.cast::<PyString>() {
         builder.set(id, text.to_str()?).map(drop)
+    } else if kind == FieldType::Json
+        && (object.is_instance_of::<PyDict>() || object.is_instance_of::<PyList>())
+    {
+        let json = object.py().import("json")?.call_method1("dumps", (object,))?;
+        builder.set(id, Value::Json(&minified(json.extract()?))).map(drop)
     } else if let Ok(flag) = object.cast::<PyBool>() {
         builder.set(id, flag.is_true()).map(drop)
     } else if object.is_instance_of::<PyInt>() {

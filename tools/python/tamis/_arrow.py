@@ -25,6 +25,7 @@ _TYPES = {
     "timestamp": pa.timestamp("ns", "UTC"),
     "string": pa.large_string(),
     "bytes": pa.large_binary(),
+    "json": pa.large_string(),
 } | {f"decimal({scale})": pa.decimal128(19, scale) for scale in range(19)}
 
 
@@ -118,4 +119,4 @@ def _cast(column: Any, field: Field) -> Any:
 
 
 def _is_number(kind: str) -> bool:
-    return kind not in ("bool", "timestamp", "string", "bytes")
+    return kind not in ("bool", "timestamp", "string", "bytes", "json")

@@ -1,8 +1,9 @@
 //! Whether some bytes are an event of a type: at a glance for the usual ones, and else field by field.
 
 use super::{Event, EventError};
+use crate::json::nested;
 use crate::layout::{HEAD_BYTES, Slot, Span, read};
-use crate::{FieldId, FieldType, Schema};
+use crate::{FieldType, Schema};
 
 #[derive(Clone, Copy)]
 enum Fault {
@@ -13,6 +14,7 @@ enum Fault {
     Flag(u16),
     OutsideHeap(u16),
     NotUtf8(u16),
+    NotJson(u16),
 }
 
 /// Accepts the fixed layout of the type as it now is, with ASCII strings. A no proves nothing.
@@ -29,7 +31,9 @@ pub(super) fn is_plainly_good(schema: &Schema, bytes: &[u8]) -> bool {
             return false;
         };
         claimed += text.len();
-        if claimed > heap.len() || (slot.kind == FieldType::String && !is_ascii(text)) {
+        if claimed > heap.len()
+            || (slot.kind != FieldType::Bytes && (slot.kind == FieldType::Json || !is_ascii(text)))
+        {
             return false;
         }
     }
@@ -64,14 +68,14 @@ impl Event<'_> {
         let end = usize::from(self.head);
         let is_earlier_stage = || {
             end == layout.shortest
-                || (end > layout.shortest && layout.slots.binary_search_by_key(&end, |s| s.end()).is_ok())
+                || (end > layout.shortest && layout.columns.binary_search_by_key(&end, |s| s.end()).is_ok())
         };
         if end != layout.fixed_bytes && !is_earlier_stage() {
             return Err(Fault::SlotsEnd);
         }
         let mut unclaimed = heap.len();
         for &id in &layout.checked {
-            let slot = layout.slots[usize::from(id)];
+            let slot = layout.columns[usize::from(id)];
             let at = usize::from(slot.at);
             if slot.optional {
                 match self.bytes[..end].get(at - 1) {
@@ -89,11 +93,11 @@ impl Event<'_> {
     fn check_sparse(&self, heap: &[u8]) -> Result<(), Fault> {
         let layout = &self.schema.layout;
         let (mut lowest, mut required, mut unclaimed) = (0, 0, heap.len());
-        for (nth, FieldId(id)) in self.present().enumerate() {
+        for (nth, id) in self.sparse_ids().iter().map(|&id| u16::from_le_bytes(id)).enumerate() {
             let slot =
-                *layout.slots.get(usize::from(id)).filter(|_| id >= lowest).ok_or(Fault::FieldOrder)?;
+                *layout.columns.get(usize::from(id)).filter(|_| id >= lowest).ok_or(Fault::FieldOrder)?;
             lowest = id + 1;
-            required += usize::from(!slot.optional);
+            required += usize::from(!slot.optional && !layout.is_retired(id));
             self.check_value(id, slot, self.sparse_slot(nth), heap, &mut unclaimed)?;
         }
         if required == layout.required { Ok(()) } else { Err(Fault::Missing) }
@@ -116,6 +120,11 @@ impl Event<'_> {
             if slot.kind == FieldType::String && !is_ascii(text) && str::from_utf8(text).is_err() {
                 return Err(Fault::NotUtf8(id));
             }
+            if slot.kind == FieldType::Json
+                && !str::from_utf8(text).is_ok_and(|json| nested::check(json).is_ok())
+            {
+                return Err(Fault::NotJson(id));
+            }
         } else if slot.kind == FieldType::Bool && self.bytes.get(at).is_none_or(|&byte| byte > 1) {
             return Err(Fault::Flag(id));
         }
@@ -124,7 +133,7 @@ impl Event<'_> {
 
     #[cold]
     fn explain(&self, fault: Fault) -> EventError {
-        let name = |id: u16| &self.schema.fields()[usize::from(id)].name;
+        let name = |id: u16| &self.schema.columns()[usize::from(id)].name;
         let cause = match fault {
             Fault::CutShort => format!("its {} bytes end inside its slots", self.bytes.len()),
             Fault::SlotsEnd => {
@@ -136,12 +145,15 @@ impl Event<'_> {
             Fault::FieldOrder => "its sparse field numbers are unknown or do not ascend".to_owned(),
             Fault::Missing => {
                 let lacking =
-                    self.schema.iter().find(|&(id, field)| !field.optional && self.search(id).is_none());
+                    self.schema.iter().find(|&(id, field)| !field.optional && self.locate(id).is_none());
                 format!("it lacks the required field `{}`", lacking.map_or("", |(_, field)| &field.name))
             }
             Fault::Flag(id) => format!("field `{}` has a flag byte that is neither 0 nor 1", name(id)),
             Fault::OutsideHeap(id) => format!("field `{}` points outside the event's own bytes", name(id)),
             Fault::NotUtf8(id) => format!("field `{}` is not UTF-8", name(id)),
+            Fault::NotJson(id) => {
+                format!("field `{}` is not JSON that nests at most {} deep", name(id), nested::MAX_DEPTH)
+            }
         };
         EventError(format!("the event does not fit type `{}`: {cause}", self.schema.name()).into())
     }

@@ -17,6 +17,9 @@ impl Schema {
         of_text: impl Fn(&[u8]) -> u64,
     ) -> u32 {
         let Some(&slot) = self.layout.slots.get(field.index()) else { return 0 };
+        if self.layout.inherits(field) {
+            return read_inherited(field, events, keys, &of_text);
+        }
         let reader = Reader { field, slot, events, keys };
         match slot.kind {
             FieldType::I64 | FieldType::Decimal(_) | FieldType::Timestamp => {
@@ -32,9 +35,26 @@ impl Schema {
                 reader.each(|event, at| Some(u32::from_le_bytes(read(event.bytes, at)?).into()))
             }
             FieldType::Bool => reader.each(|event, at| event.bytes.get(at).map(|&byte| byte.into())),
-            FieldType::String | FieldType::Bytes => reader.each(|event, at| event.span(at).map(&of_text)),
+            FieldType::String | FieldType::Bytes | FieldType::Json => {
+                reader.each(|event, at| event.span(at).map(&of_text))
+            }
         }
     }
+}
+
+#[cold]
+fn read_inherited(
+    field: FieldId,
+    events: &[Event<'_>],
+    keys: &mut [u64; 32],
+    of_text: &dyn Fn(&[u8]) -> u64,
+) -> u32 {
+    let mut present = 0;
+    for (nth, (event, out)) in events.iter().zip(keys).enumerate() {
+        let key = event.key(field).or_else(|| event.text(field).map(of_text));
+        (*out, present) = (key.unwrap_or(*out), present | u32::from(key.is_some()) << nth);
+    }
+    present
 }
 
 struct Reader<'a, 'e> {

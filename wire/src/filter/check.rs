@@ -2,6 +2,7 @@
 
 mod calls;
 mod kind;
+mod paths;
 mod refusals;
 
 use std::ops::Range;
@@ -15,9 +16,9 @@ use super::lexer::unquote;
 use super::like::Pattern;
 use super::number::{Number, Operator};
 use super::parser::{Node, Syntax};
-use super::predicate::{FieldRef, List, Operand, Predicate, Relation};
+use super::predicate::{List, Operand, Predicate, Relation};
 use super::{FilterError, Param, Params};
-use crate::{Event, FieldType, Schema, text};
+use crate::{Event, Schema, text};
 
 /// Each use of a parameter copies it, so a short filter could otherwise be a huge one.
 const MAX_PARAM_BYTES: usize = 16 << 20;
@@ -89,6 +90,7 @@ impl<'a> Checker<'a> {
                 folded(self.compare(&parts[0], Relation::AtMost, &parts[2])?),
             ]),
             Syntax::In(subject, items) => self.membership(subject, items)?,
+            Syntax::ItemOf(parts) => self.item_of(&parts[0], &parts[1])?,
             Syntax::Like(parts) => self.like(&parts[0], &parts[1], parts.get(2))?,
             Syntax::LikeInAnyCase(parts) => match self.like(&parts[0], &parts[1], parts.get(2))? {
                 Predicate::Like(subject, pattern) => {
@@ -115,14 +117,32 @@ impl<'a> Checker<'a> {
 
     fn membership(&mut self, subject: &Node, items: &[Node]) -> Checked<Predicate> {
         let (mut subject, mut list) = (self.operand(subject)?, List::default());
-        let mut add = |checker: &Self, mut item: Typed| {
+        if subject.kind == Kind::Json {
+            let mut others = vec![];
+            self.for_each_item(items, |_, item| {
+                others.push(item);
+                Ok(())
+            })?;
+            self.meet_json(&mut subject, &others)?;
+        }
+        self.for_each_item(items, |checker, mut item| {
             checker.unify(&mut subject, &mut item)?;
             // Floats and exact numbers have no one order, and a literal subject may yet change kind.
             let is_ordered = item.operand.constant().is_some() && item.kind == subject.kind;
             let is_sorted = is_ordered && !subject.operand.is_fixed();
             if is_sorted { &mut list.sorted } else { &mut list.others }.push(item.operand);
             Ok(())
-        };
+        })?;
+        list.sort();
+        list.sorted.shrink_to_fit();
+        Ok(Predicate::In(subject.operand, list))
+    }
+
+    fn for_each_item(
+        &mut self,
+        items: &[Node],
+        mut add: impl FnMut(&Self, Typed) -> Checked<()>,
+    ) -> Checked<()> {
         for node in items {
             if let Syntax::Param = node.syntax {
                 self.param_values(node)?.iter().try_for_each(|value| add(self, literal(value, node)))?;
@@ -131,9 +151,7 @@ impl<'a> Checker<'a> {
                 add(self, item)?;
             }
         }
-        list.sort();
-        list.sorted.shrink_to_fit();
-        Ok(Predicate::In(subject.operand, list))
+        Ok(())
     }
 
     fn like(&mut self, subject: &Node, pattern: &Node, escape: Option<&Node>) -> Checked<Predicate> {
@@ -230,8 +248,7 @@ impl<'a> Checker<'a> {
         })?;
         let typed = |operand, kind| Typed { operand, kind, span: node.span.clone() };
         Ok(match &node.syntax {
-            Syntax::Name => self.field(written, node)?,
-            Syntax::QuotedName => self.field(&unquote(written), node)?,
+            Syntax::Name => self.named(written, node)?,
             Syntax::String => typed(Operand::Text(unquote(written).as_bytes().into()), Kind::Quoted),
             Syntax::Number(number) => typed(Operand::Number(*number), Kind::Exact),
             Syntax::Bool(value) => literal(&Param::Bool(*value), node),
@@ -260,14 +277,6 @@ impl<'a> Checker<'a> {
         })
     }
 
-    fn field(&self, name: &str, node: &Node) -> Checked<Typed> {
-        let id = self.schema.find(name).ok_or_else(|| self.unknown_field(name, node))?;
-        let field = &self.schema.fields()[id.index()];
-        let nullable = field.optional || field.kind == FieldType::F64;
-        let operand = Operand::Field(FieldRef { id, kind: field.kind, nullable });
-        Ok(Typed { operand, kind: Kind::of(field.kind), span: node.span.clone() })
-    }
-
     fn param_values(&mut self, node: &Node) -> Checked<&'a [Param]> {
         let name = &self.text[node.span.start + 1..node.span.end];
         let values = self.params.get(name).ok_or_else(|| self.unknown_param(name, node))?;
@@ -285,6 +294,11 @@ impl<'a> Checker<'a> {
 
     /// Makes two values comparable.
     fn unify(&self, left: &mut Typed, right: &mut Typed) -> Checked<()> {
+        if left.kind == Kind::Json {
+            self.meet_json(left, [&*right])?;
+        } else if right.kind == Kind::Json {
+            self.meet_json(right, [&*left])?;
+        }
         let kind = left.kind.shared_with(right.kind).ok_or_else(|| self.unlike(left, right))?;
         self.read_as(left, kind)?;
         self.read_as(right, kind)
@@ -301,6 +315,10 @@ impl<'a> Checker<'a> {
     /// Turns a literal into one of `kind`, which it shares with what it meets.
     fn read_as(&self, value: &mut Typed, kind: Kind) -> Checked<()> {
         match (&value.operand, kind) {
+            (_, Kind::Json) => return Ok(()),
+            _ if value.kind == Kind::Json => {
+                value.operand = Self::json_as(std::mem::replace(&mut value.operand, Operand::Null), kind);
+            }
             (Operand::Call(..) | Operand::Case(_), _)
                 if matches!(value.kind, Kind::Quoted | Kind::Untyped) =>
             {

@@ -23,7 +23,7 @@ impl Grade {
         match kind {
             FieldType::Decimal(scale) => Self::Scaled(scale),
             FieldType::F64 => Self::Float,
-            FieldType::String | FieldType::Bytes => Self::Text,
+            FieldType::String | FieldType::Bytes | FieldType::Json => Self::Text,
             _ => Self::Integer,
         }
     }

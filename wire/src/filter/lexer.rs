@@ -13,6 +13,8 @@ use super::predicate::Relation;
 pub(super) enum Token {
     Name,
     QuotedName,
+    /// Either sort of name, and then `[0]`, `['name']` or `.name` any number of times.
+    Path,
     String,
     Number,
     Param,
@@ -42,7 +44,7 @@ pub(super) enum Token {
 impl Token {
     /// Whether a value can end with it.
     pub fn ends_value(self) -> bool {
-        matches!(self, Self::Name | Self::QuotedName | Self::Number | Self::Param | Self::Close)
+        matches!(self, Self::Name | Self::QuotedName | Self::Path | Self::Number | Self::Param | Self::Close)
     }
 }
 
@@ -117,7 +119,55 @@ pub(super) fn next(text: &str, from: usize) -> Result<(Token, Range<usize>), Fil
             len => (keyword(&rest[..len]).unwrap_or(Token::Name), len),
         },
     };
-    Ok((token, start..start + len))
+    if !matches!((token, rest.as_bytes().get(len)), (Token::Name | Token::QuotedName, Some(b'[' | b'.'))) {
+        return Ok((token, start..start + len));
+    }
+    let mut after = &rest[len..];
+    while let Some((_, more)) = subscript(after) {
+        after = more;
+    }
+    if after.starts_with('[') {
+        let len = rest.len() - after.len() + 1;
+        return refuse(
+            len,
+            "no index follows",
+            "write `[0]` for a list's first item, or `['name']` for a member",
+        );
+    }
+    Ok((Token::Path, start..text.len() - after.len()))
+}
+
+/// One step of a [`Token::Path`].
+pub(super) enum Subscript<'a> {
+    Member(Cow<'a, str>),
+    Item(u32),
+}
+
+/// The name with which a name's or a path's token starts, and the steps after that.
+pub(super) fn split_path(token: &str) -> (Cow<'_, str>, Vec<Subscript<'_>>) {
+    let quoted = token.starts_with('"').then(|| quoted_len(token.as_bytes())).flatten();
+    let (name, mut rest) = token.split_at(quoted.unwrap_or_else(|| word_len(token)));
+    let mut steps = vec![];
+    while let Some((step, more)) = subscript(rest) {
+        steps.push(step);
+        rest = more;
+    }
+    (if quoted.is_some() { unquote(name) } else { name.into() }, steps)
+}
+
+/// The step with which a text starts, and what follows it.
+fn subscript(text: &str) -> Option<(Subscript<'_>, &str)> {
+    if let Some(rest) = text.strip_prefix('.') {
+        let len = rest[..word_len(rest)].split('.').next().map(str::len).filter(|&len| len > 0)?;
+        return Some((Subscript::Member(rest[..len].into()), &rest[len..]));
+    }
+    let rest = text.strip_prefix('[')?;
+    if !rest.starts_with('\'') {
+        let (digits, rest) = rest.split_at(rest.bytes().take_while(u8::is_ascii_digit).count());
+        return Some((Subscript::Item(digits.parse().ok()?), rest.strip_prefix(']')?));
+    }
+    let (name, rest) = rest.split_at(quoted_len(rest.as_bytes())?);
+    Some((Subscript::Member(unquote(name)), rest.strip_prefix(']')?))
 }
 
 /// The tokens of a text, up to its end or to the first that is malformed.

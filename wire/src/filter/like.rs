@@ -45,6 +45,10 @@ impl Pattern {
         Ok(pattern)
     }
 
+    pub fn containing(text: &[u8]) -> Self {
+        Self([&[ANY_RUN], text, &[ANY_RUN]].concat().into())
+    }
+
     /// The pattern for a subject whose ASCII letters are in lower case.
     pub fn to_lowercase(&self) -> Self {
         Self(self.0.to_ascii_lowercase().into())

@@ -3,6 +3,9 @@
 use crate::codec::{Codec, DecodeError, Reader, put_list};
 use crate::{Decimal, codec_enum, codec_struct};
 
+/// A name that no filter can give a parameter.
+const LATE_FIELDS: &str = "";
+
 /// One value of a parameter. It means what the same value means as a literal.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
@@ -85,6 +88,18 @@ impl Params {
         self
     }
 
+    /// Lets the filter name fields that its type lacks. Each counts as absent until the type gains it.
+    #[must_use]
+    pub fn with_late_fields(self) -> Self {
+        self.with(LATE_FIELDS, true)
+    }
+
+    /// Whether they [do that](Self::with_late_fields).
+    #[doc(hidden)]
+    pub fn has_late_fields(&self) -> bool {
+        self.get(LATE_FIELDS) == Some(&[Param::Bool(true)])
+    }
+
     /// The values of `:name`.
     pub fn get(&self, name: &str) -> Option<&[Param]> {
         self.position(name).ok().map(|at| &self.0[at].values[..])
@@ -92,7 +107,10 @@ impl Params {
 
     /// Every name with its values, by name.
     pub fn iter(&self) -> impl Iterator<Item = (&str, &[Param])> {
-        self.0.iter().map(|binding| (&binding.name[..], &binding.values[..]))
+        self.0
+            .iter()
+            .filter(|binding| binding.name != LATE_FIELDS)
+            .map(|binding| (&binding.name[..], &binding.values[..]))
     }
 
     /// These parameters, with the values of `newer` where both have a name.

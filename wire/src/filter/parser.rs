@@ -22,8 +22,8 @@ pub(super) struct Node {
 
 /// Names, strings and parameters are read from their spans.
 pub(super) enum Syntax {
+    /// Quoted or not, and perhaps with a path.
     Name,
-    QuotedName,
     String,
     Timestamp(Range<usize>),
     Param,
@@ -40,6 +40,8 @@ pub(super) enum Syntax {
     Compare(Relation, Box<[Node; 2]>),
     Between(Box<[Node; 3]>),
     In(Box<Node>, Vec<Node>),
+    /// A value, and the path to a list.
+    ItemOf(Box<[Node; 2]>),
     /// The subject, the pattern and perhaps the escape character.
     Like(Vec<Node>),
     /// The same for `ILIKE`.
@@ -127,7 +129,12 @@ impl Parser<'_> {
         let mut negated = self.take_if(Token::Not)?;
         let syntax = match self.token {
             Token::Between => self.between(subject)?,
-            Token::In => Syntax::In(Box::new(subject), self.list()?),
+            Token::In => match self.take().map(|_| self.token)? {
+                Token::Name | Token::QuotedName | Token::Path => {
+                    Syntax::ItemOf(Box::new([subject, self.value()?]))
+                }
+                _ => Syntax::In(Box::new(subject), self.list()?),
+            },
             Token::Like => Syntax::Like(self.like(subject)?),
             Token::Name if self.is_at("ILIKE") => Syntax::LikeInAnyCase(self.like(subject)?),
             Token::Name if self.is_at("REGEXP") => {
@@ -166,13 +173,8 @@ impl Parser<'_> {
 
     fn list(&mut self) -> Parsed<Vec<Node>> {
         const FORM: &str = "write `IN (a, b, c)` or `IN :name`";
-        self.take()?;
         if self.token == Token::Param {
             return Ok(vec![self.value()?]);
-        }
-        if self.token == Token::Name {
-            let suggestion = format!("{FORM}; to search a string, write `field LIKE '%text%'`");
-            return Err(self.expected("a list", &suggestion));
         }
         self.require(Token::Open, "a list", FORM)?;
         let mut items = vec![];
@@ -268,8 +270,7 @@ impl Parser<'_> {
     fn value(&mut self) -> Parsed {
         let word = &self.text[self.span.clone()];
         let syntax = match self.token {
-            Token::Name => Syntax::Name,
-            Token::QuotedName => Syntax::QuotedName,
+            Token::Name | Token::QuotedName | Token::Path => Syntax::Name,
             Token::String => Syntax::String,
             Token::Param => Syntax::Param,
             Token::True => Syntax::Bool(true),

@@ -178,7 +178,7 @@ impl Operand {
     pub fn number(&self, event: &Event<'_>) -> Option<Number> {
         match self {
             Self::Number(number) => Some(*number),
-            Self::Field(field) => Number::of(event.get(field.id)?),
+            Self::Field(field) => Number::of(event.typed(field.id)?),
             _ => self.worked_out(event),
         }
     }
@@ -278,7 +278,7 @@ impl Operand {
 /// A numeric field as the nearest `f64`; none if it is absent or NaN.
 #[inline]
 pub(super) fn float(event: &Event<'_>, field: FieldId) -> Option<f64> {
-    match event.get(field)? {
+    match event.typed(field)? {
         Value::Float(value) => Some(value).filter(|value| !value.is_nan()),
         value => Number::of(value).map(Number::to_float),
     }

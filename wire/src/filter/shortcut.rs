@@ -93,7 +93,7 @@ impl<'a> Reader<'a> {
             (FieldType::F64, Operand::Number(number)) => {
                 Some(Operand::Number(Number::Float(number.to_float())))
             }
-            (FieldType::Bool | FieldType::Timestamp | FieldType::String | FieldType::Bytes, _) => None,
+            _ if kind.is_variable() || matches!(kind, FieldType::Bool | FieldType::Timestamp) => None,
             (_, Operand::Number(_)) => Some(operand),
             _ => None,
         }

@@ -8,7 +8,7 @@ use std::ops::Range;
 use super::error::excerpt;
 use super::lexer::{self, Token, unquote};
 use super::predicate::Relation;
-use super::{FilterError, Param, Params};
+use super::{Filter, FilterError, MAX_NESTING, Param, Params};
 use crate::{FieldType, Schema, nearest};
 
 const MAX_WARNINGS: usize = 8;
@@ -64,7 +64,21 @@ pub fn warnings(schema: Option<&Schema>, text: &str, params: &Params) -> Vec<War
         ]
     });
     let unused = unused_parameters(text, params.iter().map(|(name, _)| name));
-    in_tokens.flatten().chain(unused).take(MAX_WARNINGS).collect()
+    let late =
+        schema.filter(|_| params.has_late_fields()).and_then(|schema| late_field(schema, text, params));
+    late.into_iter().chain(in_tokens.flatten()).chain(unused).take(MAX_WARNINGS).collect()
+}
+
+/// What the filter would be refused for, if its fields could not be late.
+fn late_field(schema: &Schema, text: &str, params: &Params) -> Option<Warning> {
+    let strict =
+        params.iter().fold(Params::new(), |strict, (name, values)| strict.with_list(name, values.to_vec()));
+    let error = Filter::compile_within(schema, text, &strict, MAX_NESTING).err()?;
+    let name = excerpt(&text[error.span()]);
+    let cause = format!("type `{}` has no field `{name}` yet", schema.name());
+    Some(Warning(
+        FilterError::new(text, error.span(), cause, "it counts as absent until it appears").to_string(),
+    ))
 }
 
 /// The names of a filter's parameters, each with whether it is used as a list.

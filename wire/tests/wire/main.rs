@@ -6,9 +6,11 @@ mod events;
 mod functions;
 mod language;
 mod limits;
+mod nested;
 mod normal_form;
 mod places;
 mod refusals;
+mod revisions;
 mod sqlite;
 mod text;
 

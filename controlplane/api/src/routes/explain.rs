@@ -128,7 +128,7 @@ async fn explain(
         (view.type_named(&name), view.key_slots(&name), control.tuning())
     });
     let (view, slots, tuning) = asked.await?;
-    let (schema, slots) = (view?.schema, slots?);
+    let (schema, slots) = (view?.schema.by_columns(), slots?);
     let entitlement = caller.grant.filter.clone().filter(|_| subscribes);
     let answer = context.aside(move || {
         let params = params::from_json(std::mem::take(&mut question.params))?;

@@ -74,6 +74,11 @@ impl Page {
         for (name, help, value) in [
             ("types", "Declared types.", overview.types as u64),
             ("subscriptions", "Clients' subscriptions.", overview.subscriptions as u64),
+            (
+                "type_conflicts",
+                "One for each link and each type whose events cannot cross it.",
+                overview.type_conflicts as u64,
+            ),
             ("keys", "The keys whose current values entered at this router.", overview.values.keys as u64),
             (
                 "keys_copied",

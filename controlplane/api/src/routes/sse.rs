@@ -61,10 +61,14 @@ struct Wish {
     current: bool,
     /// At most one event for each key of a keyed type in this time, such as `500ms`: the newest.
     every: Option<String>,
+    /// A field that the type lacks counts as absent until it appears.
+    #[serde(default)]
+    late_fields: bool,
 }
 
 impl Wish {
-    const KEYS: [&str; 8] = ["filter", "on_slow", "count", "since", "until", "resume", "current", "every"];
+    const KEYS: [&str; 9] =
+        ["filter", "on_slow", "count", "since", "until", "resume", "current", "every", "late_fields"];
 
     /// How it wants to view current values, if it does.
     fn viewing(&self) -> Result<Option<Viewing>, Problem> {
@@ -117,7 +121,8 @@ async fn subscribe(
         params::from_query(wish.filter.as_deref().unwrap_or_default(), &Wish::KEYS, &query)?,
         wish.follow(last_id, &policy)?,
     );
-    let viewing = wish.viewing()?;
+    let (params, viewing) =
+        (if wish.late_fields { params.with_late_fields() } else { params }, wish.viewing()?);
     let mut connection = Connection::open(&context, &caller, "HTTP subscriber").await?;
     connection.charge(STREAM_BYTES, Term::Lasting, "a stream of events")?;
     for question in follow.into_iter().chain((policy != OnSlow::Drop).then_some(Question::SetOnSlow(policy)))

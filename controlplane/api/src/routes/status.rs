@@ -115,6 +115,8 @@ struct Stats {
     keys_copied: usize,
     /// The views that it serves, for its clients and for other routers.
     views: usize,
+    /// One for each link and each type whose events cannot cross it. `GET /v1/links` says why.
+    type_conflicts: usize,
     /// The most that it may.
     history_limit_bytes: usize,
     /// For how long back it has every event.
@@ -200,6 +202,7 @@ async fn stats(State(context): State<Context>) -> Result<Json<Stats>, Problem> {
         keys: overview.values.keys,
         keys_copied: overview.values.copies,
         views: overview.views,
+        type_conflicts: overview.type_conflicts,
         history_limit_bytes: history.limit_bytes(),
         history_span_seconds: history.span().as_secs_f64(),
         history_disk_failures: history.disk_failures(),

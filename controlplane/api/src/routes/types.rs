@@ -30,7 +30,7 @@ struct FieldText {
     #[schema(example = "price")]
     name: String,
     #[serde(rename = "type")]
-    #[schema(value_type = String, pattern = r"^(bool|[iu](32|64)|f64|decimal\((1[0-8]|[0-9])\)|timestamp|string|bytes)$")]
+    #[schema(value_type = String, pattern = r"^(bool|[iu](32|64)|f64|decimal\((1[0-8]|[0-9])\)|timestamp|string|bytes|json)$")]
     kind: FieldType,
     #[serde(default)]
     optional: bool,
@@ -51,6 +51,32 @@ struct Definition {
     expire: Option<String>,
 }
 
+impl Definition {
+    fn into_schema(self) -> Result<Schema, Problem> {
+        let Self { name, fields, key, expire } = self;
+        let name = name.ok_or_else(|| Problem::invalid("the type needs a `name`"))?;
+        let field = |FieldText { name, kind, optional }| {
+            if optional { Field::optional(name, kind) } else { Field::required(name, kind) }
+        };
+        let expiry = expire.as_deref().map(text::parse_duration).transpose();
+        let expiry = expiry.map_err(|cause| Problem::invalid(format!("`expire`: {cause}")))?;
+        let schema = Schema::new(&name, fields.into_iter().map(field).collect())
+            .and_then(|it| it.with_key(key, expiry));
+        schema.map_err(Problem::invalid)
+    }
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+struct Replacing {
+    /// Make the type so on every router, even if that widens, renames or drops fields.
+    #[serde(default)]
+    replace: bool,
+    /// With `replace`: start it afresh, without its history and values. That is how its key can change.
+    #[serde(default)]
+    discard: bool,
+}
+
 /// A type, and its use on this router.
 #[derive(Serialize, ToSchema)]
 struct Type {
@@ -64,6 +90,12 @@ struct Type {
     /// How many of its keys this router is the origin of.
     #[serde(skip_serializing_if = "Option::is_none")]
     keys: Option<usize>,
+    /// How many times it has been revised, if it has.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    revision: Option<usize>,
+    /// What a replacement has changed, in words.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    changes: Option<Vec<String>>,
     publishers: usize,
     /// Its subscriptions, and the boxes that links have asked for.
     interests: usize,
@@ -83,6 +115,8 @@ impl From<TypeView> for Type {
             key: is_keyed.then(|| schema.key_names().into_iter().map(str::to_owned).collect()),
             expire: schema.expiry().map(text::duration),
             keys: is_keyed.then_some(keys),
+            revision: Some(schema.revision()).filter(|&count| count > 0),
+            changes: None,
             publishers,
             interests,
         }
@@ -136,17 +170,10 @@ async fn show_type(State(context): State<Context>, Path(name): Path<String>) -> 
 ))]
 async fn declare_type(
     State(context): State<Context>,
-    Json(Definition { name, fields, key, expire }): Json<Definition>,
+    Json(definition): Json<Definition>,
 ) -> Result<(StatusCode, Json<Type>), Problem> {
-    let name = name.ok_or_else(|| Problem::invalid("the type needs a `name`"))?;
-    let field = |FieldText { name, kind, optional }| {
-        if optional { Field::optional(name, kind) } else { Field::required(name, kind) }
-    };
-    let expiry = expire.as_deref().map(text::parse_duration).transpose();
-    let expiry = expiry.map_err(|cause| Problem::invalid(format!("`expire`: {cause}")))?;
-    let schema =
-        Schema::new(&name, fields.into_iter().map(field).collect()).and_then(|it| it.with_key(key, expiry));
-    let schema = schema.map_err(Problem::invalid)?;
+    let schema = definition.into_schema()?;
+    let name = schema.name().to_owned();
     let declaring = context.change(move |router, state| {
         let (was_known, view) = router.call(move |control| {
             let was_known = control.view().type_named(&name).is_ok();
@@ -159,8 +186,11 @@ async fn declare_type(
     declaring.await
 }
 
-/// Add or grow the type of this name
-#[utoipa::path(put, path = "/v1/types/{name}", tag = "types", params(("name" = String, Path)),
+/// Add, grow or replace the type of this name
+///
+/// In a replacement, a field keeps its values if it keeps its name, if a new one stands in its place, or if `rename.OLD=NEW`
+/// says so.
+#[utoipa::path(put, path = "/v1/types/{name}", tag = "types", params(("name" = String, Path), Replacing),
     request_body = Definition, responses(
     (status = CREATED, description = "It is new", body = Type),
     (status = OK, description = "It was known, and may have grown", body = Type),
@@ -168,12 +198,34 @@ async fn declare_type(
 async fn put_type(
     context: State<Context>,
     Path(name): Path<String>,
+    Query(Replacing { replace, discard }): Query<Replacing>,
+    Query(query): Query<Vec<(String, String)>>,
     Json(mut definition): Json<Definition>,
 ) -> Result<(StatusCode, Json<Type>), Problem> {
     if *definition.name.get_or_insert_with(|| name.clone()) != name {
         return Err(Problem::invalid("the path and the body name different types"));
     }
-    declare_type(context, Json(definition)).await
+    let renames =
+        query.into_iter().filter_map(|(key, new)| Some((key.strip_prefix("rename.")?.to_owned(), new)));
+    let renames = Vec::from_iter(renames);
+    if !replace && (discard || !renames.is_empty()) {
+        return Err(Problem::invalid("`discard` and `rename.OLD` go with `replace=true`"));
+    }
+    let known = name.clone();
+    if !replace || context.ask(move |control| control.view().type_named(&known).is_err()).await? {
+        return declare_type(context, Json(definition)).await;
+    }
+    let wanted = definition.into_schema()?;
+    let replacing = context.change(move |router, state| {
+        let (changes, view) = router.call(move |control| {
+            control
+                .replace_type(&wanted, &renames, discard)
+                .and_then(|it| Ok((it, control.view().type_named(&name)?)))
+        })??;
+        state.put_type(Schema::clone(&view.schema));
+        Ok((StatusCode::OK, Json(Type { changes: Some(changes), ..view.into() })))
+    });
+    replacing.await
 }
 
 /// Remove a type that nothing uses

@@ -1,10 +1,11 @@
 //! What routers send each other, and what they do not.
 
 use tamis_controlplane::tuning::Tuning;
-use tamis_simulator::ClientId;
+use tamis_simulator::{ClientId, Host};
 use tamis_wire::message::SubscriptionId;
+use tamis_wire::{Field, FieldType, Schema};
 
-use crate::scene::{Got, Scene, point};
+use crate::scene::{Got, LINK, Scene, point};
 
 #[test]
 fn interest_flows_only_toward_publishers_and_only_while_they_publish() {
@@ -123,4 +124,28 @@ fn a_type_that_comes_into_conflict_stops_with_a_notice() {
     assert_eq!(scene.settle().events, 0);
     assert_eq!(scene.heard(subscriber), [Got::Gap]);
     assert_eq!([0, 1].map(|router| scene.total(router, |link| link.conflicts.len())), [1, 1]);
+}
+
+#[test]
+fn a_revised_type_is_withheld_from_a_router_of_release_1_with_a_gap_on_either_side() {
+    let hosts = [Host::IDEAL, Host { is_release_1: true, ..Host::IDEAL }];
+    let mut scene = Scene::starting_on(0, &hosts, LINK, Tuning::default());
+    let (publishers, subscribers) =
+        ([0, 1].map(|it| scene.publisher(it, point(&[]))), [0, 1].map(|it| scene.client(it)));
+    scene.settle();
+    subscribers.iter().for_each(|&client| _ = scene.subscribe(client, ""));
+    scene.settle();
+    subscribers.iter().for_each(|&client| assert_eq!(scene.heard(client), [Got::Done]));
+
+    let wanted =
+        Schema::new("point", ["x", "z"].map(|name| Field::required(name, FieldType::F64)).into()).unwrap();
+    scene.world.control(0).replace_type(&wanted, &[], false).unwrap();
+    scene.settle();
+    publishers.iter().for_each(|&client| scene.publish(client, 1));
+    assert_eq!(scene.settle().events, 0);
+    subscribers.iter().for_each(|&client| assert_eq!(scene.heard(client), [Got::Gap, Got::Event]));
+    let late = scene.client(1);
+    scene.subscribe(late, "x > 5");
+    scene.pass(12_000);
+    assert!(scene.heard(late).contains(&Got::Gap));
 }

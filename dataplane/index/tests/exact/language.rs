@@ -1,6 +1,7 @@
 //! Random types, with filters from the whole language and events with extreme values.
 
 use rand::RngExt;
+use tamis_wire::FieldType;
 use tamis_wire::testing::Generator;
 
 use crate::model::{Model, TYPE};
@@ -50,5 +51,25 @@ fn tables_of_hundreds_of_filters_are_exact() {
 fn tables_of_sparse_types_are_exact() {
     for seed in 0..3 {
         assert!(churn(seed, 100, 400, 5_000) > 0);
+    }
+}
+
+#[test]
+fn a_type_whose_fields_are_widened_is_matched_exactly() {
+    for (seed, fields) in (0..12).zip([3, 8, 60].into_iter().cycle()) {
+        let mut generator = Generator::new(seed);
+        let first = generator.schema_of(fields);
+        let (mut model, mut later) = (Model::new(seed, first.clone()), first.clone());
+        (0..100).for_each(|nth| model.insert_text(nth, &generator.conjunction(&first)));
+        for (id, field) in first.iter() {
+            let kind = generator.pick(&[FieldType::I64, FieldType::F64, FieldType::Decimal(6), field.kind]);
+            later = if field.kind.widens_to(kind) { later.widened(id, kind).unwrap() } else { later };
+        }
+        model.schema = later.clone().by_columns();
+        model.writer.declare(TYPE, model.schema.clone());
+        (0..100).for_each(|_| model.remove_any());
+        (100..600).for_each(|nth| model.insert_text(nth % 50, &generator.conjunction(&later)));
+        (0..8).for_each(|nth| model.check(|_| generator.event(if nth % 2 == 0 { &first } else { &later })));
+        assert!(model.deliveries > 0);
     }
 }

@@ -150,7 +150,7 @@ impl Frames {
             frame::Kind::REQUEST => self.from_client = true,
             frame::Kind::REPLY => {
                 if let Ok(Reply::Type { id, schema }) = frame.decode() {
-                    catalog.learn(self.router(), id, &schema, batch);
+                    catalog.learn(self.router(), id, &schema.by_fields(None), batch);
                 }
             }
             frame::Kind::EVENT => {

@@ -85,6 +85,20 @@ pub fn is_code(text: &str) -> bool {
     }
 }
 
+/// Whether the text is a number but for a sign of money, a percent sign or a short unit: `$101.25`, `-€5`, `12 %`, `4.5 kg`.
+pub fn is_amount(text: &str) -> bool {
+    let is_sign = |c: char| matches!(c, '$' | '¢'..='¥' | '₠'..='₿' | '%' | '‰' | '°');
+    let is_number = |text: &str| readings(text.trim()) != [None, None];
+    let is_unit =
+        |word: &str| (1..=3).contains(&word.len()) && word.bytes().all(|byte| byte.is_ascii_alphabetic());
+    let bare = text.replace(is_sign, " ");
+    (bare != text && is_number(&bare.replace(' ', "")))
+        || bare.rsplit_once(' ').is_some_and(|(number, unit)| is_unit(unit) && is_number(number))
+        || bare.split_once(' ').is_some_and(|(code, number)| {
+            is_unit(code) && code.len() == 3 && number.contains(['.', ',']) && is_number(number)
+        })
+}
+
 pub fn infinity(text: &str) -> Option<f64> {
     let (negative, word) = split_sign(text);
     let is_infinite = ["inf", "infinity", "∞"].iter().any(|name| name.eq_ignore_ascii_case(word));
@@ -137,6 +151,13 @@ impl Exact {
 pub fn loses_digits(plain: &str) -> bool {
     plain.len() > 15
         && plain.parse().is_ok_and(|float: f64| Exact::of(&format!("{float:e}")) != Exact::of(plain))
+}
+
+/// Whether a number is neither the shortest digits of its nearest float nor that float written out to as many places.
+pub fn is_rounded(plain: &str, float: f64) -> bool {
+    let exact = Exact::of(plain);
+    let places = exact.map_or(0, |exact| exact.digits.unsigned_abs().checked_ilog10().unwrap_or(0)) as usize;
+    exact.is_none() || (loses_digits(plain) && Exact::of(&format!("{float:.places$e}")) != exact)
 }
 
 /// Whether it is written as digits alone.

@@ -2,7 +2,10 @@
 
 use std::collections::HashSet;
 
+use tamis_wire::FieldType;
+
 use super::split::Splitter;
+use super::zeek::Zeek;
 use super::{is_blank, used};
 use crate::error::quoted;
 use crate::rows::Row;
@@ -27,6 +30,7 @@ pub struct Header {
     pub named: usize,
     /// The first line of text above the header.
     pub title_line: Option<u64>,
+    pub(super) zeek: Option<Zeek>,
     unnamed: Vec<usize>,
 }
 
@@ -43,6 +47,12 @@ impl Header {
         text: impl Fn() -> Result<Text<'a>, FileError>,
         options: &Options,
     ) -> Result<Self, FileError> {
+        if options.header_line.is_none()
+            && options.columns.is_empty()
+            && let Some(header) = Zeek::header(text()?)?
+        {
+            return Ok(header);
+        }
         let trial = |separator| Ok::<_, FileError>(Trial::new(text()?, separator, options));
         let given = options.separator.or((options.format == Some(Format::Tsv)).then_some(b'\t'));
         let best = match given.or(trial(UNIT_SEPARATOR)?.announced_separator()) {
@@ -56,7 +66,11 @@ impl Header {
         best.into_header(options)
     }
 
-    fn new<'a>(separator: u8, line: u64, cells: impl Iterator<Item = &'a str>) -> Result<Self, FileError> {
+    pub(super) fn new<'a>(
+        separator: u8,
+        line: u64,
+        cells: impl Iterator<Item = &'a str>,
+    ) -> Result<Self, FileError> {
         let mut header = Self { separator, line, ..Self::default() };
         let mut seen = HashSet::new();
         for (column, mut name) in cells.map(tidy_name).enumerate() {
@@ -77,6 +91,15 @@ impl Header {
         Ok(header)
     }
 
+    pub(super) fn of_zeek(self, zeek: Zeek) -> Self {
+        Self { zeek: Some(zeek), ..self }
+    }
+
+    /// A column's type, if the file states it.
+    pub fn kind(&self, column: usize) -> Option<FieldType> {
+        self.zeek.as_ref()?.kind(column)
+    }
+
     pub fn is_unnamed(&self, column: usize) -> bool {
         self.unnamed.binary_search(&column).is_ok()
     }
@@ -90,7 +113,7 @@ impl Header {
 
 impl Trial {
     fn new(text: Text<'_>, separator: u8, options: &Options) -> Self {
-        let mut splitter = Splitter::new(text, separator);
+        let mut splitter = Splitter::new(text, separator, true);
         let (mut rows, mut row) = (vec![], Row::default());
         let mut read = || {
             splitter.skip_to(options.header_line.unwrap_or(0))?;

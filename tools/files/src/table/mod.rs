@@ -2,6 +2,7 @@
 
 mod header;
 mod split;
+mod zeek;
 
 pub use header::Header;
 use split::Splitter;
@@ -14,16 +15,28 @@ use crate::{FileError, Place};
 pub struct Table<'a> {
     splitter: Splitter<'a>,
     pub header: Header,
+    /// A line of a Zeek log, as it is written.
+    line: Row,
 }
 
 impl<'a> Table<'a> {
     pub fn new(text: Text<'a>, header: Header) -> Self {
-        Self { splitter: Splitter::new(text, header.separator), header }
+        Self {
+            splitter: Splitter::new(text, header.separator, header.zeek.is_none()),
+            header,
+            line: Row::default(),
+        }
     }
 
     pub fn next(&mut self, row: &mut Row, skipped: &[u64]) -> Result<bool, FileError> {
         self.splitter.skip_to(self.header.line)?;
         while self.splitter.next(row, skipped)? {
+            if let Some(zeek) = &self.header.zeek {
+                std::mem::swap(row, &mut self.line);
+                if !zeek.decode(&self.line, &self.header.names, row)? {
+                    continue;
+                }
+            }
             if row.line != self.header.line && !is_blank(row) && !self.header.is_repeated_in(row) {
                 return self.check_width(row).map(|()| true);
             }

@@ -14,6 +14,7 @@ pub struct Splitter<'a> {
     text: Text<'a>,
     csv: Reader,
     separator: u8,
+    has_quotes: bool,
     /// The current row's lines, each ended by `\n`.
     lines: Vec<u8>,
     lines_read: u64,
@@ -22,9 +23,18 @@ pub struct Splitter<'a> {
 }
 
 impl<'a> Splitter<'a> {
-    pub fn new(text: Text<'a>, separator: u8) -> Self {
+    pub fn new(text: Text<'a>, separator: u8, has_quotes: bool) -> Self {
         let csv = ReaderBuilder::new().delimiter(separator).build();
-        Self { text, csv, separator, lines: vec![], lines_read: 0, after_return: false, unquoted: vec![] }
+        Self {
+            text,
+            csv,
+            separator,
+            has_quotes,
+            lines: vec![],
+            lines_read: 0,
+            after_return: false,
+            unquoted: vec![],
+        }
     }
 
     /// Passes over what comes before `line`, which need not be CSV.
@@ -52,7 +62,7 @@ impl<'a> Splitter<'a> {
             at += self.lines[at..].iter().take_while(is_padding).count();
             let place = || Place::at(line, column + 1);
             let (end, quoted_len) = match self.lines[at] {
-                b'"' => self.unquote(at, place())?,
+                b'"' if self.has_quotes => self.unquote(at, place())?,
                 _ => (self.plain_end(at), None),
             };
             let bytes = quoted_len.map_or(&self.lines[at..end], |len| &self.unquoted[..len]);
@@ -76,7 +86,7 @@ impl<'a> Splitter<'a> {
     /// `"Weird" Al`, its length in `unquoted`.
     fn unquote(&mut self, start: usize, place: Place) -> Result<(usize, Option<usize>), FileError> {
         let unclosed =
-            || place.clone().fault("this quote is never closed: double a quote inside a quoted cell");
+            || place.clone().fault("this quote is never closed: double a quote inside a quoted cell").fatal();
         let (mut at, mut len) = (start, 0);
         self.csv.reset();
         loop {
@@ -126,7 +136,7 @@ impl<'a> Splitter<'a> {
             self.text.consume(taken);
             if self.lines.len() > MAX_ROW_BYTES {
                 let cause = format!("the row is longer than {} MiB", MAX_ROW_BYTES >> 20);
-                return Err(Place::line(self.lines_read + 1).fault(cause));
+                return Err(Place::line(self.lines_read + 1).fault(cause).fatal());
             }
             if is_whole {
                 self.lines.push(b'\n');

@@ -3,6 +3,7 @@
 mod inference;
 mod json;
 mod known_types;
+mod misreads;
 mod pipes;
 mod printing;
 mod properties;

@@ -7,7 +7,9 @@ use tamis_wire::filter::{self, Params, Warning};
 use tamis_wire::message::history::Cursor;
 use tamis_wire::message::lane::{LaneKey, LaneOffer};
 use tamis_wire::message::values::Viewing;
-use tamis_wire::message::{HEARTBEATS, HISTORY, REPAIR, Request, RequestId, SubscriptionId, VALUES};
+use tamis_wire::message::{
+    HEARTBEATS, HISTORY, REPAIR, REVISIONS, Request, RequestId, SubscriptionId, VALUES,
+};
 
 use super::Session;
 use crate::requests::Pending;
@@ -34,8 +36,13 @@ impl<M: Matcher> Session<M> {
         Ok(())
     }
 
-    /// Fails if the router would ignore a type's key.
-    pub fn check_key(&self, schema: &Schema) -> Result<(), Error> {
+    /// Fails if the router would misread a type.
+    pub fn check_type(&self, schema: &Schema) -> Result<(), Error> {
+        if !schema.suits_release_1() && self.terms.is_none_or(|terms| terms.features & REVISIONS == 0) {
+            return Err(Error::Misuse(
+                "the router is of release 1, which has no `json` fields and cannot widen a field".to_owned(),
+            ));
+        }
         if schema.key().is_empty() { Ok(()) } else { self.check_values() }
     }
 

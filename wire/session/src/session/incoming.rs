@@ -198,8 +198,7 @@ impl<M: Matcher> Session<M> {
                 });
             }
             Reply::Type { id, schema } => {
-                let is_current = self.types.handle_type(id, &schema)?;
-                if is_current {
+                if let Some(schema) = self.types.handle_type(id, schema)? {
                     self.subscriptions.handle_type(id, &schema);
                 }
             }
@@ -255,9 +254,14 @@ impl<M: Matcher> Session<M> {
             }
             Pending::Question(question) => {
                 match *question {
-                    Question::Declare(schema) if accepted => self.publications.declared(schema),
+                    Question::Declare(schema) if accepted => {
+                        self.publications.declared(self.types.published_as(schema))
+                    }
                     Question::Advertise(schema) if accepted => {
-                        self.publications.advertised(self.types.advertised_id(schema.name())?, schema);
+                        self.publications.advertised(
+                            self.types.advertised_id(schema.name())?,
+                            self.types.published_as(schema),
+                        );
                     }
                     _ => {}
                 }

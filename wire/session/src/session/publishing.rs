@@ -15,7 +15,7 @@ use crate::{Error, Matcher, Publication, Question};
 impl<M: Matcher> Session<M> {
     /// The right to publish a type, once the router has accepted its [`Question::Advertise`].
     pub fn publication(&self, schema: Arc<Schema>) -> Result<Publication, Error> {
-        self.publications.publication(schema)
+        self.publications.publication(self.types.published_as(schema))
     }
 
     /// The same as soon as the router has described the type, while other routers may have yet to confirm the
@@ -106,6 +106,14 @@ impl<M: Matcher> Session<M> {
         if built != advertised {
             return Err(Error::Misuse(format!(
                 "an event of `{built}` cannot be published as `{advertised}`"
+            )));
+        }
+        let (built, advertised) = (event.schema(), &**publication.schema());
+        let is_revised = built.revision() + advertised.revision() > 0 && !std::ptr::eq(built, advertised);
+        if is_revised && (built.revision() > advertised.revision() || advertised.reconcile(built).is_err()) {
+            let name = built.name();
+            return Err(Error::Misuse(format!(
+                "type `{name}` has been revised: build its events with the publication's schema"
             )));
         }
         self.terms.unwrap_or_default().check_event(event.as_bytes().len())

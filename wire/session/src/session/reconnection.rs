@@ -33,6 +33,7 @@ impl<M: Matcher> Session<M> {
         debug_assert!(greeted.is_welcome() && greeted.is_settled());
         self.keep_notices();
         let old = std::mem::replace(self, greeted);
+        self.types.handle_reconnection(old.types);
         self.publications = old.publications;
         self.subscriptions = old.subscriptions;
         self.recovery = old.recovery;

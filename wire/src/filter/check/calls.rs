@@ -82,6 +82,7 @@ impl Checker<'_> {
     fn call(&mut self, signature: &Signature, nodes: &[Node]) -> Checked<(Operand, Kind)> {
         let usage = &signature.usage();
         let condition = match signature.callee {
+            Callee::Value(Function::Json(taken)) => return self.json_call(taken, &nodes[0], usage),
             Callee::Value(function) => return self.function(function, nodes, usage),
             Callee::Within => self.within([&nodes[0], &nodes[1]], &nodes[2], usage)?,
             Callee::InCidr => self.in_network(&nodes[0], &nodes[1], usage)?,
@@ -188,7 +189,7 @@ impl Checker<'_> {
             (Kind::String | Kind::Quoted | Kind::Untyped, Kind::String) => self.read_as(&mut value, kind)?,
             (Kind::Bytes, _)
             | (Kind::Timestamp, Kind::String | Kind::Bool)
-            | (Kind::String, Kind::Timestamp | Kind::Bool)
+            | (Kind::String | Kind::Json, Kind::Timestamp | Kind::Bool)
             | (Kind::Bool | Kind::Float, Kind::Timestamp) => {
                 let cause = format!("cannot cast `{}`, {}, to {to}", self.quote(&value), value.kind.name());
                 return Err(self.refuse(&value.span, cause, value.kind.advice()));
@@ -235,7 +236,7 @@ impl Checker<'_> {
     fn printable(&mut self, node: &Node, suggestion: &str) -> Checked<Operand> {
         let value = self.any_value(node)?;
         match value.kind {
-            Kind::Exact | Kind::Float => Ok(value.operand),
+            Kind::Exact | Kind::Float | Kind::Json => Ok(value.operand),
             _ => Ok(self.require(value, Kind::String, "a string or a number", suggestion)?.operand),
         }
     }
@@ -273,6 +274,7 @@ impl Node {
             Compare(..)
                 | Between(_)
                 | In(..)
+                | ItemOf(_)
                 | Like(_)
                 | LikeInAnyCase(_)
                 | Regexp(_)

@@ -16,6 +16,8 @@ pub(super) enum Kind {
     /// A parameter's text, which may spell anything.
     Untyped,
     Null,
+    /// A part of a `json` field, which is read as what it meets.
+    Json,
 }
 
 impl Kind {
@@ -34,6 +36,13 @@ impl Kind {
     pub fn shared_with(self, other: Self) -> Option<Self> {
         match (self, other) {
             (Self::Bytes, _) | (_, Self::Bytes) => None,
+            (Self::Json, kind) | (kind, Self::Json) => match kind {
+                Self::Exact | Self::Float => Some(Self::Float),
+                Self::Quoted | Self::Untyped => Some(Self::String),
+                Self::Null => Some(Self::Json),
+                Self::Timestamp => None,
+                kind => Some(kind),
+            },
             (Self::Null | Self::Untyped, kind) | (kind, Self::Null | Self::Untyped) => Some(kind),
             (Self::Exact, Self::Float) | (Self::Float, Self::Exact) => Some(Self::Float),
             (Self::Quoted, kind @ (Self::String | Self::Timestamp))
@@ -50,6 +59,7 @@ impl Kind {
             Self::String | Self::Quoted | Self::Untyped => "a string",
             Self::Bytes => "bytes",
             Self::Null => "NULL",
+            Self::Json => "a JSON value",
         }
     }
 
@@ -60,6 +70,7 @@ impl Kind {
             Self::Exact | Self::Float => "a number compares with a number, written without quotes",
             Self::Timestamp => "write a timestamp as '2024-05-17' or '2024-05-17T09:30:00Z'",
             Self::Bytes => "bytes are opaque: only IS NULL and IS NOT NULL apply",
+            Self::Json => "a JSON value compares with a number, a string, TRUE or FALSE",
             _ => "a string compares with a string, written in 'single quotes'",
         }
     }

@@ -28,17 +28,22 @@ impl Checker<'_> {
     #[cold]
     pub(super) fn unknown_field(&self, name: &str, node: &Node) -> FilterError {
         const LISTED: usize = 12;
-        let names = || self.schema.fields().iter().map(|field| field.name.as_str());
+        let names = || {
+            self.schema.iter().filter(|&(id, _)| !self.schema.is_retired(id)).map(|(_, it)| it.name.as_str())
+        };
         let shown = excerpt(name);
         let fields = match nearest(name, names()) {
+            _ if let Some(new) = self.schema.new_name(name) => {
+                format!("it has been renamed to `{}`.", spell(new))
+            }
             Some(meant) => format!("did you mean `{}`?", spell(meant)),
-            None if names().len() == 0 => "the type has no fields.".to_owned(),
+            None if names().count() == 0 => "the type has no fields.".to_owned(),
             None => {
                 let listed: Vec<_> = names().take(LISTED).map(|name| excerpt(&spell(name))).collect();
                 format!(
                     "its fields are {}{}",
                     listed.join(", "),
-                    if names().len() > LISTED { ", …" } else { "." }
+                    if names().count() > LISTED { ", …" } else { "." }
                 )
             }
         };

@@ -1,6 +1,7 @@
 //! Operands written back as text that reads as the same operand.
 
 use super::{literal, name, predicate, quoted};
+use crate::filter::functions::json::Taken;
 use crate::filter::functions::{Function, Signature};
 use crate::filter::number::{Number, Operator, Ratio};
 use crate::filter::predicate::{Operand, Predicate};
@@ -60,6 +61,13 @@ fn computed(value: &Operand, kind: Option<FieldType>, schema: &Schema) -> String
         Operand::Call(Function::Join, parts) => {
             Vec::from_iter(parts.iter().map(|it| enclosed(it, schema))).join(" || ")
         }
+        Operand::Call(Function::Json(Taken::AsItIs), steps) => path(steps, schema),
+        Operand::Call(function @ Function::Json(_), steps) => {
+            format!("{}({})", Signature::name_of(*function).unwrap_or_default(), path(steps, schema))
+        }
+        Operand::Call(Function::HasItem, parts) if let [Operand::Call(_, list), item] = &parts[..] => {
+            format!("CAST(CAST({} IN {} AS bool) AS i64)", expression(item, schema), path(list, schema))
+        }
         Operand::Call(Function::Invert, only) => format!("~{}", enclosed(&only[0], schema)),
         Operand::Call(Function::Cast(to), only) => format!("CAST({} AS {to})", argument(&only[0], None)),
         Operand::Call(function, arguments) => {
@@ -77,6 +85,12 @@ fn computed(value: &Operand, kind: Option<FieldType>, schema: &Schema) -> String
         Operand::Truth(condition) => format!("CAST({} AS bool)", predicate(condition, schema)),
         _ => disguised(value, kind, schema),
     }
+}
+
+/// Members go in brackets, since a dotted name may be that of a field.
+fn path(steps: &[Operand], schema: &Schema) -> String {
+    let mut steps = steps.iter().map(|step| expression(step, schema));
+    steps.next().into_iter().chain(steps.map(|step| format!("[{step}]"))).collect()
 }
 
 fn number(number: Number) -> String {

@@ -1,6 +1,7 @@
 //! The functions of the filter language. Where SQLite has one, it gives what SQLite's gives.
 
 pub(super) mod address;
+pub(super) mod json;
 mod numbers;
 pub(super) mod place;
 pub(super) mod regexp;
@@ -11,6 +12,7 @@ use std::cmp::Ordering;
 
 use xxhash_rust::xxh64::xxh64;
 
+use self::json::Taken;
 pub(super) use self::signatures::{Callee, Signature};
 pub(super) use self::strings::Str;
 use super::grade::Grade;
@@ -49,6 +51,10 @@ pub(super) enum Function {
     Ipv4,
     Ipv6High,
     Ipv6Low,
+    /// Its arguments are a `json` field and the steps of a path.
+    Json(Taken),
+    /// 1 if the [items](Taken::Items) of a list have a value, and else 0.
+    HasItem,
 }
 
 impl Function {
@@ -56,6 +62,7 @@ impl Function {
     pub fn call<'a>(self, arguments: &'a [Operand], event: &Event<'a>) -> Option<Scalar<'a>> {
         let values = || arguments.iter().map(|argument| argument.value(event));
         match self {
+            Self::Json(taken) => json::read(taken, arguments, event),
             Self::Coalesce => values().flatten().next(),
             Self::Min => extreme(values(), Ordering::Less),
             Self::Max => extreme(values(), Ordering::Greater),
@@ -85,6 +92,7 @@ impl Function {
                 | Concat
                 | Join
                 | Cast(FieldType::String)
+                | Json(Taken::Text | Taken::Items)
         )
     }
 
@@ -99,7 +107,8 @@ impl Function {
                 (_, _, Some(&Operand::Number(Number::Signed(places)))) => Grade::Scaled(places as u8),
                 _ => Grade::Scaled(0),
             },
-            Self::Sqrt | Self::Distance => Grade::Float,
+            Self::Sqrt | Self::Distance | Self::Json(Taken::Number) => Grade::Float,
+            Self::Json(Taken::AsItIs) => Grade::Fraction,
             Self::Cast(kind) => Grade::of(kind),
             _ if self.gives_text() => Grade::Text,
             _ => Grade::Integer,
@@ -148,6 +157,10 @@ impl Function {
                 Scalar::Number(number) => number.cast(kind),
                 Scalar::Text(text) => Number::at_start_of(&text, kind).cast(kind),
             },
+            Self::HasItem => {
+                let (items, item) = (first.text(event)?, json::item(&arguments.get(1)?.value(event)?));
+                Some(Number::Signed(memchr::memmem::find(&items, &item).is_some().into()))
+            }
             Self::Hash => Some(Number::Signed(hash(&first.value(event)?))),
             Self::Distance => {
                 let at = |nth: usize| arguments.get(nth)?.float(event);

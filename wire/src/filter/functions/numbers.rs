@@ -95,7 +95,7 @@ impl Number {
                 let units = Some(rounded_units(self.to_float(), denominator)).filter(|it| it.abs() < 1e37)?;
                 Self::Ratio(Ratio { numerator: units as i128, denominator })
             }
-            FieldType::String | FieldType::Bytes => return None,
+            FieldType::String | FieldType::Bytes | FieldType::Json => return None,
         })
     }
 

@@ -4,6 +4,7 @@ use std::ops::RangeInclusive;
 
 use self::Callee::{InCidr, Value, Within};
 use super::Function;
+use super::json::Taken;
 use crate::filter::error::excerpt;
 use crate::nearest;
 
@@ -64,7 +65,7 @@ const fn signature(
     Signature { name, callee, arguments, form }
 }
 
-static SIGNATURES: [Signature; 27] = [
+static SIGNATURES: [Signature; 31] = [
     signature("lower", Value(Function::Lower), 1..=1, "string"),
     signature("upper", Value(Function::Upper), 1..=1, "string"),
     signature("length", Value(Function::Length), 1..=1, "string"),
@@ -92,4 +93,8 @@ static SIGNATURES: [Signature; 27] = [
     signature("ipv4", Value(Function::Ipv4), 1..=1, "address"),
     signature("ipv6_high", Value(Function::Ipv6High), 1..=1, "address"),
     signature("ipv6_low", Value(Function::Ipv6Low), 1..=1, "address"),
+    signature("json_number", Value(Function::Json(Taken::Number)), 1..=1, "field.path"),
+    signature("json_text", Value(Function::Json(Taken::Text)), 1..=1, "field.path"),
+    signature("json_array_length", Value(Function::Json(Taken::Length)), 1..=1, "field.path"),
+    signature("json_items", Value(Function::Json(Taken::Items)), 1..=1, "field.path"),
 ];

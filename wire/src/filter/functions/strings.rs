@@ -64,6 +64,12 @@ impl Deref for Str<'_> {
 }
 
 impl Str<'_> {
+    pub(super) fn written(write: impl FnOnce(&mut Vec<u8>)) -> Self {
+        let mut buffer = Buffer::new();
+        write(&mut buffer.0);
+        Self::Built(buffer)
+    }
+
     /// Strings and numbers, end to end; unknown if any is.
     pub(super) fn joined<'p>(parts: impl Iterator<Item = Option<Scalar<'p>>>) -> Option<Self> {
         let mut buffer = Buffer::new();

@@ -39,7 +39,9 @@ impl Parser<'_> {
             Token::Open => true,
             _ if !self.is_at("CASE") => false,
             Token::Name if is_one_of(&["ILIKE", "REGEXP", "THEN", "ELSE", "END", "AS"]) => false,
-            Token::Name | Token::QuotedName | Token::String | Token::Number | Token::Param => true,
+            Token::Name | Token::QuotedName | Token::Path | Token::String | Token::Number | Token::Param => {
+                true
+            }
             Token::True | Token::False | Token::Null | Token::Invert => true,
             // `case - 1 > 0` subtracts from a field, and `CASE -1 WHEN` does not.
             Token::Operator(sign) if sign.is_additive() => ahead
@@ -125,7 +127,7 @@ impl Parser<'_> {
                 self.take()?;
                 FieldType::Decimal(self.scale()?)
             }
-            Some(kind) if kind != FieldType::Bytes => self.take().map(|_| kind)?,
+            Some(kind) if !matches!(kind, FieldType::Bytes | FieldType::Json) => self.take().map(|_| kind)?,
             _ => return Err(self.expected("a type", FORM)),
         };
         if kind == FieldType::F64 && self.is_at("PRECISION") {
