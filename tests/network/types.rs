@@ -1,7 +1,7 @@
 //! Types spread, grow and conflict across routers.
 
-use tamis_client::Params;
-use tamis_kit::network::{Ticker, await_links, chain, expect, link_total, links, schema};
+use tamis_client::{GapReason, Params};
+use tamis_kit::network::{Got, Ticker, await_links, chain, expect, link_total, links, next, schema};
 use tamis_kit::process::{Router, eventually};
 
 #[test]
@@ -47,11 +47,14 @@ fn conflicting_definitions_are_reported_and_never_mixed() {
         links(&bridge).iter().find_map(|link| Some(link["conflicts"][0].as_str()?.to_owned()))
     });
     assert!(["tick", "west", "east"].iter().all(|word| conflict.contains(word)), "{conflict}");
+    subscribers.iter_mut().for_each(|subscriber| assert_eq!(next(subscriber), Got::Gap(GapReason::Route)));
 
     tickers[1].published = 100;
     tickers.iter_mut().for_each(|ticker| ticker.publish(10));
-    expect(&mut subscribers[0], 0..10);
-    expect(&mut subscribers[1], 100..110);
+    for (subscriber, own) in subscribers.iter_mut().zip([0..10, 100..110]) {
+        let ticks = std::iter::repeat_with(|| next(subscriber)).filter(|got| !matches!(got, Got::Gap(_)));
+        assert!(ticks.take(10).eq(own.map(Got::Tick)));
+    }
     assert_eq!([&left, &right].map(|router| link_total(router, "events_out")), [0, 0]);
 }
 

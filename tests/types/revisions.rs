@@ -154,9 +154,9 @@ fn a_client_of_release_1_publishes_on_and_its_subscription_is_told() {
     put_event(tamis_wire::frame::TypeId(0), event.as_bytes(), &mut frame);
     let replies = old.finish(&frame);
     assert_eq!(next(&mut subscriber), json!({"n": 1, "t": 7.0, "site": "x", "tags": null}));
-    let described =
+    let mut described =
         replies.iter().filter_map(|it| if let Reply::Type { schema, .. } = it { Some(schema) } else { None });
-    assert_eq!(**described.last().unwrap(), schema("n u64!, t i64!, place string, tags string"));
+    assert_eq!(**described.next_back().unwrap(), schema("n u64!, t i64!, place string, tags string"));
     assert!(
         matches!(replies.last(), Some(Reply::Ended { refusal, .. }) if refusal.message.contains("upgrade")),
         "{replies:?}"

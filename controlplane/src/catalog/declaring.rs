@@ -70,3 +70,18 @@ pub(crate) fn superseded(name: &str) -> Refusal {
     );
     Refusal::new(Code::Conflict, message)
 }
+
+/// Refuses to remove a type that has any of these.
+pub(super) fn check_unused(
+    name: &str,
+    publishers: usize,
+    subscriptions: usize,
+    links: usize,
+) -> Result<(), Refusal> {
+    if publishers + subscriptions + links > 0 {
+        let users = format!("{publishers} publishers, {subscriptions} subscriptions and {links} links");
+        let message = format!("type `{name}` is in use by {users}: end those first");
+        return Err(Refusal::new(Code::Conflict, message));
+    }
+    Ok(())
+}

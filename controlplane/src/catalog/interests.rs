@@ -11,14 +11,19 @@ use tamis_dataplane::counters::Traffic;
 use tamis_dataplane::memory::{Account, Charge, Term, included};
 use tamis_index::Entry;
 use tamis_wire::Schema;
+use tamis_wire::filter::{NormalForm, Params};
 use tamis_wire::frame::TypeId;
-use tamis_wire::message::{Code, REVISIONS, Refusal};
+use tamis_wire::message::{Code, REVISIONS, Refusal, SubscriptionId};
 
-use super::source::Source;
+use super::source::{self, Source};
 use super::types::Stage;
 use crate::access::Grant;
 use crate::table::InterfaceTable;
 use crate::tokens::Usage;
+use crate::tuning::Tuning;
+
+/// A link that is refused a box must end, so its limit is its own, and no client can use it up.
+const MAX_LINK_BOXES: usize = 1 << 24;
 
 /// Where an interest is kept. Once it is gone, another may take its place.
 #[derive(Clone, Copy)]
@@ -196,6 +201,40 @@ impl Interests {
         self.holders[interface].is_viewer
     }
 
+    /// A client's filter in normal form. Without a type there is only the syntax to check.
+    pub(super) fn compile(
+        &self,
+        client: InterfaceId,
+        schema: Option<&Arc<Schema>>,
+        filter: &str,
+        params: &Params,
+        tuning: &Tuning,
+    ) -> Result<Option<NormalForm>, Refusal> {
+        let (entitlement, nesting) = (self.entitlement(client)?, tuning.filter_nesting as usize);
+        match schema {
+            Some(schema) => {
+                self.check_readable(client, schema)?;
+                source::compile_filter(schema, filter, params, entitlement, nesting).map(Some)
+            }
+            None => source::check_filter(filter, nesting).map(|()| None),
+        }
+    }
+
+    /// A core that is testing an event against this interface's filters must start again, from these routes on.
+    pub(super) fn note_removal(&self, interface: InterfaceId, version: u64) {
+        if let Ok(party) = self.party(interface) {
+            party.traffic.filters_removed_in.set(version);
+        }
+    }
+
+    pub(super) fn check_room_for_box(&self, link: InterfaceId) -> Result<(), Refusal> {
+        if self.count_of(link) >= MAX_LINK_BOXES {
+            let message = format!("a link's summaries hold at most {MAX_LINK_BOXES} boxes");
+            return Err(Refusal::new(Code::Limit, message));
+        }
+        Ok(())
+    }
+
     /// Refuses a long filter if there is no memory for the moment that it is compiled.
     pub(super) fn check_compilation(&self, client: InterfaceId, source: &Source) -> Result<(), Refusal> {
         let Some(bytes) = super::footprint::compilation(source.bytes()) else { return Ok(()) };
@@ -318,4 +357,8 @@ impl Index<Place> for Interests {
     fn index(&self, Place { type_id, slot }: Place) -> &Interest {
         &self.by_type[type_id.index()][slot as usize]
     }
+}
+
+pub(crate) fn no_subscription(id: SubscriptionId) -> Refusal {
+    Refusal::new(Code::NotFound, format!("the connection has no subscription {id}"))
 }

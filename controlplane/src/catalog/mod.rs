@@ -40,8 +40,8 @@ use tamis_wire::message::{Code, DERIVED_KEYS, Refusal, SubscriptionId};
 use self::declaring::Novelty;
 pub(crate) use self::declaring::{check_publisher, superseded};
 use self::indexes::Indexes;
-pub(crate) use self::interests::Party;
 use self::interests::{Interests, Place};
+pub(crate) use self::interests::{Party, no_subscription};
 pub(crate) use self::news::{Activation, Advertisement, Event, Standing, ViewChange};
 use self::source::Source;
 pub(crate) use self::source::coarsen;
@@ -54,9 +54,6 @@ pub(crate) use self::upstream::Upstream;
 use self::wants::Readers;
 use self::wording::Shapes;
 use crate::tuning::{Tuning, past_limit};
-
-/// A link that is refused a box must end, so its limit is its own, and no client can use it up.
-const MAX_LINK_BOXES: usize = 1 << 24;
 
 pub(crate) struct Catalog {
     types: Types,
@@ -228,12 +225,12 @@ impl Catalog {
     /// Removes a type that nothing uses. Each of the router's `links` has been told of it, and so does.
     pub fn undeclare(&mut self, name: &str, links: usize) -> Result<(), Refusal> {
         let type_id = self.types.declared(name)?;
-        let (publishers, subscriptions) = (self.types.publishers(type_id), self.interests.count_in(type_id));
-        if publishers + subscriptions + links > 0 {
-            let users = format!("{publishers} publishers, {subscriptions} subscriptions and {links} links");
-            let message = format!("type `{name}` is in use by {users}: end those first");
-            return Err(Refusal::new(Code::Conflict, message));
-        }
+        declaring::check_unused(
+            name,
+            self.types.publishers(type_id),
+            self.interests.count_in(type_id),
+            links,
+        )?;
         let placeholder =
             Arc::new(Schema::new(name, vec![]).map_err(|error| Refusal::new(Code::Conflict, error))?);
         self.indexes.declare(type_id, &placeholder);
@@ -278,7 +275,13 @@ impl Catalog {
             usage.subscriptions.check()?;
         }
         self.interests.check_compilation(client, &source)?;
-        let form = self.compile(client, known, filter, params, tuning)?;
+        let form = self.interests.compile(
+            client,
+            known.and_then(|id| self.types.schema(id)),
+            filter,
+            params,
+            tuning,
+        )?;
         let bytes = footprint::subscription(source.bytes(), type_name, form.as_ref());
         self.interests.check_memory(client, None, bytes)?;
         let type_id = known.unwrap_or_else(|| self.types.intern(type_name));
@@ -308,7 +311,8 @@ impl Catalog {
         };
         let source = Source::Filter(self.shapes.word(&filter, &params, tuning.filter_bytes)?);
         self.interests.check_compilation(client, &source)?;
-        let form = self.compile(client, Some(place.type_id), &filter, &params, tuning)?;
+        let form =
+            self.interests.compile(client, self.types.schema(place.type_id), &filter, &params, tuning)?;
         let bytes = footprint::subscription(source.bytes(), self.types.name(place.type_id), form.as_ref());
         self.interests.check_memory(client, Some(place), bytes)?;
         self.interests.set_bytes(place, bytes);
@@ -327,10 +331,7 @@ impl Catalog {
         keys: &Arc<[DerivedKey]>,
     ) -> Result<(), Refusal> {
         let old = self.interests.find(link, key).map(|(place, _)| place);
-        if old.is_none() && self.interests.count_of(link) >= MAX_LINK_BOXES {
-            let message = format!("a link's summaries hold at most {MAX_LINK_BOXES} boxes");
-            return Err(Refusal::new(Code::Limit, message));
-        }
+        old.map_or_else(|| self.interests.check_room_for_box(link), |_| Ok(()))?;
         let keys = if bounds.has_derived() { keys.clone() } else { Arc::default() };
         let (source, schema) =
             (Source::Box(bounds, keys), self.types.schema_at(type_id, self.types.stage(type_id)));
@@ -353,7 +354,7 @@ impl Catalog {
     pub fn remove(&mut self, interface: InterfaceId, key: u64) -> bool {
         let Some((place, interest)) = self.interests.remove(interface, key) else { return false };
         if let Some(entry) = interest.entry() {
-            self.note_removal(interface);
+            self.interests.note_removal(interface, self.indexes.next_version());
             self.readers.handle_change(interface);
             self.indexes.remove(place.type_id, interface, entry);
             self.summaries.handle_interest(
@@ -472,32 +473,6 @@ impl Catalog {
         Ok(())
     }
 
-    /// A core that is testing an event against this interface's filters must start again.
-    fn note_removal(&self, interface: InterfaceId) {
-        if let Ok(party) = self.interests.party(interface) {
-            party.traffic.filters_removed_in.set(self.indexes.next_version());
-        }
-    }
-
-    /// A client's filter in normal form. Without a type there is only the syntax to check.
-    fn compile(
-        &self,
-        client: InterfaceId,
-        type_id: Option<TypeId>,
-        filter: &str,
-        params: &Params,
-        tuning: &Tuning,
-    ) -> Result<Option<NormalForm>, Refusal> {
-        let (entitlement, nesting) = (self.interests.entitlement(client)?, tuning.filter_nesting as usize);
-        match type_id.and_then(|type_id| self.types.schema(type_id)) {
-            Some(schema) => {
-                self.interests.check_readable(client, schema)?;
-                source::compile_filter(schema, filter, params, entitlement, nesting).map(Some)
-            }
-            None => source::check_filter(filter, nesting).map(|()| None),
-        }
-    }
-
     /// Puts an interest's new form in the place of its old one, in the summaries and in the index.
     fn enforce(&mut self, place: Place, form: NormalForm) -> Standing {
         let interest = &self.interests[place];
@@ -512,15 +487,11 @@ impl Catalog {
         self.summaries
             .handle_interest((place, interest), interests, &form.keys, || interest.source().boxes(&form));
         if old.is_some() {
-            self.note_removal(interface);
+            self.interests.note_removal(interface, self.indexes.next_version());
         }
         self.readers.handle_change(interface);
         let entry = self.indexes.put(place.type_id, interface, old, form);
         self.interests.set_entry(place, entry, self.types.stage(place.type_id));
         if old.is_some() { Standing::Replaced } else { Standing::Activated(place.type_id) }
     }
-}
-
-pub(crate) fn no_subscription(id: SubscriptionId) -> Refusal {
-    Refusal::new(Code::NotFound, format!("the connection has no subscription {id}"))
 }

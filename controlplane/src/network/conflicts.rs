@@ -8,32 +8,43 @@ use tamis_dataplane::{Command, InterfaceId};
 use tamis_wire::frame::TypeId;
 use tamis_wire::message::{GapReason, Loss};
 
-use crate::outbox::Outbox;
+use super::Context;
+use super::offers::Offers;
+use super::peer_types::PeerTypes;
 
 const REMINDER: Duration = Duration::from_secs(10);
 
 /// A type that is declared here, and conflicts with a peer's.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) struct Conflict {
+struct Conflict {
     /// Whether the peer has publishers of it, and whether it has been told that this side has.
-    pub is_incoming: bool,
-    pub is_outgoing: bool,
+    is_incoming: bool,
+    is_outgoing: bool,
     /// These change when somebody here begins to want it, and somebody beyond the link.
-    pub wishes: (u64, u64),
+    wishes: (u64, u64),
 }
 
 #[derive(Default)]
 pub(super) struct Conflicts(BTreeMap<(InterfaceId, TypeId), (Conflict, Instant)>);
 
 impl Conflicts {
-    /// These are all that a link has now. Announces those that are due.
-    pub fn handle_link(
+    /// Announces those of a link's that are due. The link goes on forwarding, so nothing else would tell either side.
+    pub fn review(
         &mut self,
         link: InterfaceId,
-        all: BTreeMap<TypeId, Conflict>,
-        now: Instant,
-        outbox: &mut Outbox,
+        types: &PeerTypes,
+        offers: &mut Offers,
+        context: &mut Context<'_>,
     ) {
+        let Context { now, catalog, outbox, .. } = context;
+        let all = types.conflicting().filter_map(|(name, is_incoming, wishes)| {
+            let type_id = catalog.types().declared(name).ok()?;
+            let (is_outgoing, wishes) =
+                (offers.is_offered(link, type_id), (catalog.audience_joins(type_id), wishes));
+            Some((type_id, Conflict { is_incoming, is_outgoing, wishes }))
+        });
+        let (all, now) = (BTreeMap::from_iter(all), *now);
+        offers.set_blocked(link, &all.iter().filter(|(_, it)| it.is_incoming).map(|(&id, _)| id).collect());
         self.0.retain(|(own, type_id), _| *own != link || all.contains_key(type_id));
         for (type_id, conflict) in all {
             let told = self.0.get(&(link, type_id));

@@ -28,7 +28,7 @@ mod summary_sender;
 mod sweep;
 mod topology;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::ops::Bound;
 use std::sync::Arc;
 use std::time::Instant;
@@ -44,7 +44,7 @@ pub(crate) use self::blocking::Blockers;
 use self::blocking::Blocking;
 pub(crate) use self::confirmations::Confirmation;
 use self::confirmations::Confirmations;
-use self::conflicts::{Conflict, Conflicts};
+use self::conflicts::Conflicts;
 pub(crate) use self::context::Context;
 use self::flooding::Flooding;
 pub(crate) use self::link::Link;
@@ -333,7 +333,9 @@ impl Network {
             self.adopt(tree, context);
         }
         self.repair.poll_origins(self.sweep.tree(), &mut self.links, context);
-        self.announce_conflicts(context);
+        for link in self.links.iter().map(Link::interface) {
+            self.conflicts.review(link, &self.peer_types[link], &mut self.offers, context);
+        }
         self.send_summaries(context);
         if !context.catalog.is_activating() && !self.links.iter().any(|link| link.probes().is_behind()) {
             self.sweep.poll_transmit(&mut self.links, context.outbox);
@@ -463,24 +465,6 @@ impl Network {
         }
         self.offers.poll_transmit(context.catalog, &mut self.links, context.outbox);
         self.blocking.poll_transmit(&mut self.links, context.outbox);
-    }
-
-    /// A type stops on a link that goes on forwarding, so nothing else would tell either side.
-    fn announce_conflicts(&mut self, Context { now, catalog, outbox, .. }: &mut Context<'_>) {
-        for link in self.links.iter().map(Link::interface) {
-            let all = self.peer_types[link].conflicting().filter_map(|(name, is_incoming, wishes)| {
-                let type_id = catalog.types().declared(name).ok()?;
-                let is_outgoing = self.offers.is_offered(link, type_id);
-                Some((
-                    type_id,
-                    Conflict { is_incoming, is_outgoing, wishes: (catalog.audience_joins(type_id), wishes) },
-                ))
-            });
-            let all = BTreeMap::from_iter(all);
-            self.offers
-                .set_blocked(link, &all.iter().filter(|(_, it)| it.is_incoming).map(|(&id, _)| id).collect());
-            self.conflicts.handle_link(link, all, *now, outbox);
-        }
     }
 
     /// While the tree is changing nothing narrows, since the routers do not yet agree on where publishers are.

@@ -27,7 +27,7 @@ pub enum Types {
     Replace {
         file: PathBuf,
         /// The field OLD becomes NEW, wherever that stands
-        #[arg(long, value_name = "OLD=NEW", value_parser = assignment)]
+        #[arg(long, value_name = "OLD=NEW", value_parser = renaming)]
         rename: Vec<(String, String)>,
         /// Start afresh, without the history and the values so far, and end the types' publishers and subscriptions
         #[arg(long, conflicts_with = "rename")]
@@ -35,6 +35,11 @@ pub enum Types {
     },
     /// Remove a type that nothing uses
     Remove { name: String },
+}
+
+fn renaming(text: &str) -> Result<(String, String), &'static str> {
+    let (old, new) = text.split_once('=').ok_or("it has no `=` between the old name and the new one")?;
+    Ok((old.to_owned(), new.to_owned()))
 }
 
 impl Types {

@@ -289,7 +289,8 @@ fn announce(schema: &Schema, known: &[Field]) {
     for (old, new) in known.iter().zip(schema.fields()).filter(|(old, new)| old.kind != new.kind) {
         say!("widened `{}` of `{}` from {} to {}", new.name, schema.name(), old.kind, new.kind);
     }
-    let added = schema.fields()[known.len()..].iter().map(|field| format!("{} {}", field.name, field.kind));
+    let added =
+        schema.fields().iter().skip(known.len()).map(|field| format!("{} {}", field.name, field.kind));
     let added = added.collect::<Vec<_>>().join(", ");
     if !added.is_empty() {
         say!("{} `{}`: {added}", if known.is_empty() { "declared" } else { "added to" }, schema.name());

@@ -99,7 +99,10 @@ impl Column {
         if !is_number && cell.form != Form::Nested {
             self.most_words = self.most_words.max(1 + text.bytes().filter(|&byte| byte == b' ').count());
             if self.values <= 100 + 2 * self.amounts.0 && number::is_amount(text) {
-                self.amounts = (self.amounts.0 + 1, self.amounts.1.take().or_else(|| Some(sample())));
+                self.amounts = (
+                    self.amounts.0 + 1,
+                    self.amounts.1.take().filter(|first| first.line < line).or_else(|| Some(sample())),
+                );
             }
         }
         self.code |= is_number && cell.form != Form::Literal && number::is_code(text);

@@ -219,7 +219,8 @@ impl<'a> Objects<'a> {
         let taken = String::from_utf8_lossy(self.scanner.taken());
         let (before, last) = taken.split_at(taken.floor_char_boundary(taken.len().saturating_sub(1)));
         let next_line = before.rsplit_once('\n').filter(|(_, rest)| rest.is_empty() && last == "{");
-        if error.is_eof() || next_line.is_some() || last == "\n" {
+        let has_run_on = self.start.column == Some(1) && before.contains("\n{");
+        if error.is_eof() || has_run_on || next_line.is_some() || last == "\n" {
             return self.start.clone().fault("this JSON object is never closed: its end is missing");
         }
         let hint = match last {

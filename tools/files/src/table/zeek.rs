@@ -1,6 +1,6 @@
 //! Zeek's logs: tables whose `#` lines name the separator, the fields, their types and the words for no value.
 
-use std::io::BufRead;
+use std::io::{BufRead, Read};
 
 use tamis_wire::FieldType;
 
@@ -24,12 +24,16 @@ pub struct Zeek {
 impl Zeek {
     /// The header of a text, if that is such a log.
     pub fn header(mut text: Text<'_>) -> Result<Option<Header>, FileError> {
-        if !text.fill_buf()?.starts_with(FIRST.as_bytes()) {
-            return Ok(None);
+        // A pipe is not waited for beyond the first byte that differs.
+        let mut bytes = text.by_ref().bytes();
+        for expected in FIRST.bytes() {
+            if bytes.next().transpose()? != Some(expected) {
+                return Ok(None);
+            }
         }
         let mut zeek = Self { unset: "-".to_owned(), empty: "(empty)".to_owned(), kinds: vec![] };
         let (mut separator, mut header) = ('\t', None);
-        for (number, line) in (1..MAX_DIRECTIVES).zip(text.lines()) {
+        for (number, line) in (1..MAX_DIRECTIVES).zip(FIRST.as_bytes().chain(text).lines()) {
             let line = line?;
             let mut words = line.split(separator);
             match (words.next().unwrap_or_default(), line.strip_prefix(FIRST)) {

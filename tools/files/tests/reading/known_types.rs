@@ -10,7 +10,7 @@ const QUOTE: &str = "symbol string, bid_price decimal(2), size u32?";
 fn columns_find_their_fields_in_any_order_case_and_spacing() {
     let outcome = declared(QUOTE, "SIZE , Bid Price,Symbol\n12.0,1.5,007\n");
     assert_eq!(outcome.events(), [r#"{"symbol":"007","bid_price":1.50,"size":12}"#]);
-    assert_eq!(outcome.warnings, "");
+    outcome.warns_of(&["`Bid Price` is taken for the field `bid_price`"]);
 }
 
 #[test]
