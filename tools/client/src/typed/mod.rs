@@ -245,10 +245,8 @@ impl Encoders {
         event: &T,
         session: &mut Session,
     ) -> Result<(), Error> {
-        let (_, publication, writer) = &mut self.0[encoder];
-        writer.builder.clear();
-        event.write(writer)?;
-        Ok(session.publish(publication, writer.builder.finish().map_err(misfit)?)?)
+        let (publication, event) = self.encode(encoder, event)?;
+        Ok(session.publish(publication, event)?)
     }
 
     pub fn delete<'a, T: EventType<'a>>(
@@ -257,10 +255,20 @@ impl Encoders {
         event: &T,
         session: &mut Session,
     ) -> Result<(), Error> {
+        let (publication, event) = self.encode(encoder, event)?;
+        Ok(session.delete(publication, event)?)
+    }
+
+    #[inline]
+    fn encode<'a, T: EventType<'a>>(
+        &mut self,
+        encoder: usize,
+        event: &T,
+    ) -> Result<(&Publication, Event<'_>), Error> {
         let (_, publication, writer) = &mut self.0[encoder];
         writer.builder.clear();
         event.write(writer)?;
-        Ok(session.delete(publication, writer.builder.finish().map_err(misfit)?)?)
+        Ok((publication, writer.builder.finish().map_err(misfit)?))
     }
 }
 
