@@ -11,7 +11,7 @@ use std::fs::{self, File};
 use std::io::{BufRead, BufReader, Read};
 use std::process::{Child, ChildStderr, Command, Stdio};
 
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::Signal;
 use serde_json::Value;
 use tamis_client::{Client, Message, Params};
 use tamis_kit::process::{PATIENCE, Router};
@@ -85,7 +85,7 @@ impl Running {
     }
 
     fn signal(&self, signal: Signal) {
-        kill_process(Pid::from_child(&self.child), signal).unwrap();
+        tamis_kit::process::send_signal(&self.child, signal);
     }
 
     fn finish(mut self) -> Finished {

@@ -8,7 +8,9 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Output, Stdio};
 use std::time::{Duration, Instant};
 
-use rustix::process::{Pid, Resource, Rlimit, Signal, getrlimit, setrlimit};
+use rustix::process::{
+    Pid, Resource, Rlimit, Signal, WaitId, WaitIdOptions, getrlimit, kill_process, setrlimit, waitid,
+};
 use serde_json::Value;
 use tamis_client::{Client, Options};
 
@@ -67,6 +69,16 @@ pub fn raise_descriptor_limit() -> usize {
     let Rlimit { maximum, .. } = getrlimit(Resource::Nofile);
     setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }).unwrap();
     maximum.map_or(usize::MAX, |limit| limit as usize - SPARE)
+}
+
+/// Sends a signal. With `STOP` it also waits until every thread has stopped, which the kernel does later.
+pub fn send_signal(process: &Child, signal: Signal) {
+    let pid = Pid::from_child(process);
+    kill_process(pid, signal).unwrap();
+    if signal == Signal::STOP {
+        waitid(WaitId::Pid(pid), WaitIdOptions::STOPPED | WaitIdOptions::EXITED | WaitIdOptions::NOWAIT)
+            .unwrap();
+    }
 }
 
 /// A `tamis run`, killed when this is dropped or the thread that started it ends.
@@ -160,7 +172,7 @@ impl Router {
     }
 
     pub fn signal(&self, signal: Signal) {
-        rustix::process::kill_process(Pid::from_child(&self.process), signal).unwrap();
+        send_signal(&self.process, signal);
     }
 
     pub fn wait(&mut self) -> ExitStatus {

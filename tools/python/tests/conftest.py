@@ -3,6 +3,7 @@
 import faulthandler
 import json
 import os
+import signal
 import subprocess
 
 import pytest
@@ -26,6 +27,11 @@ class Router:
     def stop(self):
         self.process.terminate()
         self.process.wait()
+
+    def freeze(self):
+        """Stops the process, and waits for that: its threads may still answer when the signal has been sent."""
+        self.process.send_signal(signal.SIGSTOP)
+        os.waitid(os.P_PID, self.process.pid, os.WSTOPPED)
 
     def kill(self):
         self.process.kill()

@@ -66,7 +66,7 @@ def test_batches_pass_through_a_subscriber_that_holds_its_publisher_back(router)
 def test_the_loop_runs_on_while_the_router_is_silent(router):
     async def main():
         async with tamis.connect_async(router.address) as client:
-            router.process.send_signal(signal.SIGSTOP)
+            router.freeze()
             with pytest.raises(TimeoutError):
                 await asyncio.wait_for(client.declare("no", {"n": "i64"}), 0.05)
             router.process.send_signal(signal.SIGCONT)
