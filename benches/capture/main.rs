@@ -140,7 +140,14 @@ fn peak_heap(path: PathBuf, router: &Server) -> anyhow::Result<f64> {
     HEAP.reset_peak_usage();
     let capture = Capture::open(&path, None)?;
     let clients = [Client::connect(&router.address)?, Client::connect(&router.address)?];
-    let plan = replay::Plan { path, feed: None, pace: Pace::Max, loops: 1, subscriptions: vec![] };
+    let plan = replay::Plan {
+        path,
+        feed: None,
+        directory: Default::default(),
+        pace: Pace::Max,
+        loops: 1,
+        subscriptions: vec![],
+    };
     let replayed = replay::replay(capture, plan, clients, &Default::default(), &mut io::sink(), &mut |_| {})?;
     replayed.outcome?;
     let summary = replayed.run.summary;

@@ -64,14 +64,14 @@ fn the_manual_lists_every_type_with_its_fields() {
     let file = PLAIN.pcap(&evenly([orders(1..2), iex(0x8003, 1, &[])].map(|it| datagram(9, &it))));
     let mut capture = Capture::new("both feeds", std::io::Cursor::new(file), None).unwrap();
     while capture.advance(10) {}
-    assert_eq!(capture.batch().types().len(), 22 + 13);
+    assert_eq!(capture.batch().types().len(), 22 + 18);
     for schema in capture.batch().types() {
         let own =
             schema.fields().iter().filter(|it| !["timestamp", "locate", "tracking"].contains(&&*it.name));
         let fields: Vec<_> =
             own.map(|it| format!("`{}{}`", it.name, if it.optional { "?" } else { "" })).collect();
         let (start, end) = (format!("| `{}` |", schema.name()), format!("| {} |", fields.join(", ")));
-        let mut rows = include_str!("../../docs/captures.md").lines();
+        let mut rows = include_str!("../../docs/feeds.md").lines();
         assert!(rows.any(|row| row.starts_with(&start) && row.ends_with(&end)), "{start} … {end}");
     }
 }

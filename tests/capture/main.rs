@@ -2,13 +2,16 @@
 
 mod decode;
 mod feed;
+mod handlers;
+mod numbers;
 mod real_data;
 mod record;
 mod replay;
 mod wireshark;
 
-use std::fs::{self, File};
+use std::fs;
 use std::io::{BufRead, BufReader, Read};
+use std::path::PathBuf;
 use std::process::{Child, ChildStderr, Command, Stdio};
 
 use rustix::process::Signal;
@@ -52,7 +55,7 @@ impl Desk {
         command.args(line.split_whitespace()).args(more).current_dir(&self.0);
         let spawned = command.stdin(Stdio::piped()).stdout(file).stderr(Stdio::piped()).spawn();
         let mut child = spawned.unwrap_or_else(|error| panic!("`{program}` must be installed: {error}"));
-        Running { stderr: BufReader::new(child.stderr.take().unwrap()), child, out: File::open(out).unwrap() }
+        Running { stderr: BufReader::new(child.stderr.take().unwrap()), child, out }
     }
 
     fn start(&self, line: &str) -> Running {
@@ -68,7 +71,7 @@ impl Desk {
 struct Running {
     child: Child,
     stderr: BufReader<ChildStderr>,
-    out: File,
+    out: PathBuf,
 }
 
 impl Running {
@@ -84,6 +87,11 @@ impl Running {
         panic!("it ended without saying `{words}`: {said:?}");
     }
 
+    /// Its standard output so far.
+    fn printed(&self) -> String {
+        fs::read_to_string(&self.out).unwrap()
+    }
+
     fn signal(&self, signal: Signal) {
         tamis_kit::process::send_signal(&self.child, signal);
     }
@@ -92,7 +100,7 @@ impl Running {
         drop(self.child.stdin.take());
         let stderr = std::io::read_to_string(&mut self.stderr).unwrap();
         let status = self.child.wait().unwrap().code();
-        Finished { status, stdout: std::io::read_to_string(&self.out).unwrap(), stderr }
+        Finished { status, stdout: self.printed(), stderr }
     }
 }
 

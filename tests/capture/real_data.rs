@@ -1,10 +1,12 @@
 //! Public captures from `../shared/data`, against the answers that come with them.
 
 use std::fs;
+use std::io::Read;
 
 use serde_json::{Value, json};
 
 use crate::Desk;
+use crate::handlers::{Packet, through_two_handlers};
 
 fn data(name: &str) -> String {
     tamis_kit::process::real_data(name).display().to_string()
@@ -71,4 +73,22 @@ fn each_capture_has_the_packets_that_capinfos_counts() {
         let skipped: u64 = counts["skipped"].as_object().unwrap().values().filter_map(Value::as_u64).sum();
         assert_eq!((&counts["packets"], skipped), (&json!(packets), packets), "{file}");
     }
+}
+
+#[test]
+#[ignore = "reads ../shared"]
+fn two_handlers_on_lossy_lines_give_each_message_of_the_iex_capture_once() {
+    let (path, mut file) = (data("market/iex-tops.pcapng.gz"), vec![]);
+    flate2::read::GzDecoder::new(fs::File::open(&path).unwrap()).read_to_end(&mut file).unwrap();
+    let (mut rest, mut packets) = (&file[24..], vec![]);
+    while let Some(header) = rest.split_off(..16) {
+        let frame = rest.split_off(..u32::from_le_bytes(header[8..12].try_into().unwrap()) as usize).unwrap();
+        let payload = frame[42..].to_vec();
+        let first = u64::from_le_bytes(payload[24..32].try_into().unwrap());
+        let count = u16::from_le_bytes([payload[14], payload[15]]);
+        packets.push(Packet { payload, numbers: first..first + u64::from(count) });
+    }
+    let events = through_two_handlers("iex", &packets, 26490);
+    assert_eq!(events.len(), 57_674);
+    assert!(events.iter().eq(Desk::new().run("decode", &[&path]).stdout.lines()));
 }

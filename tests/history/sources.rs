@@ -1,7 +1,9 @@
 //! Named sources: each number once, in order, whichever copy has it.
 
-use tamis_client::{Client, Code, Error, GapReason, Options, Since};
-use tamis_kit::process::{Router, eventually};
+use tamis_client::{
+    Client, Code, Error, Field, FieldType, GapReason, Message, Options, Params, Schema, Since,
+};
+use tamis_kit::process::{PATIENCE, Router, eventually};
 use tamis_kit::ticks::{Publisher, Setup};
 
 use crate::{Received, past, read, subscribed};
@@ -55,6 +57,35 @@ fn a_number_that_no_copy_has_is_a_gap_unless_it_was_declared_empty() {
             );
         }
     }
+}
+
+#[test]
+fn a_hole_between_two_connections_has_its_size_for_every_advertised_type() {
+    let router = Router::start(&[]);
+    let rare = Schema::new("rare", vec![Field::required("n", FieldType::U32)]).unwrap();
+    let mut watcher = router.client();
+    watcher.declare(rare.clone()).unwrap();
+    watcher.subscribe("rare", "", Params::new()).unwrap();
+    for numbers in [[1, 2], [10, 11]] {
+        let mut copy = Publisher::new(router.client_with(named("a@1")), 0);
+        copy.client.advertise(rare.clone()).unwrap();
+        send(&mut copy, numbers);
+        copy.client.sync().unwrap();
+    }
+    let Some(Message::Gap(gap)) = watcher.recv_timeout(PATIENCE).unwrap() else { panic!("no gap came") };
+    assert_eq!((gap.reason, gap.count), (GapReason::Source, Some(7)));
+}
+
+#[test]
+fn empty_numbers_after_a_far_one_cannot_silence_a_source() {
+    let router = Router::start(&[]);
+    let mut copy = Publisher::new(router.client_with(named("a@1")), 0);
+    send(&mut copy, [1]);
+    copy.client.set_number(1 << 40).unwrap();
+    copy.client.skip_to_number((1 << 40) + 1).unwrap();
+    send(&mut copy, [2]);
+    copy.client.sync().unwrap();
+    read(router.client_with(past(Since::Start)), "").assert_is(1..3);
 }
 
 #[test]

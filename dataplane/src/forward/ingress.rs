@@ -3,7 +3,7 @@
 use arrayvec::ArrayVec;
 use tamis_index::{Matcher, Table};
 use tamis_wire::Event;
-use tamis_wire::frame::{Frame, Header, Kind, TypeId};
+use tamis_wire::frame::{Frame, Header, Kind, TypeId, put_event};
 use tamis_wire::keyed::{Key, no_key};
 use tamis_wire::message::history::{Mark, Stamp};
 use tamis_wire::message::{Code, GapReason, Loss, Refusal, Reply};
@@ -293,23 +293,32 @@ impl<'a> Ingress<'a> {
                 ));
             }
         };
-        if let Some(count @ 1..) = empty {
+        if let Some(count) = empty {
             self.pass_home(count, &[]);
         }
         self.input.copy().into_iter().for_each(|copy| copy.set_number(number));
         Ok(())
     }
 
-    /// Numbers `count` events of a source, and sends their frames to its home.
+    /// Numbers `count` events of a source, and sends their frames to its home, after any types that are new to it.
     fn pass_home(&mut self, count: u64, frames: &[u8]) {
-        let (from, nth, shared) = (self.input.id(), self.input.events_sent() + 1, &mut self.egress.shared);
-        let Some(copy) = self.input.copy() else { return };
-        let number = if count > 0 { copy.take(count) } else { 0 };
-        shared.handoff.pass_stretch(
-            copy.home(),
-            copy.stream().id(),
-            Stretch { from, number, count, nth, frames },
-        );
+        let (from, nth, types) = (self.input.id(), self.input.events_sent() + 1, self.input.admitted_count());
+        let (shared, Some(copy)) = (&mut self.egress.shared, self.input.copy()) else { return };
+        let (home, stream, is_gap) = (copy.home(), copy.stream().id(), count == 0 && !frames.is_empty());
+        let number = if is_gap { 0 } else { copy.take(count) };
+        if !is_gap && copy.handle_types(types) {
+            for type_id in self.input.admitted_types() {
+                let mut frames = vec![];
+                put_event(type_id, &[], &mut frames);
+                shared.handoff.pass_stretch(
+                    home,
+                    stream,
+                    Stretch { from, number, count: 0, nth, frames: &frames },
+                );
+                shared.round.add(NOTICE_WORK);
+            }
+        }
+        shared.handoff.pass_stretch(home, stream, Stretch { from, number, count, nth, frames });
         shared.round.add((count as usize).min(frames.len()) * SOURCE_WORK + copy_work(frames.len()));
     }
 

@@ -171,6 +171,10 @@ impl Input {
         self.admitted.get(&sent_as).copied().filter(|_| self.role != Role::Link { forwarding: false })
     }
 
+    pub fn admitted_count(&self) -> usize {
+        self.admitted.len()
+    }
+
     pub fn admitted_types(&self) -> Vec<TypeId> {
         let mut types: Vec<TypeId> = self.admitted.values().copied().collect();
         types.sort_unstable();

@@ -60,12 +60,14 @@ pub struct SourceCopy {
     /// The number after its last event, and after the last that was passed on.
     last_end: u64,
     passed_end: u64,
+    /// How many types it had advertised when its home last heard of them.
+    introduced_types: usize,
     repeats: u64,
 }
 
 impl SourceCopy {
     pub fn new(stream: Arc<Stream>, home: usize) -> Self {
-        Self { stream, home, next: 1, last_end: 0, passed_end: 0, repeats: 0 }
+        Self { stream, home, next: 1, last_end: 0, passed_end: 0, introduced_types: 0, repeats: 0 }
     }
 
     pub fn stream(&self) -> &Arc<Stream> {
@@ -74,6 +76,11 @@ impl SourceCopy {
 
     pub fn home(&self) -> usize {
         self.home
+    }
+
+    /// Notes how many types it has advertised, and returns whether that is news to its home.
+    pub fn handle_types(&mut self, count: usize) -> bool {
+        std::mem::replace(&mut self.introduced_types, count) != count
     }
 
     pub fn set_number(&mut self, number: u64) {
@@ -118,11 +125,12 @@ impl SourceCopy {
         first
     }
 
-    /// How many numbers lie before `number`, unless they are too many to be declared empty.
-    pub fn empty_until(&self, number: u64) -> Option<u64> {
-        number
-            .checked_sub(self.next)
-            .filter(|&count| count <= MAX_JUMP && number <= MAX_NUMBER && self.passed_end > 0)
+    /// How many numbers lie before `number`, if it may declare them empty: they are few, and follow one that it
+    /// has used and that is no jump.
+    pub fn empty_until(&mut self, number: u64) -> Option<u64> {
+        let count =
+            number.checked_sub(self.next).filter(|&count| count <= MAX_JUMP && number <= MAX_NUMBER)?;
+        (self.last_end > 0 && self.check_jump().is_ok()).then_some(count)
     }
 
     /// Whether none of its events waits for a hole to be filled.

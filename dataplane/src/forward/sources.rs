@@ -26,7 +26,14 @@ const HELD_OVERHEAD_BYTES: usize = 128;
 pub const REPORT_INTERVAL: Duration = Duration::from_secs(1);
 const REPORT_NUMBERS: u64 = 1 << 14;
 
-/// What a copy has sent: `count` events from this number on, or one gap or delete; or, without frames, so many empty numbers.
+/// What a copy has sent, from `number` on.
+///
+/// | `frames` | `count` | It is |
+/// |---|---|---|
+/// | Events, or one delete | So many | Those |
+/// | None | Any, even 0 | So many empty numbers, which tell how far the copy has come |
+/// | One gap | 0 | That gap, with no number |
+/// | One empty event | 0 | A type that the copy may send |
 #[derive(Clone, Copy)]
 pub struct Stretch<F> {
     pub from: InterfaceId,
@@ -45,7 +52,7 @@ struct Source {
     track: TrackId,
     /// What came after a hole, by its number and then by its turn.
     held: BTreeMap<(u64, u64), Held>,
-    /// The types that it has carried. A hole may be of any.
+    /// The types that its copies have advertised. A hole may be of any.
     types: BTreeSet<TypeId>,
     /// The number that its subscribers were last told it had come to, and when.
     reported: (u64, Duration),
@@ -74,7 +81,8 @@ impl Sources {
                 place.insert(Source { stream, track, held, types, reported, next_ns: 0 })
             }
         };
-        if stretch.count == 0 || source.stream.next().is_none_or(|next| stretch.number <= next) {
+        let has_no_place = stretch.count == 0 && !stretch.frames.is_empty();
+        if has_no_place || source.stream.next().is_none_or(|next| stretch.number <= next) {
             source.pass(stretch, parts);
         } else {
             let wait =
@@ -129,10 +137,7 @@ impl Sources {
                 if let Some(first) = Header::peek(&frames) {
                     source.meet(from, first.type_id(), number, parts);
                 }
-                let loss = Loss {
-                    reason: GapReason::Source,
-                    count: (source.types.len() == 1).then_some(number - next),
-                };
+                let loss = Loss { reason: GapReason::Source, count: Some(number - next) };
                 for &type_id in &source.types {
                     parts.announce(
                         from,
@@ -149,7 +154,7 @@ impl Sources {
 }
 
 impl Source {
-    /// Before its first event of a type, whose number this is, that type's subscribers hear where this copy begins.
+    /// Before a type's first event, its subscribers hear where this copy begins: at `number`, if it has not yet.
     fn meet(&mut self, from: InterfaceId, type_id: TypeId, number: u64, parts: &mut Parts<'_>) {
         let is_new = self.types.insert(type_id);
         if is_new {
@@ -206,6 +211,9 @@ impl Source {
                 .decode::<Loss>()
                 .into_iter()
                 .for_each(|loss| parts.announce(from, true, Some(self.track), type_id, &loss));
+        }
+        if count == 0 {
+            return self.meet(from, type_id, number, parts);
         }
         let repeats = next.saturating_sub(number).min(count);
         if repeats > 0 {

@@ -30,6 +30,8 @@ fn check(input: &[u8]) {
         Some((&PAYLOADS, payloads)) => wrap(payloads),
         _ => return,
     };
+    let whole = tamis_capture::whole_bytes(Cursor::new(file.clone()));
+    assert!(whole.is_err() || whole.is_ok_and(|bytes| bytes <= file.len() as u64));
     let Ok(mut capture) = Capture::new("fuzzed", Cursor::new(file), None) else { return };
     while capture.advance(16) {
         for item in capture.batch().items() {
@@ -71,7 +73,7 @@ fn recording() -> Vec<u8> {
     let mut recorder = Recorder::new(&mut file).unwrap();
     recorder.describe(&SCHEMA);
     recorder.event(Event::trusted(&SCHEMA, &EVENTS[0]));
-    recorder.gap(Loss { reason: GapReason::Route, count: Some(1) });
+    recorder.gap(Some(SCHEMA.name()), Loss { reason: GapReason::Route, count: Some(1) });
     recorder.write(Duration::from_secs(1)).unwrap();
     file
 }
@@ -107,7 +109,7 @@ fn seeds() -> Vec<Vec<u8>> {
     for kind in *b"SRHYLVWKJhAFECXDUPQBINO" {
         payloads.push(vec![(0, mold(b"SESSION001", 1, &[itch(kind, 1, 0, &[&[b'1'; 39]])]))]);
     }
-    for (kind, protocol) in b"SDHIOPQTXBAE85".iter().zip([0x8003, 0x8004].into_iter().cycle()) {
+    for (kind, protocol) in b"SDHIOPQTXBAE85aMRLC".iter().zip((0x8002..=0x8005).cycle()) {
         payloads.push(vec![(0, iex(protocol, 1, &[[&[*kind][..], &[b'1'; 79]].concat()]))]);
     }
     files.chain(payloads.into_iter().map(|payloads| [vec![PAYLOADS], joined(payloads)].concat())).collect()

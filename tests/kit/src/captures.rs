@@ -172,6 +172,21 @@ impl Style {
     }
 }
 
+/// A section with two Ethernet interfaces, and each packet on the one that is given with it.
+pub fn two_interfaces(packets: &[(u32, Stamped)]) -> Vec<u8> {
+    let mut file = PLAIN.block(0x0a0d_0d0a, &[0x1a2b_3c4d, PLAIN.pair(1, 0), u32::MAX, u32::MAX], &[]);
+    file.extend(PLAIN.block(1, &[PLAIN.pair(1, 0), 0], &[]).repeat(2));
+    for (interface, (time, packet)) in packets {
+        let (micros, length) = (time / 1000, packet.len() as u32);
+        file.extend(PLAIN.block(
+            6,
+            &[*interface, (micros >> 32) as u32, micros as u32, length, length],
+            packet,
+        ));
+    }
+    file
+}
+
 /// A capture of [`trading_day`] in MoldUDP64, sixteen messages to a packet.
 pub fn trading_day_pcap(messages: u64) -> Vec<u8> {
     let messages: Vec<_> = trading_day(messages).collect();

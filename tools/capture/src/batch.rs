@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use tamis_wire::{Event, Schema};
 
-use crate::{Nanos, Tally};
+use crate::{Nanos, Place, Tally};
 
 /// A type's place in [`Batch::types`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -42,6 +42,9 @@ enum Entry {
 pub struct Batch {
     types: Vec<Arc<Schema>>,
     entries: Vec<Entry>,
+    /// For a live feed, the place of each entry; and for each of its lines, the messages that it has left out.
+    places: Vec<Place>,
+    missed: Vec<u64>,
     /// Only ever lengthened, so that making room for an event seldom has to zero anything.
     bytes: Vec<u8>,
     filled: usize,
@@ -49,6 +52,10 @@ pub struct Batch {
 }
 
 impl Batch {
+    pub(crate) fn of_lines(lines: usize) -> Self {
+        Self { missed: vec![0; lines], ..Self::default() }
+    }
+
     /// Every type met so far. A feed brings all of its types with its first packet, and a type
     /// that has grown is listed again.
     pub fn types(&self) -> &[Arc<Schema>] {
@@ -78,6 +85,26 @@ impl Batch {
         })
     }
 
+    /// The place of each item, if they are of a live feed.
+    pub fn places(&self) -> &[Place] {
+        &self.places
+    }
+
+    pub(crate) fn note_place(&mut self, place: Place) {
+        self.places.push(place);
+    }
+
+    pub(crate) fn missed(&self) -> &[u64] {
+        &self.missed
+    }
+
+    #[inline]
+    pub(crate) fn count_missed(&mut self, line: u32, messages: u64) {
+        if let Some(missed) = self.missed.get_mut(line as usize) {
+            *missed = missed.saturating_add(messages);
+        }
+    }
+
     #[inline]
     pub(crate) fn len(&self) -> usize {
         self.entries.len()
@@ -85,6 +112,7 @@ impl Batch {
 
     pub(crate) fn clear(&mut self) {
         self.entries.clear();
+        self.places.clear();
         self.filled = 0;
     }
 

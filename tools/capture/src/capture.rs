@@ -7,7 +7,7 @@ use std::path::Path;
 use crate::decoder::Decoder;
 use crate::feeds::{FEEDS, itch};
 use crate::file::{Format, Input, Records, Stop};
-use crate::{Batch, Error, traffic};
+use crate::{Batch, Directory, Error, traffic};
 
 /// Enough of a file to tell its format by, or to quote if it has none.
 const TELLING_BYTES: usize = 16;
@@ -88,6 +88,14 @@ impl Capture {
         };
         let ending = ending.filter(|_| input.window().is_empty());
         Ok(Self { name, input, stored_bytes: None, layout, batch: Batch::default(), dry: false, ending })
+    }
+
+    /// Gives every session these symbols to begin with. It must precede the first [`advance`](Self::advance).
+    pub fn set_directory(&mut self, directory: &Directory) {
+        match &mut self.layout {
+            Layout::Packets(_, decoder) => decoder.set_directory(directory),
+            Layout::Itch(file) => file.set_directory(directory.clone()),
+        }
     }
 
     /// The file's name, for messages.

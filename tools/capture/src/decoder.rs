@@ -4,14 +4,15 @@ use std::collections::BTreeMap;
 use std::net::SocketAddr;
 
 use crate::feeds::{FEEDS, Merge, Receiver};
-use crate::file::{Packet, Records, Stop};
+use crate::file::{Interleave, Packet, Records, Stop};
 use crate::net::{Network, Payload};
 use crate::traffic::{self, Traffic, recording};
 use crate::units::{counted, grouped};
-use crate::{Batch, Nanos, PATIENCE, Skip, feed_names};
+use crate::{Batch, Directory, Nanos, PATIENCE, Skip, feed_names};
 
 pub(crate) struct Decoder {
     pub only: Option<&'static str>,
+    interleave: Interleave,
     network: Network,
     feeds: Vec<Box<dyn Receiver>>,
     traffic: Option<Traffic>,
@@ -24,14 +25,19 @@ impl Decoder {
 
     pub fn new(only: Option<&str>) -> Self {
         let is_wanted = |name| only.is_none_or(|only| only == name);
-        let merge = Merge { patience: PATIENCE.as_nanos() as Nanos, keep_late: true };
+        let merge = Merge { patience: PATIENCE.as_nanos() as Nanos, asking: None, is_live: false };
         Self {
             only: feed_names().find(|&name| only == Some(name)),
+            interleave: Interleave::default(),
             network: Network::default(),
             feeds: FEEDS.iter().filter(|it| is_wanted(it.name)).map(|it| (it.receiver)(merge)).collect(),
             traffic: is_wanted(traffic::NAME).then(Traffic::default),
             destinations: BTreeMap::new(),
         }
+    }
+
+    pub fn set_directory(&mut self, directory: &Directory) {
+        self.feeds.iter_mut().for_each(|feed| feed.set_directory(directory.clone()));
     }
 
     /// Consumes records from the start of `window` until the batch has `limit` items.
@@ -43,22 +49,29 @@ impl Decoder {
         batch: &mut Batch,
     ) -> Result<(), Stop> {
         while batch.len() < limit {
+            if let Some(packet) = self.interleave.pop(records.interfaces()) {
+                self.packet(&packet, batch);
+                continue;
+            }
             let (bytes, packet) = records.next(window)?;
-            if let Some(packet) = packet {
-                self.packet(&packet, batch).map_err(Stop::Damaged)?;
-                batch.tally.packets += 1;
+            match (packet, &mut self.traffic) {
+                (None, _) => {}
+                (Some(packet), Some(traffic)) if packet.link == recording::LINK => {
+                    traffic.recorded(&packet.bytes, packet.time, batch).map_err(Stop::Damaged)?;
+                    batch.tally.packets += 1;
+                }
+                (Some(packet), _) if records.interfaces() > 1 => self.interleave.push(packet),
+                (Some(packet), _) => self.packet(&packet, batch),
             }
             *window = &window[bytes..];
         }
         Ok(())
     }
 
-    fn packet(&mut self, packet: &Packet<'_>, batch: &mut Batch) -> Result<(), String> {
-        if let Some(traffic) = self.traffic.as_mut().filter(|_| packet.link == recording::LINK) {
-            return traffic.recorded(&packet.bytes, packet.time, batch);
-        }
+    fn packet(&mut self, packet: &Packet<'_>, batch: &mut Batch) {
+        batch.tally.packets += 1;
         self.feeds.iter_mut().for_each(|feed| feed.expire(packet.time, batch));
-        let Some((arrival, payload)) = self.network.peel(packet, &mut batch.tally) else { return Ok(()) };
+        let Some((arrival, payload)) = self.network.peel(packet, &mut batch.tally) else { return };
         if batch.types().is_empty() {
             let key = (if matches!(payload, Payload::Udp(_)) { "UDP" } else { "TCP" }, arrival.to);
             if self.destinations.len() < Self::MAX_DESTINATIONS || self.destinations.contains_key(&key) {
@@ -76,12 +89,14 @@ impl Decoder {
             }
             (Payload::Tcp { .. }, None) => batch.tally.settle(arrival.packets, Err(Skip::OtherTcp)),
         }
-        Ok(())
     }
 
     pub fn finish(&mut self, batch: &mut Batch) {
+        while let Some(packet) = self.interleave.pop(0) {
+            self.packet(&packet, batch);
+        }
         self.network.finish(&mut batch.tally);
-        self.feeds.iter_mut().for_each(|feed| feed.expire(Nanos::MAX, batch));
+        self.feeds.iter_mut().for_each(|feed| feed.finish(batch));
         self.traffic.iter_mut().for_each(|traffic| traffic.finish(batch));
     }
 

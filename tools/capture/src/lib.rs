@@ -2,12 +2,12 @@
 //!
 //! In the order that data meets them:
 //!
-//! - `file`: decompresses, and takes packets from pcap and pcapng.
+//! - `file`: decompresses, and takes packets from pcap and pcapng, in order of time.
 //! - `net`: peels off link and IP headers, and puts fragments and TCP streams together.
 //! - `feeds`: merges a feed's lines by sequence number, and turns its messages into events.
 //! - `traffic`: finds the events in Tamis's own protocol; the [`Recorder`] writes it.
 //! - [`Capture`] and its `decoder` drive those over a file, and [`Live`] drives a feed from sockets.
-//!   Both fill a [`Batch`], whose [`Tally`] accounts for every packet.
+//!   Both fill a [`Batch`], whose [`Tally`] accounts for every packet. A [`Span`] picks a stretch of time.
 //! - [`replay`] publishes a capture on a schedule and times the deliveries.
 //! - [`report`] stores the result, and draws it.
 
@@ -24,6 +24,7 @@ mod live;
 mod net;
 pub mod replay;
 pub mod report;
+mod span;
 mod tally;
 mod traffic;
 pub mod units;
@@ -34,10 +35,12 @@ use std::time::Duration;
 
 pub use batch::{Batch, Item, Kind};
 pub use capture::{Capture, Ending, feed_names};
+pub use feeds::{Directory, EntryError, Place, Run};
 use fingerprint::fingerprint;
-pub use live::{Live, live_feed_names};
+pub use live::{LineAddress, LineCounts, Live, Wiring, live_feed_names};
+pub use span::{Moment, NoDate, Side, Span};
 pub use tally::{Skip, Tally};
-pub use traffic::recording::Recorder;
+pub use traffic::recording::{Recorder, whole_bytes};
 
 /// A time or a span of time, in nanoseconds.
 pub type Nanos = u64;
@@ -63,7 +66,13 @@ pub enum Error {
     #[error("there is no feed named `{0}`")]
     UnknownFeed(String),
     #[error("cannot listen on {address}: {cause}")]
-    Listen { address: SocketAddr, cause: io::Error },
+    Listen { address: LineAddress, cause: io::Error },
+    #[error("cannot reach the re-request server {address}: {cause}")]
+    Server { address: SocketAddr, cause: io::Error },
+    #[error("only MoldUDP64 re-request servers can be asked, and the {0} feed has none")]
+    NoRequests(&'static str),
+    #[error(transparent)]
+    NoDate(#[from] NoDate),
     #[error("cannot subscribe to `{type_name}`: {cause}")]
     Subscribe { type_name: String, cause: String },
     #[error("{name} is not the report of a replay: {cause}")]

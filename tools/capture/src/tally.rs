@@ -73,6 +73,25 @@ pub struct Tally {
     pub duplicates: u64,
     /// Messages of an unknown kind, or that do not fit their kind.
     pub undecoded: u64,
+    /// Packets whose number was far ahead, and which the next did not bear out.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub strays: u64,
+    /// Requests sent to a re-request server.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub requests: u64,
+    /// The messages that those brought.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub recovered: u64,
+    /// Events without a `stock`, since nothing had named their locate code.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub unnamed: u64,
+    /// Sessions that contradicted the directory, and so went on without it.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub wrong_directories: u64,
+}
+
+fn is_zero(count: &u64) -> bool {
+    *count == 0
 }
 
 impl Tally {
@@ -100,9 +119,28 @@ impl Tally {
             (self.restarts, counted(self.restarts, "restart")),
             (self.duplicates, counted(self.duplicates, "duplicate message")),
             (self.undecoded, counted(self.undecoded, "undecoded message")),
+            (self.strays, counted(self.strays, "stray packet")),
+            (
+                self.requests,
+                format!("{} recovered by {}", grouped(self.recovered), counted(self.requests, "request")),
+            ),
         ];
         let found = faults.into_iter().filter(|&(count, _)| count > 0).map(|(_, phrase)| phrase);
         found.collect::<Vec<_>>().join(", ")
+    }
+
+    /// What a user should know about the `stock` field. Each warning keeps its place.
+    pub fn stock_warnings(&self) -> [Option<String>; 2] {
+        let wrong = "the feed gives a locate code another stock than the directory does, so that is set aside: \
+                     is it another day's?";
+        let unnamed = || {
+            format!(
+                "`stock` is absent from {}, so a filter on it misses them: the session had named their locate codes \
+                 before it was joined. Give --directory",
+                counted(self.unnamed, "event")
+            )
+        };
+        [(self.wrong_directories > 0).then(|| wrong.to_owned()), (self.unnamed > 0).then(unnamed)]
     }
 }
 
@@ -118,6 +156,11 @@ impl AddAssign<&Self> for Tally {
         self.restarts += more.restarts;
         self.duplicates += more.duplicates;
         self.undecoded += more.undecoded;
+        self.strays += more.strays;
+        self.requests += more.requests;
+        self.recovered += more.recovered;
+        self.unnamed += more.unnamed;
+        self.wrong_directories += more.wrong_directories;
     }
 }
 

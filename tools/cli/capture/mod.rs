@@ -1,6 +1,7 @@
 //! Captures and feeds.
 
 mod decode;
+mod directory;
 mod feed;
 mod record;
 mod replay;
@@ -14,7 +15,7 @@ use std::time::{Duration, Instant};
 
 use clap::builder::PossibleValuesParser;
 use signal_hook::consts::{SIGINT, SIGTERM};
-use tamis_capture::{Capture, Ending, feed_names};
+use tamis_capture::{Capture, Directory, Ending, feed_names};
 
 use crate::Outcome;
 
@@ -24,7 +25,7 @@ pub enum Command {
     Replay(replay::Replay),
     Report(report::Report),
     Record(record::Record),
-    Feed(feed::Feed),
+    Feed(Box<feed::Feed>),
 }
 
 impl Command {
@@ -48,6 +49,9 @@ struct Source {
     /// Read only this feed
     #[arg(long, default_value = "auto", value_parser = PossibleValuesParser::new(["auto"].into_iter().chain(feed_names())))]
     feed: String,
+    /// A CSV or JSON file with `locate` and `stock`, for an ITCH session that the capture joins part-way
+    #[arg(long, value_name = "FILE")]
+    directory: Option<PathBuf>,
 }
 
 impl Source {
@@ -55,8 +59,11 @@ impl Source {
         Some(&*self.feed).filter(|&feed| feed != "auto")
     }
 
-    fn open(&self) -> anyhow::Result<Capture> {
-        Ok(Capture::open(&self.path, self.feed())?)
+    fn open(&self) -> anyhow::Result<(Capture, Directory)> {
+        let directory = self.directory.as_deref().map(directory::read_file).transpose()?.unwrap_or_default();
+        let mut capture = Capture::open(&self.path, self.feed())?;
+        capture.set_directory(&directory);
+        Ok((capture, directory))
     }
 }
 

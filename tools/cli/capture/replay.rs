@@ -60,7 +60,7 @@ fn speed(text: &str) -> Result<Pace, &'static str> {
 
 impl Replay {
     pub fn run(self) -> anyhow::Result<Outcome> {
-        let capture = self.source.open()?;
+        let (capture, directory) = self.source.open()?;
         ensure!(
             self.loops == 1 || capture.is_file(),
             "--loop needs a file: {} can be read only once",
@@ -76,6 +76,7 @@ impl Replay {
         let plan = Plan {
             path: self.source.path.clone(),
             feed: self.source.feed().map(str::to_owned),
+            directory,
             pace: self.rate.map_or(self.speed, Pace::Rate),
             loops: self.loops,
             subscriptions: self.subscribe.clone(),

@@ -6,9 +6,12 @@ mod receiver;
 mod resume;
 mod schema;
 mod subscribe;
+mod wish;
 
 use tamis_wire::{Schema, SchemaError};
 
+pub use self::resume::ResumeFile;
+pub use self::wish::Wish;
 use crate::Outcome;
 
 #[derive(clap::Subcommand)]

@@ -17,24 +17,13 @@ use tamis_wire::json::LEFT;
 use tamis_wire::message::history::nanos;
 use tamis_wire::text::Plain;
 
-use super::counted;
 use super::params::{self, Assignment};
 use super::resume::{ResumeFile, SAVE_INTERVAL};
+use super::{Wish, counted};
 use crate::Outcome;
 
 /// A file of filters may have the same mistake on every line.
 const MAX_WARNINGS: usize = 20;
-
-/// One thing to subscribe to.
-#[derive(Clone)]
-pub struct Wish {
-    pub type_name: String,
-    /// Whether it is every type whose name starts so.
-    pub is_prefix: bool,
-    pub filter: String,
-    /// Where the filter is in its file.
-    pub line: Option<u64>,
-}
 
 /// What is printed, and for how long.
 pub struct Showing {
@@ -125,9 +114,7 @@ impl<W: Write> Receiver<W> {
         self.waiting = self.origins.keys().copied().filter(|&id| client.is_waiting(id)).collect();
         self.unreviewed = self.origins.keys().copied().filter(|id| !self.waiting.contains(id)).collect();
         self.checkpoint(client)?;
-        let names = BTreeSet::from_iter(
-            wishes.iter().map(|it| format!("`{}{}`", it.type_name, if it.is_prefix { "*" } else { "" })),
-        );
+        let names = BTreeSet::from_iter(wishes.iter().map(Wish::to_string));
         let filters =
             self.showing.file.as_ref().map(|_| format!(" with {}", counted(wishes.len() as u64, "filter")));
         self.announcement =

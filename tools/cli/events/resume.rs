@@ -1,4 +1,4 @@
-//! The file in which `tamis sub --resume` keeps its cursor.
+//! The file in which `--resume` keeps its cursor.
 
 use std::fs;
 use std::io::{ErrorKind, Write};

@@ -9,11 +9,11 @@ use clap::error::ErrorKind;
 use tamis_client::{Client, OnSlow, Options, Since, Until};
 use tamis_files::{Printer, Style};
 use tamis_wire::filter::parameters;
-use tamis_wire::{SchemaError, nearest, text};
+use tamis_wire::{nearest, text};
 
 use super::params::{self, Assignment};
-use super::receiver::{Receiver, Showing, Wish};
-use super::resume::ResumeFile;
+use super::receiver::{Receiver, Showing};
+use super::{ResumeFile, Wish};
 use crate::Outcome;
 use crate::connect::Connect;
 use crate::paid::flags::Buy;
@@ -36,7 +36,7 @@ pub struct Subscribe {
     #[arg(long, value_name = "FILE", conflicts_with = "filter", requires = "type_name")]
     filters: Option<PathBuf>,
     /// One more type, on the same connection and in order; events get `_type`. TYPE may end in *
-    #[arg(long = "subscribe", value_name = "TYPE[: FILTER]", value_parser = wish, conflicts_with = "buy")]
+    #[arg(long = "subscribe", value_name = "TYPE[: FILTER]", conflicts_with = "buy")]
     subscriptions: Vec<Wish>,
     /// The value of :NAME; for `IN :NAME`, values between commas
     #[arg(long, value_name = "NAME=VALUE", value_parser = params::assignment)]
@@ -84,15 +84,6 @@ pub struct Subscribe {
     connect: Connect,
     #[command(flatten)]
     buy: Buy,
-}
-
-fn wish(text: &str) -> Result<Wish, SchemaError> {
-    let (name, filter) =
-        text.split_once(':').map_or((text.trim(), ""), |(name, filter)| (name.trim(), filter.trim()));
-    let prefix = name.strip_suffix('*');
-    let type_name =
-        if prefix == Some("") { String::new() } else { super::type_name(prefix.unwrap_or(name))? };
-    Ok(Wish { type_name, is_prefix: prefix.is_some(), filter: filter.to_owned(), line: None })
 }
 
 impl Subscribe {

@@ -112,6 +112,25 @@ impl Client {
         Ok(self.connection.session_mut().set_number(number, true)?)
     }
 
+    /// Internal: as `set_number`, for a number that is sure however far ahead it is. The gap is announced at once.
+    #[doc(hidden)]
+    pub fn leap_to_number(&mut self, number: u64) -> Result<(), Error> {
+        self.restore_if_interrupted()?;
+        Ok(self.connection.session_mut().leap_to_number(number)?)
+    }
+
+    /// Internal: the number that the router takes next from this source, if it has had any.
+    #[doc(hidden)]
+    pub fn wanted_number(&self) -> Option<u64> {
+        self.connection.session().wanted_number()
+    }
+
+    /// Internal: whether the router has sources, which release 1 lacks.
+    #[doc(hidden)]
+    pub fn has_sources(&self) -> bool {
+        self.connection.session().has_history()
+    }
+
     /// How many of a source's events the router had had already, as of the last [`sync`](Self::sync).
     pub fn repeats(&self) -> u64 {
         self.connection.session().repeats()

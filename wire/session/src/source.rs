@@ -85,6 +85,18 @@ impl Source {
         }
     }
 
+    /// Says that it has surely come to this number, however far ahead. Those passed over are a gap from now on.
+    pub fn leap_to(&mut self, number: u64, output: &mut Vec<u8>) {
+        self.set_number(number, false, output);
+        Mark::Resent(number).put_frame(output);
+        Mark::EmptyUntil(number).put_frame(output);
+    }
+
+    /// The number that the router last said it takes next.
+    pub fn wanted(&self) -> Option<u64> {
+        self.wanted
+    }
+
     #[inline]
     pub fn handle_event(&mut self, kind: Kind, slot: usize, event: &[u8]) {
         if self.max_window_bytes == 0 {

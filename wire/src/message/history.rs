@@ -96,7 +96,7 @@ pub enum Mark {
     End,
     /// From a source's publisher: its next event has this number.
     Number(u64),
-    /// The same, and the numbers that it passes over stand for no event.
+    /// The same, and the numbers that it passes over stand for no event. It also tells that the copy has come so far.
     EmptyUntil(u64),
     /// The same as `Number`, from a source that sends its events again. It may be any distance ahead.
     Resent(u64),

@@ -8,28 +8,10 @@ use std::marker::PhantomData;
 
 use tamis_wire::FieldType;
 
+use super::symbols::Symbols;
+
 /// No event of a feed is longer.
 pub(crate) const ROOM_BYTES: usize = 256;
-
-/// The symbols that a session has given numbers to, padded as they were sent. 0 is none.
-#[derive(Default)]
-pub(crate) struct Symbols(Vec<u64>);
-
-impl Symbols {
-    #[inline]
-    pub fn learn(&mut self, number: u16, symbol: u64) {
-        let number = usize::from(number);
-        if self.0.len() <= number {
-            self.0.resize((number + 1).next_power_of_two(), 0);
-        }
-        self.0[number] = symbol;
-    }
-
-    #[inline]
-    pub fn get(&self, number: u16) -> Option<u64> {
-        self.0.get(usize::from(number)).copied().filter(|&symbol| symbol != 0)
-    }
-}
 
 /// One message on its way to being an event.
 pub(crate) struct Row<'a> {

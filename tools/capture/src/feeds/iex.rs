@@ -1,26 +1,34 @@
-//! IEX TOPS 1.6 and DEEP 1.0, in IEX-TP 1. The kinds of message that both have are laid out alike.
+//! IEX TOPS 1.5 and 1.6, DEEP 1.0 and DEEP+ 1.0, in IEX-TP 1. A kind of message is laid out alike in all that have it,
+//! except that TOPS 1.5 ends a trade with four reserved bytes.
 
 use tamis_wire::FieldType;
 
-use super::columns::{Column, Epoch, Fixed, Flag, Le, ROOM_BYTES, Row, Symbols, Text, messages};
-use super::{Feed, Segment};
+use super::columns::{Column, Epoch, Fixed, Flag, Le, ROOM_BYTES, Row, Text, messages};
+use super::{Feed, Segment, Symbols};
 use crate::SECOND;
 
 const HEADER_BYTES: usize = 40;
-const TOPS_1_6: u16 = 0x8003;
-const DEEP_1_0: u16 = 0x8004;
+/// By the id in a packet's header.
+const PROTOCOLS: [(u16, &str); 4] =
+    [(0x8002, "tops1.5"), (0x8003, "tops"), (0x8004, "deep"), (0x8005, "deepplus")];
 
 pub(crate) struct Iex;
 
 impl Feed for Iex {
     const NAME: &str = "iex";
 
+    fn session_name(session: u128) -> String {
+        let (protocol, id, channel) = ((session >> 64) as u16, (session >> 32) as u32, session as u32);
+        let name = PROTOCOLS.iter().find(|&&(known, _)| known == protocol).map_or("", |&(_, name)| name);
+        format!("{name}-{channel}-{id}")
+    }
+
     fn segment(datagram: &[u8]) -> Option<Segment<'_>> {
         let (header, blocks) = datagram.split_at_checked(HEADER_BYTES)?;
         let short = |at: usize| u16::from_le_bytes([header[at], header[at + 1]]);
         let long = |at: usize| header[at..].first_chunk().copied().map(u64::from_le_bytes);
         let (version, protocol) = (header[0], short(2));
-        if version != 1 || !matches!(protocol, TOPS_1_6 | DEEP_1_0) {
+        if version != 1 || !PROTOCOLS.iter().any(|&(id, _)| id == protocol) {
             return None;
         }
         let channel_and_session = long(4)?;
@@ -43,7 +51,7 @@ type Price = Fixed<Le<8>, 4>;
 type Symbol = Text<8>;
 type Code = Text<1>;
 
-/// `B` or `S`, which a price level update tells by its kind.
+/// `B` or `S`, which the feed writes as `8` and `5`.
 struct Side;
 
 impl Column for Side {
@@ -95,4 +103,18 @@ messages! {
         book_price: Price = 48, collar_reference_price: Price = 56, lower_collar: Price = 64,
         upper_collar: Price = 72,
     }
+    add_order [b'a' = 38] {
+        symbol: Symbol = 10, order_id: Le<8> = 18, side: Side = 1, size: Le<4> = 26, price: Price = 30,
+    }
+    order_modify [b'M' = 38] {
+        symbol: Symbol = 10, order_id: Le<8> = 18, size: Le<4> = 26, price: Price = 30,
+        keeps_priority: Flag<0x01> = 1,
+    }
+    order_delete [b'R' = 26] { symbol: Symbol = 10, order_id: Le<8> = 18 }
+    order_executed [b'L' = 46] {
+        symbol: Symbol = 10, order_id: Le<8> = 18, size: Le<4> = 26, price: Price = 30, trade_id: Le<8> = 38,
+        intermarket_sweep: Flag<0x80> = 1, extended_hours: Flag<0x40> = 1, odd_lot: Flag<0x20> = 1,
+        trade_through_exempt: Flag<0x10> = 1, single_price_cross: Flag<0x08> = 1,
+    }
+    clear_book [b'C' = 18] { symbol: Symbol = 10 }
 }

@@ -1,23 +1,35 @@
 //! Nasdaq TotalView-ITCH 5.0, in MoldUDP64 or in a file of length-prefixed messages.
 
+use std::ops::Range;
+
 use tamis_wire::FieldType;
 
-use super::columns::{Be, Column, Fixed, ROOM_BYTES, Row, Symbols, Text, messages};
-use super::{Feed, Messages, Segment, Transcoder};
+use super::columns::{Be, Column, Fixed, ROOM_BYTES, Row, Text, messages};
+use super::{Directory, Feed, Messages, Segment, Symbols, Transcoder, WriteRequest};
 use crate::file::Stop;
 use crate::{Batch, Skip};
 
 const LOCATE_AT: usize = 1;
+const SESSION_BYTES: usize = 10;
 const END_OF_SESSION: u16 = 0xffff;
 
 pub(crate) struct Itch;
 
 impl Feed for Itch {
     const NAME: &str = "itch";
+    const REQUEST: Option<WriteRequest> = Some(request);
+
+    fn session_name(session: u128) -> String {
+        let plain = |&byte: &u8| match byte.is_ascii_alphanumeric() {
+            true => char::from(byte).to_string(),
+            false => format!("%{byte:02x}"),
+        };
+        session.to_be_bytes()[16 - SESSION_BYTES..].trim_ascii().iter().map(plain).collect()
+    }
 
     /// MoldUDP64 has no magic number: a session's name, a sequence number and a count.
     fn segment(datagram: &[u8]) -> Option<Segment<'_>> {
-        let (session, rest) = datagram.split_first_chunk::<10>()?;
+        let (session, rest) = datagram.split_first_chunk::<SESSION_BYTES>()?;
         let (first, rest) = rest.split_first_chunk()?;
         let (count, blocks) = rest.split_first_chunk()?;
         let count = Some(u16::from_be_bytes(*count)).filter(|&count| count != END_OF_SESSION).unwrap_or(0);
@@ -34,6 +46,13 @@ impl Feed for Itch {
     fn block_length(prefix: [u8; 2]) -> u16 {
         u16::from_be_bytes(prefix)
     }
+}
+
+/// A request is a packet's header alone. The answer has as many of the messages as fit one packet.
+fn request(session: u128, numbers: Range<u64>) -> Vec<u8> {
+    let count = (numbers.end - numbers.start).min((END_OF_SESSION - 1).into()) as u16;
+    [&session.to_be_bytes()[16 - SESSION_BYTES..], &numbers.start.to_be_bytes(), &count.to_be_bytes()]
+        .concat()
 }
 
 type Price = Fixed<Be<4>, 4>;
@@ -65,7 +84,9 @@ impl Column for Located {
 
     #[inline(always)]
     fn copy(row: &mut Row<'_>, at: usize) {
-        row.put_optional_text(row.symbols.get(row.big::<2>(at) as u16));
+        let locate = row.big::<2>(at) as u16;
+        let symbol = row.symbols.look_up(locate);
+        row.put_optional_text(symbol);
     }
 }
 
@@ -160,9 +181,19 @@ pub(crate) struct File {
 }
 
 impl File {
+    pub fn set_directory(&mut self, directory: Directory) {
+        self.symbols = Symbols::new(Some(directory));
+    }
+
     /// Consumes messages from the start of `window` until the batch has `limit` items.
     pub fn read(&mut self, window: &mut &[u8], limit: usize, batch: &mut Batch) -> Result<(), Stop> {
         self.transcoder.introduce(batch);
+        let outcome = self.read_messages(window, limit, batch);
+        self.symbols.report(&mut batch.tally);
+        outcome
+    }
+
+    fn read_messages(&mut self, window: &mut &[u8], limit: usize, batch: &mut Batch) -> Result<(), Stop> {
         while batch.len() < limit {
             let &[high, low, tag, ..] = *window else { return Err(Stop::NeedMore) };
             let stated = usize::from(u16::from_be_bytes([high, low]));

@@ -6,8 +6,12 @@
 mod columns;
 mod iex;
 pub(crate) mod itch;
+mod lines;
 mod sequence;
 mod session;
+mod sessions;
+mod stored;
+mod symbols;
 #[cfg(test)]
 mod tests;
 
@@ -16,9 +20,10 @@ use std::ops::Range;
 
 use tamis_wire::Schema;
 
-use self::columns::{ROOM_BYTES, Symbols};
-pub(crate) use self::session::Merge;
-use self::session::Sessions;
+use self::columns::ROOM_BYTES;
+use self::sessions::Sessions;
+use self::symbols::Symbols;
+pub use self::symbols::{Directory, EntryError};
 use crate::net::Arrival;
 use crate::{Batch, Kind, Nanos, Skip};
 
@@ -29,18 +34,69 @@ pub(crate) struct Entry {
     pub name: &'static str,
     pub types: fn() -> Vec<Schema>,
     pub receiver: fn(Merge) -> Box<dyn Receiver>,
+    pub session_name: fn(u128) -> String,
+    pub has_requests: bool,
 }
 
 impl Entry {
     const fn of<F: Feed>() -> Self {
-        Self { name: F::NAME, types: F::types, receiver: |merge| Box::new(Sessions::<F>::new(merge)) }
+        Self {
+            name: F::NAME,
+            types: F::types,
+            receiver: |merge| Box::new(Sessions::<F>::new(merge)),
+            session_name: F::session_name,
+            has_requests: F::REQUEST.is_some(),
+        }
     }
 }
+
+/// How lines are merged.
+#[derive(Clone, Copy)]
+pub(crate) struct Merge {
+    /// How long a packet waits for those before it.
+    pub patience: Nanos,
+    /// How much longer, if there is a re-request server to ask.
+    pub asking: Option<Nanos>,
+    /// Whether each item gets a [`Place`], and a message whose place has been passed is dropped.
+    pub is_live: bool,
+}
+
+/// One numbering of a session. A session that uses its numbers again begins another.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Run {
+    pub(crate) session: u128,
+    pub(crate) restarts: u64,
+}
+
+/// Where an item of a live feed belongs.
+#[derive(Clone, Copy, Debug)]
+pub struct Place {
+    /// Its run.
+    pub run: Run,
+    /// An event's sequence number, or 0 if its header had none. For a gap, the number that follows it.
+    pub number: u64,
+}
+
+/// A datagram for a re-request server.
+pub(crate) struct Request {
+    pub datagram: Vec<u8>,
+    /// Whether the same was asked before, in vain.
+    pub is_repeat: bool,
+}
+
+/// Writes the request for some numbers of a session.
+type WriteRequest = fn(u128, Range<u64>) -> Vec<u8>;
 
 /// A feed's transport: how a datagram divides into numbered messages.
 pub(crate) trait Feed: Messages + Sized + Send + 'static {
     /// The name that `--feed` takes, and the prefix of the feed's types.
     const NAME: &str;
+
+    /// How its re-request servers are asked, if they can be.
+    const REQUEST: Option<WriteRequest> = None;
+
+    /// A [`Segment::session`] as it can stand in a source's name.
+    fn session_name(session: u128) -> String;
 
     /// Reads a datagram's header, if it can be this feed's.
     fn segment(datagram: &[u8]) -> Option<Segment<'_>>;
@@ -76,6 +132,12 @@ pub(crate) struct Segment<'a> {
 }
 
 impl<'a> Segment<'a> {
+    /// The number after its last message.
+    #[inline]
+    fn end(&self) -> u64 {
+        self.first.saturating_add(self.count.into())
+    }
+
     #[inline]
     fn messages<F: Feed>(&self) -> impl Iterator<Item = &'a [u8]> {
         let mut rest = self.blocks;
@@ -97,11 +159,29 @@ pub(crate) trait Receiver: Send {
     /// Takes a datagram, unless it is not of this feed.
     fn receive(&mut self, datagram: &[u8], arrival: Arrival, batch: &mut Batch) -> bool;
 
-    /// When [`expire`](Self::expire) next has something to do.
+    /// The same for a datagram from a re-request server.
+    fn receive_answer(&mut self, datagram: &[u8], arrival: Arrival, batch: &mut Batch) -> bool;
+
+    /// Gives the sessions that begin from now on these symbols.
+    fn set_directory(&mut self, directory: Directory);
+
+    /// A live session that has begun since the last call, and its first number.
+    fn poll_joined(&mut self) -> Option<(Run, u64)>;
+
+    /// Has a session that was joined part-way go on from `next`.
+    fn resume(&mut self, run: Run, next: u64, now: Nanos);
+
+    /// The next request that is due.
+    fn poll_request(&mut self, now: Nanos) -> Option<Request>;
+
+    /// When [`expire`](Self::expire) or [`poll_request`](Self::poll_request) next has something to do.
     fn deadline(&self) -> Option<Nanos>;
 
-    /// Stops waiting for messages that are overdue at `now`. [`Nanos::MAX`] ends every wait.
+    /// Stops waiting for messages that are overdue at `now`.
     fn expire(&mut self, now: Nanos, batch: &mut Batch);
+
+    /// Ends every wait.
+    fn finish(&mut self, batch: &mut Batch);
 }
 
 /// Puts one feed's messages into a batch.

@@ -1,14 +1,14 @@
 //! What a session has said lately, from which a repeat can be told from a restart.
 //!
 //! A number that was seen before proves nothing: feeds restart, and test traffic reuses numbers. A
-//! message is a duplicate only if the same bytes came under the same number a moment ago.
+//! message is surely a duplicate only if the same bytes came under the same number a moment ago.
 
 use std::collections::VecDeque;
 
 use crate::{Nanos, SECOND, fingerprint};
 
 const REMEMBERED: usize = 1 << 16;
-/// No second line or retransmission lags further than this. Older matches are a replay of the feed.
+/// No second line lags further than this.
 const MOMENT: Nanos = 10 * SECOND;
 
 #[derive(Clone, Copy)]
@@ -22,7 +22,9 @@ struct Seen {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Recall {
     Duplicate,
-    /// The number was used for something else, or long ago.
+    /// The same bytes had the number long ago: it is a retransmission, or the feed is being played again.
+    Old,
+    /// The number was used for something else.
     Reused,
     /// The number was given up as missing.
     Missed,
@@ -76,7 +78,7 @@ impl Sequence {
             None => Recall::Forgotten,
             Some(Seen { fingerprint: 0, .. }) => Recall::Missed,
             Some(seen) if seen.fingerprint != fingerprint(message) | 1 => Recall::Reused,
-            Some(seen) if self.latest.saturating_sub(seen.time) > MOMENT => Recall::Reused,
+            Some(seen) if self.latest.saturating_sub(seen.time) > MOMENT => Recall::Old,
             Some(_) => Recall::Duplicate,
         }
     }
@@ -89,7 +91,9 @@ impl Sequence {
     }
 
     fn place(&self, number: u64) -> Option<usize> {
-        self.recent.len().checked_sub((self.next - number).try_into().ok()?)
+        self.recent
+            .len()
+            .checked_sub(self.next.checked_sub(number).filter(|&back| back > 0)?.try_into().ok()?)
     }
 
     #[inline]

@@ -43,7 +43,7 @@ fn ignored_bytes<F: Feed>() -> Vec<(char, usize)> {
     };
     let places = kinds::<F>().flat_map(|(tag, length)| (1..length).map(move |at| (tag, at)));
     places
-        .filter(|&(tag, at)| event(tag, at, b'a') == event(tag, at, 0x1e))
+        .filter(|&(tag, at)| [0x1e, b'8'].iter().all(|&other| event(tag, at, b'a') == event(tag, at, other)))
         .map(|(tag, at)| (tag as char, at))
         .collect()
 }
@@ -53,8 +53,11 @@ fn the_tables_have_every_kind_and_leave_out_only_reserved_bytes() {
     let tags =
         |kinds: &mut dyn Iterator<Item = (u8, usize)>| String::from_iter(kinds.map(|(tag, _)| tag as char));
     assert_eq!(tags(&mut kinds::<Itch>()), "ABCDEFHIJKLNOPQRSUVWXYh");
-    assert_eq!(tags(&mut kinds::<Iex>()), "58ABDEHIOPQSTX");
-    assert_eq!((ignored_bytes::<Itch>(), ignored_bytes::<Iex>()), (vec![('H', 20)], vec![]));
+    assert_eq!(tags(&mut kinds::<Iex>()), "58ABCDEHILMOPQRSTXa");
+    assert_eq!(
+        (ignored_bytes::<Itch>(), ignored_bytes::<Iex>()),
+        (vec![('H', 20)], vec![('C', 1), ('R', 1)])
+    );
 }
 
 #[test]

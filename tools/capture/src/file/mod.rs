@@ -1,6 +1,7 @@
 //! Capture files: from stored bytes to packets.
 
 mod input;
+mod interleave;
 mod pcapng;
 
 use std::borrow::Cow;
@@ -10,6 +11,7 @@ use pcap_file::DataLink;
 use pcap_file::pcap::{PcapParseError, PcapParser, PcapTsResolution};
 
 pub(crate) use self::input::Input;
+pub(crate) use self::interleave::Interleave;
 use self::pcapng::Section;
 use crate::Nanos;
 use crate::feeds::itch;
@@ -23,6 +25,8 @@ pub(crate) const MAX_BLOCK_BYTES: usize = 16 << 20;
 pub(crate) struct Packet<'a> {
     /// Since 1970, or 0 if the file does not say.
     pub time: Nanos,
+    /// Its place among its section's interfaces.
+    pub interface: u32,
     pub link: DataLink,
     pub bytes: Cow<'a, [u8]>,
     /// Whether the snapshot length cut off its end.
@@ -68,6 +72,12 @@ pub(crate) enum Records {
 }
 
 impl Records {
+    /// How many interfaces the packets to come may be of.
+    #[inline]
+    pub fn interfaces(&self) -> usize {
+        if let Self::PcapNg(section) = self { section.interfaces() } else { 1 }
+    }
+
     pub fn next<'a>(&mut self, window: &'a [u8]) -> Result<Record<'a>, Stop> {
         match self {
             Self::Pcap(parser) => pcap_packet(parser, window),
@@ -86,17 +96,17 @@ impl Records {
 }
 
 /// Reads the raw record, because real files break rules that the checked one holds them to, such
-/// as their own snapshot length.
+/// as their own snapshot length, or that a packet is at least as long as what was captured of it.
 fn pcap_packet<'a>(parser: &PcapParser, window: &'a [u8]) -> Result<Record<'a>, Stop> {
     let header = parser.header();
     let (rest, record) = parser.next_raw_packet(window)?;
-    if record.incl_len > record.orig_len && record.orig_len != 0 {
-        let cause = format!("a packet of {} bytes claims to hold {}", record.orig_len, record.incl_len);
-        return Err(Stop::Damaged(cause));
+    if record.data.len() > MAX_PACKET_BYTES {
+        return Err(incomplete(record.data.len(), MAX_PACKET_BYTES));
     }
     let tick = if header.ts_resolution == PcapTsResolution::MicroSecond { 1000 } else { 1 };
     let packet = Packet {
         time: u64::from(record.ts_sec) * crate::SECOND + u64::from(record.ts_frac) * tick,
+        interface: 0,
         // The upper bits say whether frames end in a checksum.
         link: DataLink::from(u32::from(header.datalink) & 0xffff),
         truncated: record.incl_len < record.orig_len,

@@ -68,6 +68,10 @@ impl<'a> Fields<'a> {
 }
 
 impl Section {
+    pub fn interfaces(&self) -> usize {
+        self.interfaces.len()
+    }
+
     pub fn next<'a>(&mut self, window: &'a [u8]) -> Result<Record<'a>, Stop> {
         match *window.first_chunk::<FRAMING_BYTES>().ok_or(Stop::NeedMore)? {
             [0x0a, 0x0d, 0x0d, 0x0a, .., 0x1a, 0x2b, 0x3c, 0x4d] => self.big_endian = true,
@@ -147,7 +151,8 @@ impl Section {
             OBSOLETE_PACKET => body.number::<2>().filter(|_| body.number::<2>().is_some()),
             _ => Some(0),
         };
-        let interface = self.interfaces.get(number.ok_or_else(too_short)? as usize);
+        let number = number.ok_or_else(too_short)? as u32;
+        let interface = self.interfaces.get(number as usize);
         let interface = interface.ok_or_else(|| damage("a packet comes before its interface"))?;
         let mut word = || body.number::<4>().ok_or_else(too_short);
         let (time, captured, original) = if kind == SIMPLE_PACKET {
@@ -156,7 +161,13 @@ impl Section {
             (interface.time(word()? << 32 | word()?), word()? as usize, word()?)
         };
         let bytes = body.padded(captured).ok_or_else(too_short)?.into();
-        Ok(Packet { time, link: interface.link, bytes, truncated: captured < original as usize })
+        Ok(Packet {
+            time,
+            interface: number,
+            link: interface.link,
+            bytes,
+            truncated: captured < original as usize,
+        })
     }
 }
 

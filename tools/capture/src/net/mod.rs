@@ -16,10 +16,20 @@ use crate::{Nanos, Skip, Tally};
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Arrival {
     pub time: Nanos,
-    /// The address that it was sent to, which tells a feed's A line from its B line.
     pub to: SocketAddr,
+    /// The capture's interface, or the place of a live feed's socket.
+    pub interface: u32,
     /// The packets that carried it: several, if they were fragments.
     pub packets: u64,
+}
+
+/// What tells a feed's A line from its B line: the address that it is sent to, or the interface on which it comes.
+pub(crate) type LineId = (SocketAddr, u32);
+
+impl Arrival {
+    pub fn line(&self) -> LineId {
+        (self.to, self.interface)
+    }
 }
 
 pub(crate) enum Payload<'a> {
@@ -73,7 +83,10 @@ impl Network {
             _ => Err(Skip::OtherProtocol),
         };
         let (port, payload) = transport.map_err(|reason| tally.settle(packets, Err(reason))).ok()?;
-        Some((Arrival { time: packet.time, to: (to, port).into(), packets }, payload))
+        Some((
+            Arrival { time: packet.time, to: (to, port).into(), interface: packet.interface, packets },
+            payload,
+        ))
     }
 
     pub fn finish(&mut self, tally: &mut Tally) {

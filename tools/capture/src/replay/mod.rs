@@ -25,7 +25,7 @@ pub use self::schedule::Pace;
 use self::statistics::Statistics;
 pub use self::tracker::Wanted;
 use crate::report::{Deliveries, HISTOGRAM_LOG, Lag, Percentiles, Run, Summary};
-use crate::{Capture, Ending, Error, Nanos, SECOND, Tally};
+use crate::{Capture, Directory, Ending, Error, Nanos, SECOND, Tally};
 
 /// How long a stopped replay waits for its player, which a frozen router or pipe may be holding.
 const STOP_PATIENCE: Duration = Duration::from_secs(1);
@@ -37,6 +37,8 @@ pub struct Plan {
     pub path: PathBuf,
     /// The only feed to read, if not all.
     pub feed: Option<String>,
+    /// The stocks that each further loop begins with.
+    pub directory: Directory,
     /// How fast.
     pub pace: Pace,
     /// How many times.

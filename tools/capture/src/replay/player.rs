@@ -88,6 +88,7 @@ impl Player {
         for pass in 0..plan.loops {
             if pass > 0 {
                 capture = Capture::open(&plan.path, plan.feed.as_deref())?;
+                capture.set_directory(&plan.directory);
                 let (past, present) = &mut self.tallies;
                 *past += &std::mem::take(present);
                 self.schedule.splice();

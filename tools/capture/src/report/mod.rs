@@ -174,7 +174,8 @@ impl Summary {
             ),
             (foreign > 0, format!("left out {} from other publishers", counted(foreign, "event"))),
         ];
-        warnings.into_iter().filter_map(|(applies, warning)| applies.then_some(warning)).collect()
+        let own = warnings.into_iter().filter_map(|(applies, warning)| applies.then_some(warning));
+        own.chain(self.tally.stock_warnings().into_iter().flatten()).collect()
     }
 
     fn rate(&self) -> f64 {

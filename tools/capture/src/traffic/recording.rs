@@ -7,7 +7,8 @@
 //! u8 version | u8 1 if it begins inside a frame | frames of version 1 of the protocol
 //! ```
 
-use std::io::{self, Write};
+use std::collections::BTreeMap;
+use std::io::{self, Read, Write};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -17,9 +18,11 @@ use pcap_file::pcapng::blocks::enhanced_packet::EnhancedPacketBlock;
 use pcap_file::pcapng::blocks::interface_description::{
     InterfaceDescriptionBlock, InterfaceDescriptionOption, InterfaceTsResolution,
 };
-use tamis_wire::frame::{self, TypeId};
+use tamis_wire::frame::{self, Frame, TypeId};
 use tamis_wire::message::{Loss, Reply};
 use tamis_wire::{Event, Schema};
+
+use crate::file::{Format, Input, MAX_BLOCK_BYTES, Records, Stop};
 
 pub(crate) const LINK: DataLink = DataLink::WIRESHARK_UPPER_PDU;
 /// Tag 12, the dissector's name in 16 bytes; then the tag that ends the tags.
@@ -39,10 +42,51 @@ pub(super) fn frames_of(packet: &[u8]) -> Result<Option<&[u8]>, String> {
     }
 }
 
-/// Writes one type's events, and the gaps between them, as a capture.
+/// How much of a recording is whole, so that more can follow it. A recorder that was killed may have stopped
+/// inside a block or a frame. It fails if the file is anything else.
+pub fn whole_bytes(file: impl Read + Send + 'static) -> io::Result<u64> {
+    let refuse = |cause: &str| Err(io::Error::new(io::ErrorKind::InvalidData, cause));
+    let (mut input, mut records, mut partial, mut whole) = (Input::new(file)?, Records::default(), vec![], 0);
+    while input.window().len() < 4 && input.extend()? {}
+    if input.compressed || Format::of(input.window()) != Some(Format::PcapNg) {
+        return refuse("it is not a recording, or is compressed");
+    }
+    loop {
+        let (bytes, packet) = match records.next(input.window()) {
+            Ok(record) => record,
+            Err(Stop::Damaged(cause)) => return refuse(&cause),
+            Err(Stop::NeedMore) => match input.extend()? {
+                true => continue,
+                false => return Ok(whole),
+            },
+        };
+        if let Some(packet) = packet {
+            match frames_of(&packet.bytes) {
+                Ok(Some(frames)) if packet.link == LINK && partial.len() <= MAX_BLOCK_BYTES => {
+                    partial.extend(frames)
+                }
+                Ok(_) => return refuse("it is not a recording"),
+                Err(cause) => return refuse(&cause),
+            }
+            let mut rest = &partial[..];
+            while Frame::split_off(&mut rest).is_some() {}
+            partial.drain(..partial.len() - rest.len());
+        }
+        input.consume(bytes);
+        if partial.is_empty() {
+            whole = input.offset();
+        }
+    }
+}
+
+/// Writes events, and the gaps between them, as a capture.
 pub struct Recorder<W: Write> {
     file: PcapNgWriter<W>,
-    described: Option<Arc<Schema>>,
+    /// Each type as it was last described, by its id; and the ids by name.
+    types: Vec<Arc<Schema>>,
+    ids: BTreeMap<String, TypeId>,
+    /// The type of the next event.
+    current: TypeId,
     /// Frames that [`write`](Self::write) has yet to stamp.
     frames: Vec<u8>,
     /// Where in `frames` a packet should end, so that the next begins with a frame.
@@ -50,34 +94,52 @@ pub struct Recorder<W: Write> {
 }
 
 impl<W: Write> Recorder<W> {
-    const TYPE: TypeId = TypeId(0);
-
-    /// Begins the file.
+    /// Begins a section, which may follow others in its file.
     pub fn new(out: W) -> io::Result<Self> {
-        let mut file = PcapNgWriter::new(out).map_err(plain)?;
-        let options = vec![InterfaceDescriptionOption::IfTsResol(InterfaceTsResolution::NANO)];
-        file.write_pcapng_block(InterfaceDescriptionBlock { linktype: LINK, snaplen: 0, options })
-            .map_err(plain)?;
-        let mut recorder = Self { file, described: None, frames: vec![], breaks: vec![] };
-        recorder.file.get_mut().flush().map(|()| recorder)
+        let (types, ids, frames, breaks) = Default::default();
+        Ok(Self { file: begin_section(out)?, types, ids, current: TypeId(0), frames, breaks })
     }
 
-    /// Notes the type's definition, unless it is the one noted last.
+    /// Goes on in another file, which describes the types again. What had been noted must have been written.
+    pub fn continue_in(&mut self, out: W) -> io::Result<()> {
+        debug_assert!(self.frames.is_empty());
+        self.file = begin_section(out)?;
+        (0..self.types.len()).for_each(|id| self.note_type(TypeId(id as u32)));
+        Ok(())
+    }
+
+    /// What it writes to.
+    pub fn output(&mut self) -> &mut W {
+        self.file.get_mut()
+    }
+
+    /// Makes this the type of the events that follow, and notes its definition if that is new.
     pub fn describe(&mut self, schema: &Arc<Schema>) {
-        if !self.described.as_ref().is_some_and(|described| Arc::ptr_eq(described, schema)) {
-            self.described = Some(schema.clone());
-            self.add(|out| Reply::Type { id: Self::TYPE, schema: schema.clone() }.put_frame(out));
+        if self.types.get(self.current.index()).is_some_and(|current| Arc::ptr_eq(current, schema)) {
+            return;
         }
+        self.current = self.ids.get(schema.name()).copied().unwrap_or(TypeId(self.types.len() as u32));
+        match self.types.get_mut(self.current.index()) {
+            Some(known) if Arc::ptr_eq(known, schema) => return,
+            Some(known) => *known = schema.clone(),
+            None => {
+                self.ids.insert(schema.name().to_owned(), self.current);
+                self.types.push(schema.clone());
+            }
+        }
+        self.note_type(self.current);
     }
 
     /// Notes an event of the type that was last described.
     pub fn event(&mut self, event: Event<'_>) {
-        self.add(|out| frame::put_event(Self::TYPE, event.as_bytes(), out));
+        let id = self.current;
+        self.add(|out| frame::put_event(id, event.as_bytes(), out));
     }
 
-    /// Notes that events were lost here.
-    pub fn gap(&mut self, loss: Loss) {
-        self.add(|out| loss.put_frame(Self::TYPE, out));
+    /// Notes that events of a type were lost here, or of any if it is not known.
+    pub fn gap(&mut self, type_name: Option<&str>, loss: Loss) {
+        let id = type_name.and_then(|name| self.ids.get(name).copied()).unwrap_or(TypeId::ANY);
+        self.add(|out| loss.put_frame(id, out));
     }
 
     /// Writes out what has been noted, as received at this time since 1970.
@@ -94,7 +156,12 @@ impl<W: Write> Recorder<W> {
             start = end;
         }
         self.frames.clear();
-        self.file.get_mut().flush()
+        Ok(())
+    }
+
+    fn note_type(&mut self, id: TypeId) {
+        let schema = self.types[id.index()].clone();
+        self.add(|out| Reply::Type { id, schema }.put_frame(out));
     }
 
     fn add(&mut self, put: impl FnOnce(&mut Vec<u8>)) {
@@ -104,6 +171,14 @@ impl<W: Write> Recorder<W> {
             self.breaks.push(start);
         }
     }
+}
+
+fn begin_section<W: Write>(out: W) -> io::Result<PcapNgWriter<W>> {
+    let mut file = PcapNgWriter::new(out).map_err(plain)?;
+    let options = vec![InterfaceDescriptionOption::IfTsResol(InterfaceTsResolution::NANO)];
+    file.write_pcapng_block(InterfaceDescriptionBlock { linktype: LINK, snaplen: 0, options })
+        .map_err(plain)?;
+    file.get_mut().flush().map(|()| file)
 }
 
 fn plain(error: pcap_file::pcapng::PcapNgWriteError) -> io::Error {

@@ -59,7 +59,7 @@ pub fn recording(note_bytes: &[usize]) -> Vec<u8> {
         recorder
             .event(builder.put("n", n).unwrap().put("note", &*"x".repeat(bytes)).unwrap().finish().unwrap());
     }
-    recorder.gap(Loss { reason: GapReason::QueueFull, count: Some(9) });
+    recorder.gap(Some(schema().name()), Loss { reason: GapReason::QueueFull, count: Some(9) });
     recorder.write(Duration::from_nanos(MORNING + 1)).unwrap();
     file
 }

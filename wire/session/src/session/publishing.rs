@@ -61,9 +61,19 @@ impl<M: Matcher> Session<M> {
 
     /// Gives the source's next event this number. Those passed over are a gap, unless they `are_empty`.
     pub fn set_number(&mut self, number: u64, are_empty: bool) -> Result<(), Error> {
-        let unnamed = || Error::Misuse("only a named source numbers its own events".to_owned());
         self.source.as_mut().ok_or_else(unnamed)?.set_number(number, are_empty, &mut self.output);
         Ok(())
+    }
+
+    /// The same for a number that is sure, however far ahead. The gap does not wait for the next event.
+    pub fn leap_to_number(&mut self, number: u64) -> Result<(), Error> {
+        self.source.as_mut().ok_or_else(unnamed)?.leap_to(number, &mut self.output);
+        Ok(())
+    }
+
+    /// The number that the router takes next from the source, as of the last sync, if it has had any.
+    pub fn wanted_number(&self) -> Option<u64> {
+        self.source.as_ref()?.wanted()
     }
 
     /// How many of the source's events the router had had already, as of the last sync.
@@ -118,4 +128,8 @@ impl<M: Matcher> Session<M> {
         }
         self.terms.unwrap_or_default().check_event(event.as_bytes().len())
     }
+}
+
+fn unnamed() -> Error {
+    Error::Misuse("only a named source numbers its own events".to_owned())
 }
