@@ -3,9 +3,10 @@
 use std::path::Path;
 
 use plotters::prelude::*;
+use tamis_client::{Field, FieldId, FieldType, Schema};
 use tamis_paid::Audit;
 use tamis_seal::call::Network;
-use tamis_seal::{Header, KeyId, Secret, Series, Wallet};
+use tamis_seal::{Definition, Header, KeyId, Run, Scope, Secret, Series, Wallet};
 
 /// The network has this many slots, and the publisher adds each of these numbers.
 const NETWORK_SLOTS: u16 = 15;
@@ -21,7 +22,7 @@ pub fn draw(file: &Path) -> anyhow::Result<()> {
         .margin(24)
         .x_label_area_size(44)
         .y_label_area_size(64)
-        .build_cartesian_2d(900.0..3400.0, 0.0..26.0)?;
+        .build_cartesian_2d(1000.0..3500.0, 0.0..26.0)?;
     chart
         .configure_mesh()
         .max_light_lines(0)
@@ -56,7 +57,10 @@ fn header_bytes(own: u16) -> anyhow::Result<usize> {
     let (network, key) = (Network::new(Secret::random(rng)), KeyId::random(rng));
     let publisher = Wallet::generate(network.key());
     let slots = network.slots(publisher.public_key(), key, NETWORK_SLOTS);
-    let (header, _) = Header::issue(&publisher, ("report", Series::random(rng)), key, slots, own, rng)?;
+    let (mut header, _) = Header::issue(&publisher, ("report", Series::random(rng)), key, slots, own, rng)?;
+    let fields = vec![Field::required("topic", FieldType::String), Field::required("body", FieldType::Bytes)];
+    let definition = Definition::new(&Schema::new("report", fields)?, FieldId(1));
+    header.scope = Some(Scope { run: Run::random(rng), ordinal: 0, definition });
     Ok(header.sign(&publisher).0.0.len())
 }
 

@@ -15,7 +15,9 @@ use tamis_fuzz::sample::{EVENTS, SCHEMA};
 use tamis_fuzz::{joined, pieces};
 use tamis_seal::call::{Address, Call, Mail, Network, Reply, Request};
 use tamis_seal::content::{Label, Sealer};
-use tamis_seal::{Header, KeyId, Secret, Series, SignedHeader, Wallet, decode, encode};
+use tamis_seal::{
+    Definition, Header, KeyId, Run, Scope, Secret, Series, SignedHeader, Wallet, decode, encode,
+};
 use tamis_wire::codec::Codec;
 use tamis_wire::{Event, FieldId};
 
@@ -51,6 +53,9 @@ fn read(bytes: &[u8]) {
     round_trip::<Call>(bytes);
     round_trip::<Mail>(bytes);
     round_trip::<Header>(bytes);
+    if let Ok(definition) = decode::<Definition>(bytes) {
+        std::hint::black_box(definition.fits(&SCHEMA, SEALED));
+    }
     assert!(NETWORK.open_call(bytes).is_err());
     assert!(Address::for_claims(&WALLET, SERIES).unlock(bytes).is_err());
     assert!(decode::<SignedHeader>(bytes).and_then(|signed| signed.verify(WALLET.public_key())).is_err());
@@ -125,7 +130,12 @@ fn seeds() -> Vec<Vec<u8>> {
     let slots = NETWORK.slots(WALLET.public_key(), KEY, 1);
     let (header, _) = Header::issue(&WALLET, ("sample", SERIES), KEY, slots.clone(), 1, rng).unwrap();
     let request = Request::Buy { claim: WALLET.claim(&header, rng).unwrap(), max_price: 1 };
+    let definition = Definition::new(&SCHEMA, SEALED);
+    let mut scoped = header.clone();
+    scoped.scope = Some(Scope { run: Run([3; 16]), ordinal: 0, definition: definition.clone() });
     let plain = [
+        encode(&definition),
+        encode(&scoped),
         encode(&Call { number: 1, from: Address::random(rng), request }),
         encode(&Mail::Reply { number: 1, reply: Reply::Slots(slots) }),
         encode(&header),

@@ -1,5 +1,6 @@
 //! The publisher's side: keys go on sale ahead of need, and events are sealed under them.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -7,7 +8,7 @@ use std::time::{Duration, Instant};
 use tamis_client::{Event, Options, Schema};
 use tamis_seal::call::{Address, Reply, Request};
 use tamis_seal::content::{Label, Sealer, sealed_field};
-use tamis_seal::{Header, KeyId, Secret, Series, Slot, Wallet};
+use tamis_seal::{Definition, Header, KeyId, Run, Scope, Secret, Series, Slot, Wallet};
 
 use crate::counter::Counter;
 use crate::line::{Heard, Line, TICK};
@@ -57,7 +58,10 @@ pub struct Seller {
     offer: Offer,
     series: Series,
     sealer: Sealer,
-    stock: Vec<(KeyId, Secret)>,
+    /// The scope of the next key to be listed.
+    scope: Scope,
+    /// The keys on sale that are still unused, by their ordinals.
+    stock: BTreeMap<u64, (KeyId, Secret)>,
     /// When the stock was last filled, and with how many.
     stocked: (Instant, usize),
     epoch: Option<Epoch>,
@@ -73,7 +77,7 @@ struct Epoch {
 /// How far a key is on its way to being on sale.
 enum Listing {
     WantsSlots(KeyId),
-    Offered(KeyId, Secret),
+    Offered { ordinal: u64, key: KeyId, content: Secret },
 }
 
 impl Seller {
@@ -90,13 +94,15 @@ impl Seller {
         let log = Log::open(audit_log, schema.name(), offer.slots, offer.network_slots)?;
         let series = log.series();
         let claims = Line::open(router, options, wallet.clone(), Address::for_claims(&wallet, series))?;
+        let (run, definition) = (Run::random(&mut rand::rng()), Definition::new(&schema, field));
         let mut seller = Self {
             line: Line::open(router, options, wallet, Address::random(&mut rand::rng()))?,
             counter: Counter::start(claims, log)?,
             offer,
             series,
             sealer: Sealer::new(schema, field),
-            stock: vec![],
+            scope: Scope { run, ordinal: 0, definition },
+            stock: BTreeMap::new(),
             stocked: (Instant::now(), 0),
             epoch: None,
             keys: 0,
@@ -125,14 +131,21 @@ impl Seller {
         Ok(Sales { keys: self.keys, requests: self.counter.finish(linger)? })
     }
 
-    /// Keeps up with a type that grows.
+    /// Keeps up with a type that changes. A key's header holds one definition, so that takes new keys.
     fn follow(&mut self, schema: &Schema) -> Result<(), Error> {
         let (known, field) = (self.sealer.schema(), self.sealer.field());
         if schema.name() != known.name() || schema.fields().len() <= field.index() {
             return Err(Error::Invalid(format!("this seller seals only events of `{}`", known.name())));
         }
-        if schema.fields().len() > known.fields().len() {
-            self.sealer = Sealer::new(Arc::new(schema.clone()), field);
+        if std::ptr::eq(schema, &**known) || known.fields().starts_with(schema.fields()) {
+            return Ok(());
+        }
+        self.sealer = Sealer::new(Arc::new(schema.clone()), field);
+        let definition = Definition::new(schema, field);
+        if definition != self.scope.definition {
+            self.scope.definition = definition;
+            self.stock.clear();
+            self.epoch = None;
         }
         Ok(())
     }
@@ -145,7 +158,7 @@ impl Seller {
     fn next_epoch(&mut self) -> Result<Epoch, Error> {
         self.counter.check()?;
         loop {
-            if let Some((key, content)) = self.stock.pop() {
+            if let Some((_, (key, content))) = self.stock.pop_first() {
                 self.keys += 1;
                 return Ok(Epoch { next: Label { key, nth: 0 }, content, began: Instant::now() });
             }
@@ -165,8 +178,8 @@ impl Seller {
         while self.line.pending() > 0 {
             match self.line.hear(TICK)? {
                 Some(Heard::Reply(Listing::WantsSlots(key), Reply::Slots(slots))) => self.list(key, slots)?,
-                Some(Heard::Reply(Listing::Offered(key, content), Reply::Listed)) => {
-                    self.stock.push((key, content))
+                Some(Heard::Reply(Listing::Offered { ordinal, key, content }, Reply::Listed)) => {
+                    self.stock.insert(ordinal, (key, content));
                 }
                 Some(Heard::Reply(_, Reply::Denied(denial))) => return Err(Error::Denied(denial)),
                 Some(Heard::Reply(..) | Heard::Silence(_)) => return Err(Error::Unanswered),
@@ -188,11 +201,14 @@ impl Seller {
         }
         let stream = (self.sealer.schema().name(), self.series);
         let issued = Header::issue(wallet, stream, key, given, slots - network_slots, &mut rand::rng());
-        let (header, content) = issued.map_err(Error::bad_network_key)?;
+        let (mut header, content) = issued.map_err(Error::bad_network_key)?;
+        let ordinal = self.scope.ordinal;
+        header.scope = Some(self.scope.clone());
+        self.scope.ordinal += 1;
         let (header, claims) = (header.sign(wallet), Address::for_claims(wallet, self.series));
         self.line.call(
             Request::List { header, network_slots: *network_slots, claims },
-            Listing::Offered(key, content),
+            Listing::Offered { ordinal, key, content },
         )
     }
 }

@@ -1,7 +1,8 @@
 //! One field of an event, sealed under a content key.
 //!
 //! The field holds a version byte, the key's id, the event's number under that key, and the ciphertext
-//! with its tag. The tag covers the other fields too, so none of them can be changed on the way.
+//! with its tag. The tag covers the other fields' values too, so none of them can be changed on the way.
+//! Their names and types are in the key's [`Scope`](crate::Scope).
 
 use std::sync::Arc;
 
@@ -91,6 +92,10 @@ impl Sealer {
     /// The event as it was before it was sealed.
     pub fn open(&mut self, event: Event<'_>, content: &Secret) -> Result<Event<'_>, Unreadable> {
         let (label, ciphertext) = split(event, self.field)?;
+        let fields = event.schema().fields();
+        if !others(event, self.field).all(|(id, value)| is_of(fields[id.index()].kind, value)) {
+            return Err(Unreadable);
+        }
         self.load(event, ciphertext);
         content.unlock_nth(label.nth, &self.context, &mut self.text)?;
         self.rebuild(event).ok_or(Unreadable)
@@ -122,6 +127,23 @@ impl Sealer {
             self.builder.set(id, value).ok()?;
         }
         self.builder.set(self.field, &self.text[..]).ok()?.finish().ok()
+    }
+}
+
+/// A revised type may give a value as its field once held it. The tag covers bits and not their type, so a
+/// made-up revision could pass a float's bits off as an integer.
+fn is_of(kind: FieldType, value: Value<'_>) -> bool {
+    match value {
+        Value::Bool(_) => kind == FieldType::Bool,
+        Value::Int(_) => matches!(kind, FieldType::I32 | FieldType::I64),
+        Value::UInt(_) => matches!(kind, FieldType::U32 | FieldType::U64),
+        Value::Float(_) => kind == FieldType::F64,
+        Value::Decimal(value) => kind == FieldType::Decimal(value.scale),
+        Value::Timestamp(_) => kind == FieldType::Timestamp,
+        Value::Str(_) => kind == FieldType::String,
+        Value::Bytes(_) => kind == FieldType::Bytes,
+        Value::Json(_) => kind == FieldType::Json,
+        _ => false,
     }
 }
 

@@ -1,4 +1,4 @@
-//! The ciphers: HPKE (X25519, HKDF-SHA256, ChaCha20-Poly1305), XChaCha20-Poly1305, Ed25519 and HKDF.
+//! The ciphers: HPKE (X25519, HKDF-SHA256, ChaCha20-Poly1305), XChaCha20-Poly1305, Ed25519, HKDF and SHA-256.
 //!
 //! Each use names its `purpose`, so that nothing made for one can pass for another.
 
@@ -12,7 +12,7 @@ use hpke::kdf::HkdfSha256;
 use hpke::kem::X25519HkdfSha256 as X25519;
 use hpke::{Deserializable, Kem, OpModeR, OpModeS, Serializable};
 use rand::CryptoRng;
-use sha2::Sha256;
+use sha2::{Digest as _, Sha256};
 use tamis_wire::codec::{Codec, DecodeError, Reader, put_counted};
 use tamis_wire::codec_struct;
 
@@ -110,6 +110,10 @@ fn labelled(purpose: &str, message: &[u8]) -> Vec<u8> {
     [DOMAIN, b"\0", purpose.as_bytes(), b"\0", message].concat()
 }
 
+pub(crate) fn digest(purpose: &str, message: &[u8]) -> Digest {
+    Digest(Sha256::digest(labelled(purpose, message)).into())
+}
+
 /// A key pair to which anyone can seal.
 pub(crate) struct Recipient {
     private: <X25519 as Kem>::PrivateKey,
@@ -179,4 +183,9 @@ pub(crate) fn verify<'a>(signer: PublicKey, purpose: &str, signed: &'a [u8]) -> 
     VerifyingKey::from_bytes(&signer.0)
         .and_then(|key| key.verify_strict(&labelled(purpose, message), &Signature::from_bytes(signature)))
         .map_or(Err(Unreadable), |()| Ok(message))
+}
+
+/// The message in `signed`, whoever signed it.
+pub(crate) fn unverified(signed: &[u8]) -> Result<&[u8], Unreadable> {
+    signed.get(Signature::BYTE_SIZE..).ok_or(Unreadable)
 }

@@ -1,12 +1,18 @@
 //! What a publisher signs for each content key.
+//!
+//! Version 1 ends with the slots. Version 2 goes on with its number and a [`Scope`], which release 1 stores and
+//! does not read. The signature covers both, so nobody can make the one into the other.
 
 use rand::CryptoRng;
 use rand::seq::SliceRandom;
+use tamis_wire::codec::{Codec, DecodeError, Reader};
 use tamis_wire::codec_struct;
 
 use crate::call::Network;
 use crate::crypto::{self, Blob, Recipient};
-use crate::{Digest, KeyId, PublicKey, Secret, Series, Tag, Unreadable, Wallet, decode, encode};
+use crate::{Digest, KeyId, PublicKey, Scope, Secret, Series, Tag, Unreadable, Wallet, decode, encode};
+
+const VERSION: u8 = 2;
 
 /// The most slots in a header.
 pub const MAX_SLOTS: u16 = 256;
@@ -45,6 +51,8 @@ pub struct Header {
     commitment: Digest,
     /// The network's slots and the publisher's, shuffled.
     pub slots: Vec<Slot>,
+    /// The events that it is for. Version 1 does not say.
+    pub scope: Option<Scope>,
 }
 
 /// A [`Header`] as it travels.
@@ -52,11 +60,37 @@ pub struct Header {
 pub struct SignedHeader(#[doc(hidden)] pub Blob);
 
 codec_struct!(Slot { tag, public });
-codec_struct!(Header { key, type_name, series, sealed_key, commitment, slots });
 codec_struct!(SignedHeader { 0 });
 
+impl Codec for Header {
+    fn put(&self, out: &mut Vec<u8>) {
+        self.key.put(out);
+        self.type_name.put(out);
+        self.series.put(out);
+        self.sealed_key.put(out);
+        self.commitment.put(out);
+        self.slots.put(out);
+        if let Some(scope) = &self.scope {
+            VERSION.put(out);
+            scope.put(out);
+        }
+    }
+
+    fn get(from: &mut Reader<'_>) -> Result<Self, DecodeError> {
+        let (key, type_name, series) = (from.get()?, from.get()?, from.get()?);
+        let (sealed_key, commitment, slots) = (from.get()?, from.get()?, from.get()?);
+        let version = if from.is_empty() { None } else { Some(from.get()?) };
+        let scope = match version {
+            None => None,
+            Some(VERSION) => Some(from.get()?),
+            Some(other) => return Err(from.error(format_args!("{other} is no version of a header"))),
+        };
+        Ok(Self { key, type_name, series, sealed_key, commitment, slots, scope })
+    }
+}
+
 impl Header {
-    /// Draws a content key, and adds `own` slots of the publisher's to the network's.
+    /// Draws a content key, and adds `own` slots of the publisher's to the network's. It has no scope yet.
     pub fn issue(
         publisher: &Wallet,
         (type_name, series): (&str, Series),
@@ -70,7 +104,8 @@ impl Header {
         let content = Secret::random(rng);
         let sealed_key = crypto::seal(&publisher.network.0, "content key", &key.0, &encode(&content), rng)?;
         let commitment = commitment(key, &content);
-        Ok((Self { key, type_name: type_name.to_owned(), series, sealed_key, commitment, slots }, content))
+        let type_name = type_name.to_owned();
+        Ok((Self { key, type_name, series, sealed_key, commitment, slots, scope: None }, content))
     }
 
     /// Signs it.
@@ -93,6 +128,13 @@ impl SignedHeader {
     pub fn verify(&self, publisher: PublicKey) -> Result<Header, Unreadable> {
         let header: Header = decode(crypto::verify(publisher, "header", &self.0.0)?)?;
         (1..=MAX_SLOTS.into()).contains(&header.slots.len()).then_some(header).ok_or(Unreadable)
+    }
+
+    /// Whether it has this slot. The signature is not checked, so this is for a header that has been verified.
+    pub fn has_slot(&self, tag: Tag) -> bool {
+        crypto::unverified(&self.0.0)
+            .and_then(decode::<Header>)
+            .is_ok_and(|header| header.slots.iter().any(|slot| slot.tag == tag))
     }
 }
 

@@ -67,6 +67,8 @@ ids! {
     KeyId[16];
     /// Names the keys that one audit log counts.
     Series[16];
+    /// Names the keys that one seller lists between its start and its end.
+    Run[16];
     /// Names a slot.
     Tag[16];
     /// Names a request for a key, the same on every retry.

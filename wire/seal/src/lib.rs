@@ -4,6 +4,7 @@
 //!
 //! - [`Wallet`]: an account's secret, and the network that it deals with.
 //! - [`Header`]: what a publisher signs for each content key, with its shuffled [`Slot`]s.
+//! - [`Scope`]: the part of it that says which events the key is for.
 //! - [`content`]: one field of an event, sealed under that key.
 //! - [`Claim`]: a subscriber's reply key, sealed to one slot.
 //! - [`call`]: how all of those travel to and from the network, as ordinary events.
@@ -18,12 +19,14 @@ pub mod content;
 mod crypto;
 mod header;
 mod ids;
+mod scope;
 mod wallet;
 
 pub use claim::{Claim, Release};
 pub use crypto::{Secret, Unreadable};
 pub use header::{Header, MAX_SLOTS, SignedHeader, Slot};
-pub use ids::{BadHex, Digest, KeyId, NetworkKey, PublicKey, Receipt, Series, Tag};
+pub use ids::{BadHex, Digest, KeyId, NetworkKey, PublicKey, Receipt, Run, Series, Tag};
+pub use scope::{Definition, Scope};
 pub use wallet::{BadWallet, Wallet};
 
 use tamis_wire::codec::{Codec, Reader};

@@ -4,11 +4,12 @@ use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
-use tamis_client::{Client, Options, Schema};
+use tamis_client::{Client, FieldId, Options, Schema};
 use tamis_seal::call::{Address, Reply, Request};
 use tamis_seal::content::Label;
-use tamis_seal::{Claim, Header, KeyId, Secret, SignedHeader, Unreadable};
+use tamis_seal::{Claim, Definition, Header, KeyId, Secret, SignedHeader, Unreadable};
 
+use super::floors::{Floors, Place};
 use crate::line::{Heard, Line};
 use crate::{Error, Terms, Unopened, Wallet};
 
@@ -23,10 +24,16 @@ pub struct Keyring {
     keys: HashMap<KeyId, Key>,
     /// The keys that have come, oldest first.
     bought: VecDeque<KeyId>,
+    floors: Floors,
 }
 
 struct Key {
+    /// How the last of its events was read. Once the header has come, this has been checked against it.
     schema: Arc<Schema>,
+    field: FieldId,
+    /// These two come with the header. One of version 1 has no definition.
+    place: Option<Place>,
+    definition: Option<Definition>,
     /// None while it is being bought.
     content: Option<Result<Secret, Unopened>>,
     /// How many events wait for it.
@@ -35,10 +42,29 @@ struct Key {
     next: u64,
 }
 
+impl Key {
+    /// Checks that its events may be read as this type.
+    fn read_as(&mut self, schema: &Arc<Schema>, field: FieldId) -> Result<(), Unopened> {
+        if Arc::ptr_eq(&self.schema, schema) && self.field == field {
+            return Ok(());
+        }
+        if self.schema.name() != schema.name() {
+            return Err(Unopened::ForgedHeader);
+        }
+        check_definition(self.definition.as_ref(), schema, field)?;
+        (self.schema, self.field) = (schema.clone(), field);
+        Ok(())
+    }
+}
+
+fn check_definition(signed: Option<&Definition>, schema: &Schema, field: FieldId) -> Result<(), Unopened> {
+    if signed.is_none_or(|signed| signed.fits(schema, field)) { Ok(()) } else { Err(Unopened::Tampered) }
+}
+
 impl Keyring {
     pub fn connect(router: &str, options: &Options, wallet: Wallet, terms: Terms) -> Result<Self, Error> {
         let line = Line::open(router, options, wallet, Address::random(&mut rand::rng()))?;
-        Ok(Self { terms, line, keys: HashMap::new(), bought: VecDeque::new() })
+        Ok(Self { terms, line, keys: HashMap::new(), bought: VecDeque::new(), floors: Floors::default() })
     }
 
     pub fn client(&self) -> &Client {
@@ -54,13 +80,17 @@ impl Keyring {
     }
 
     /// Notes that an event waits for a key, and starts to buy it if that is the first.
-    pub fn want(&mut self, key: KeyId, schema: &Arc<Schema>) -> Result<(), Error> {
+    pub fn want(&mut self, key: KeyId, schema: &Arc<Schema>, field: FieldId) -> Result<(), Error> {
         if let Some(known) = self.keys.get_mut(&key) {
             known.wanted += 1;
             return Ok(());
         }
         self.line.call(Request::Header { key }, (key, None))?;
-        self.keys.insert(key, Key { schema: schema.clone(), content: None, wanted: 1, next: 0 });
+        let schema = schema.clone();
+        self.keys.insert(
+            key,
+            Key { schema, field, place: None, definition: None, content: None, wanted: 1, next: 0 },
+        );
         Ok(())
     }
 
@@ -68,13 +98,15 @@ impl Keyring {
     pub fn unlock<T>(
         &mut self,
         label: Label,
-        type_name: &str,
+        (schema, field): (&Arc<Schema>, FieldId),
         open: impl FnOnce(&Secret) -> Result<T, Unreadable>,
     ) -> Result<T, Unopened> {
         let key = self.keys.get_mut(&label.key).ok_or(Unopened::Unanswered)?;
         key.wanted -= 1;
+        if matches!(key.content, Some(Ok(_))) {
+            key.read_as(schema, field)?;
+        }
         match &key.content {
-            Some(Ok(_)) if key.schema.name() != type_name => Err(Unopened::ForgedHeader),
             Some(Ok(content)) => {
                 let opened = open(content).map_err(|_| Unopened::Tampered)?;
                 if label.nth < key.next {
@@ -101,11 +133,11 @@ impl Keyring {
             has_heard = true;
             match heard {
                 Heard::Reply((key, None), Reply::Header(signed)) => match self.claim(key, &signed) {
-                    Some((header, claim)) => {
+                    Ok((header, claim)) => {
                         let request = Request::Buy { claim, max_price: self.terms.max_price };
                         self.line.call(request, (key, Some(header)))?;
                     }
-                    None => self.settle(key, Err(Unopened::ForgedHeader)),
+                    Err(cause) => self.settle(key, Err(cause)),
                 },
                 Heard::Reply((key, Some(header)), Reply::Key(release)) => {
                     let content = self.line.wallet.collect(&header, &release);
@@ -123,12 +155,18 @@ impl Keyring {
         Ok(has_heard)
     }
 
-    fn claim(&self, key: KeyId, signed: &SignedHeader) -> Option<(Header, Claim)> {
-        let type_name = self.keys.get(&key)?.schema.name();
+    /// Whatever the header can tell against an event is found here, before its key is paid for.
+    fn claim(&mut self, id: KeyId, signed: &SignedHeader) -> Result<(Header, Claim), Unopened> {
+        let key = self.keys.get_mut(&id).ok_or(Unopened::Unanswered)?;
         let header = signed.verify(self.terms.publisher).ok();
-        let header = header.filter(|header| header.key == key && header.type_name == type_name)?;
-        let claim = self.line.wallet.claim(&header, &mut rand::rng()).ok()?;
-        Some((header, claim))
+        let header = header.filter(|header| header.key == id && header.type_name == key.schema.name());
+        let header = header.ok_or(Unopened::ForgedHeader)?;
+        let (place, definition) = (Place::of(&header), header.scope.as_ref().map(|scope| &scope.definition));
+        check_definition(definition, &key.schema, key.field)?;
+        key.next = self.floors.next(place).ok_or(Unopened::Replayed)?;
+        (key.place, key.definition) = (Some(place), definition.cloned());
+        let claim = self.line.wallet.claim(&header, &mut rand::rng()).map_err(|_| Unopened::ForgedHeader)?;
+        Ok((header, claim))
     }
 
     fn settle(&mut self, id: KeyId, content: Result<Secret, Unopened>) {
@@ -138,7 +176,9 @@ impl Keyring {
             && let Some(oldest) =
                 self.bought.pop_front_if(|id| self.keys.get(id).is_none_or(|key| key.wanted == 0))
         {
-            self.keys.remove(&oldest);
+            if let Some(Key { place: Some(place), next, .. }) = self.keys.remove(&oldest) {
+                self.floors.raise(place, next);
+            }
         }
     }
 }

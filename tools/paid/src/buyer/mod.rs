@@ -1,5 +1,6 @@
 //! The subscriber's side: events wait in line while their keys are bought, many at a time.
 
+mod floors;
 mod keyring;
 
 use std::collections::VecDeque;
@@ -71,6 +72,7 @@ pub enum Unopened {
     Unanswered,
     #[error("the key that came is not the one that the publisher committed to")]
     WrongKey,
+    /// A value differs from the one that was sealed, or a field has another name or type than it had.
     #[error("it was changed after it was sealed")]
     Tampered,
     #[error("it repeats an earlier event, or is out of its order")]
@@ -191,7 +193,7 @@ impl Buyer {
         let Ok(label) = Label::of(event, field) else {
             return Ok(Waiting::Ready(Received::Unopened(Unopened::NotSealed)));
         };
-        self.keyring.want(label.key, &schema)?;
+        self.keyring.want(label.key, &schema, field)?;
         let (bytes, matched) = (event.as_bytes().to_vec(), delivery.matched().to_vec());
         self.waiting_bytes += bytes.len();
         self.admitted += 1;
@@ -204,7 +206,7 @@ impl Buyer {
         self.sealer.take_if(|sealer| !Arc::ptr_eq(sealer.schema(), &schema));
         let sealer = self.sealer.get_or_insert_with(|| Sealer::new(schema.clone(), field));
         let sealed = Event::trusted(&schema, &bytes);
-        match self.keyring.unlock(label, schema.name(), |content| sealer.open(sealed, content)) {
+        match self.keyring.unlock(label, (&schema, field), |content| sealer.open(sealed, content)) {
             Ok(event) => Received::Opened { event, matched: &self.matched },
             Err(cause) => {
                 self.admitted -= 1;
