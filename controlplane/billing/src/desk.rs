@@ -58,7 +58,7 @@ impl Desk {
     }
 }
 
-/// A denial always comes before the call's first write, so it leaves the batch sound.
+/// A denial always comes before the call's first change to the ledger or the holds, so it changes nothing.
 enum Stop {
     Denied(Denial),
     Failed(Error),
@@ -99,7 +99,9 @@ impl Batch<'_> {
             Request::Buy { claim, max_price } => {
                 self.buy(name, claim, max_price, (call.number, call.from))?
             }
-            Request::Opened { receipt, reply_key } => self.opened(receipt, reply_key).map(|()| None)?,
+            Request::Opened { receipt, reply_key } => {
+                self.opened(&name, receipt, reply_key).map(|()| None)?
+            }
         })
     }
 
@@ -132,7 +134,10 @@ impl Batch<'_> {
         Ok(Reply::Listed)
     }
 
-    /// There is no reply yet if the slot is the publisher's.
+    /// There is no reply yet if the claim goes to the publisher.
+    ///
+    /// A buyer who knew whose a slot is could steer the audit. So every denial is decided without asking whose
+    /// it is, and a claim that the network cannot open takes the way of one on a publisher's slot.
     fn buy(
         &mut self,
         buyer: String,
@@ -149,44 +154,60 @@ impl Batch<'_> {
                 Err(Denial::OtherSlot.into())
             };
         }
-        match self.holds.find(&buyer, claim.key).map(|hold| (hold.claim.tag, hold.claim.receipt)) {
-            Some(first) if first == (claim.tag, claim.receipt) => drop(self.holds.lift(claim.receipt)),
+        let held = match self.holds.find(&buyer, claim.key) {
+            Some(first) if (first.claim.tag, first.claim.receipt) == (claim.tag, claim.receipt) => {
+                first.price
+            }
             Some(_) => return Err(Denial::OtherSlot.into()),
             None if self.holds.get(claim.receipt).is_some() => return Err(Denial::BadClaim.into()),
-            None => {}
+            None => 0,
+        };
+        if !listing.header.has_slot(claim.tag) {
+            return Err(Denial::BadClaim.into());
         }
         let price = listing.price;
         if price > max_price {
             return Err(Denial::Price { price, max_price }.into());
         }
-        self.afford(&buyer, price)?;
-        if listing.forwarded.contains(&claim.tag) {
-            self.post(&listing.claims, &Mail::Claim(claim.clone()));
-            self.holds.place(Hold { buyer, claim, price, number, from, asked: self.now });
-            return Ok(None);
+        let available =
+            account(&self.change, &buyer)?.balance.saturating_sub(self.holds.amount(&buyer) - held);
+        if price > available {
+            return Err(Denial::Balance { price, available }.into());
         }
-        let reply_key = self.network.open_claim(&claim).map_err(|_| Denial::BadClaim)?;
-        Ok(Some(self.charge(&buyer, &listing, &claim, reply_key)?))
+
+        // A retry takes the place of the first request.
+        self.holds.lift(claim.receipt);
+        // It tries on every slot, so that both kinds take the same work.
+        match self.network.open_claim(&claim) {
+            Ok(reply_key) if !listing.forwarded.contains(&claim.tag) => {
+                Ok(Some(self.charge(&buyer, &listing, &claim, reply_key)?))
+            }
+            _ => {
+                self.post(&listing.claims, &Mail::Claim(claim.clone()));
+                self.holds.place(Hold { buyer, claim, price, number, from, asked: self.now });
+                Ok(None)
+            }
+        }
     }
 
-    /// The publisher has counted a claim. The reply key proves that, so it matters not who brings it.
-    fn opened(&mut self, receipt: Receipt, reply_key: Secret) -> Result<(), Stop> {
-        let is_awaited = self.holds.get(receipt).is_some_and(|hold| hold.claim.holds(&reply_key));
-        let Some(hold) = is_awaited.then(|| self.holds.lift(receipt)).flatten() else { return Ok(()) };
-        let listing = self.listing(hold.claim.key)?;
-        // An operator may have paid the money out meanwhile.
-        let reply = match self.afford(&hold.buyer, hold.price) {
-            Ok(()) => self.charge(&hold.buyer, &listing, &hold.claim, reply_key)?,
-            Err(Stop::Denied(denial)) => Reply::Denied(denial),
-            Err(failed) => return Err(failed),
+    /// The publisher has counted a claim. Only its word counts, since the buyer knows the reply key too.
+    fn opened(&mut self, caller: &str, receipt: Receipt, reply_key: Secret) -> Result<(), Stop> {
+        let awaited = self.holds.get(receipt).filter(|hold| hold.claim.holds(&reply_key));
+        let Some(Hold { buyer, claim, price, number, from, .. }) = awaited.cloned() else { return Ok(()) };
+        let listing = self.listing(claim.key)?;
+        if listing.seller != caller {
+            return Ok(());
+        }
+        // An operator may have paid the money out meanwhile. What is left goes to the claims that are counted first.
+        let available = account(&self.change, &buyer)?.balance;
+        let reply = if price <= available {
+            self.holds.lift(receipt);
+            self.charge(&buyer, &listing, &claim, reply_key)?
+        } else {
+            Reply::Denied(Denial::Balance { price, available })
         };
-        self.post(&hold.from, &Mail::Reply { number: hold.number, reply });
+        self.post(&from, &Mail::Reply { number, reply });
         Ok(())
-    }
-
-    fn afford(&self, buyer: &str, price: u64) -> Result<(), Stop> {
-        let available = account(&self.change, buyer)?.balance.saturating_sub(self.holds.amount(buyer));
-        if price <= available { Ok(()) } else { Err(Denial::Balance { price, available }.into()) }
     }
 
     fn charge(

@@ -12,6 +12,7 @@ use tamis_seal::{Claim, KeyId, Receipt};
 /// A subscriber retries every second. One that has been silent for this long has gone, and is not charged.
 const LIFETIME: Duration = Duration::from_secs(3);
 
+#[derive(Clone)]
 pub struct Hold {
     pub buyer: String,
     pub claim: Claim,
