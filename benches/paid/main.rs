@@ -1,5 +1,7 @@
-//! What paid streams cost: `cargo bench --bench paid`. With `-- plot FILE` it draws the audit's precision.
+//! What paid streams cost: `cargo bench --bench paid`. With `-- plot FILE` it draws the audit's precision,
+//! and with `-- cheating FILE` how often the audit catches a network that cheats.
 
+mod cheating;
 mod plot;
 mod site;
 
@@ -30,7 +32,8 @@ fn main() -> anyhow::Result<()> {
     match &arguments[..] {
         [] => {}
         [command, file] if command == "plot" => return plot::draw(file.as_ref()),
-        _ => bail!("give no arguments, or `plot FILE`"),
+        [command, file] if command == "cheating" => return cheating::draw(file.as_ref()),
+        _ => bail!("give no arguments, `plot FILE` or `cheating FILE`"),
     }
     let (site, mut card, mut rows) = (Site::start(READERS)?, Scorecard::default(), vec![]);
     for bytes in BODY_BYTES {

@@ -16,14 +16,15 @@ use tamis_paid::{Audit, Verdict};
 
 use crate::Outcome;
 
-/// Check the network's statement against a publisher's audit log
+/// Check the network's statement against a publisher's audit logs
 ///
 /// The exit status is 1 if the statement reports fewer keys than chance can explain, at α = 0.001.
 /// Export the statement after the log's last request, or later sales will seem to be missing from it.
 #[derive(clap::Args)]
 pub struct AuditArgs {
-    /// The log that `tamis pub --audit-log` kept
-    log: PathBuf,
+    /// The log that `tamis pub --audit-log` kept. Several are audited as one, which shows a smaller fraud
+    #[arg(value_name = "LOG", required = true)]
+    logs: Vec<PathBuf>,
     /// The CSV file from `tamis ctl statement`
     statement: PathBuf,
     /// Print one JSON object
@@ -33,7 +34,7 @@ pub struct AuditArgs {
 
 impl AuditArgs {
     pub fn run(self) -> anyhow::Result<Outcome> {
-        let audit = Audit::of_files(&self.log, &self.statement)?;
+        let audit = Audit::of_logs(&self.logs, &self.statement)?;
         let report = if self.json { serde_json::to_string(&audit)? } else { audit.to_string() };
         let printed = writeln!(io::stdout(), "{report}");
         // The verdict comes first, since a closed pipe would end the command with success.

@@ -1,15 +1,15 @@
 //! Compares what a publisher saw with what the network says.
 
+use std::collections::HashSet;
 use std::fmt;
 use std::fs::File;
 use std::path::Path;
 
 use serde::Serialize;
-use tamis_seal::Series;
 
 use crate::Error;
 use crate::binomial::Sample;
-use crate::log::{Contents, check_slots};
+use crate::log::{Contents, Heading, check_slots};
 
 /// The chance that an honest statement is called under-reported.
 const ALPHA: f64 = 0.001;
@@ -47,7 +47,8 @@ pub struct Audit {
     pub reported: u64,
     /// The fewest that a statement could report and pass.
     pub least_passing: u64,
-    /// The share of the estimate that a statement must leave out to fail; none if no statement could.
+    /// The share of the estimate that a statement must leave out to fail; none if no statement could. A network
+    /// that counts the requests can keep almost this much, and pass.
     pub smallest_fraud: Option<f64>,
     /// The finding.
     pub verdict: Verdict,
@@ -56,10 +57,27 @@ pub struct Audit {
 impl Audit {
     /// Audits a statement against a log.
     pub fn of_files(log: &Path, statement: &Path) -> Result<Self, Error> {
-        let contents = File::open(log).and_then(|file| Contents::read(&file));
-        let Contents { heading, receipts, .. } = contents.map_err(|cause| Error::file(log, cause))?;
-        let reported = keys_in(statement, heading.series).map_err(|cause| Error::file(statement, cause))?;
-        Self::new(receipts.len() as u64, heading.slots, heading.network_slots, reported)
+        Self::of_logs(&[log], statement)
+    }
+
+    /// Audits a statement against several logs as one sample, which shows a smaller fraud than any of them can.
+    /// They must give the publisher the same share of the slots. The audit has the first one's n and m.
+    pub fn of_logs(logs: &[impl AsRef<Path>], statement: &Path) -> Result<Self, Error> {
+        let (mut requests, mut series, mut first) = (0, HashSet::new(), None);
+        for log in logs.iter().map(AsRef::as_ref) {
+            let contents = File::open(log).and_then(|file| Contents::read(&file));
+            let Contents { heading, receipts, .. } = contents.map_err(|cause| Error::file(log, cause))?;
+            check_slots(heading.slots, heading.network_slots)?;
+            if !series.insert(heading.series.to_string()) {
+                return Err(Error::file(log, "its series is in an earlier log; give each log once"));
+            }
+            let first = first.get_or_insert_with(|| heading.clone());
+            check_share(&heading, first).map_err(|cause| Error::file(log, cause))?;
+            requests += receipts.len() as u64;
+        }
+        let first = first.ok_or_else(|| Error::Invalid("an audit needs a log".to_owned()))?;
+        let reported = keys_in(statement, &series).map_err(|cause| Error::file(statement, cause))?;
+        Self::new(requests, first.slots, first.network_slots, reported)
     }
 
     /// Audits a count of keys against a count of requests.
@@ -88,16 +106,28 @@ impl Audit {
     }
 }
 
-/// The sum of `keys`, over the rows of this series if the statement tells series apart.
-fn keys_in(statement: &Path, series: Series) -> Result<u64, Box<dyn std::error::Error>> {
+/// Binomial counts add up to a binomial count only if they have one share.
+fn check_share(log: &Heading, first: &Heading) -> Result<(), String> {
+    let [(own, all), (first_own, first_all)] =
+        [log, first].map(|it| (u32::from(it.slots - it.network_slots), u32::from(it.slots)));
+    if own * first_all == first_own * all {
+        return Ok(());
+    }
+    Err(format!(
+        "the publisher has {own} of its {all} slots, and {first_own} of {first_all} in the first log; audit it apart"
+    ))
+}
+
+/// The sum of `keys`, over the rows of these series if the statement tells series apart.
+fn keys_in(statement: &Path, series: &HashSet<String>) -> Result<u64, Box<dyn std::error::Error>> {
     let mut reader = csv::ReaderBuilder::new().trim(csv::Trim::All).from_path(statement)?;
     let columns = reader.headers()?.clone();
     let column = |name| columns.iter().position(|column| column == name);
     let keys = column("keys").ok_or("it has no `keys` column; `tamis ctl statement` writes one")?;
-    let (series_column, series, mut total) = (column("series"), series.to_string(), 0_u64);
+    let (series_column, mut total) = (column("series"), 0_u64);
     for row in reader.records() {
         let row = row?;
-        if series_column.is_none_or(|column| row[column] == series) {
+        if series_column.is_none_or(|column| series.contains(&row[column])) {
             let line = row.position().map_or(0, csv::Position::line);
             let sum = row[keys].parse().ok().and_then(|keys| total.checked_add(keys));
             total = sum.ok_or_else(|| format!("line {line}: `keys` is not a whole number from 0 up"))?;
