@@ -5,7 +5,7 @@ use std::io::{BufRead, BufReader, Read};
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
 
-use tamis_kit::process::{Router, eventually, tamis};
+use tamis_kit::process::{Router, eventually, isolated, program, tamis};
 
 const TOKEN: &str = "a-token-for-these-tests";
 const SCHEMA: &str = r#"[[type]]
@@ -129,4 +129,29 @@ fn the_demo_passes_its_audit_and_a_halved_statement_fails() {
         assert!(audit("changed.csv").unwrap_err().contains(complaint));
     }
     assert!(run(here, "audit statement.csv audit.log").unwrap_err().contains("not an audit log"));
+}
+
+#[test]
+fn the_example_in_the_docs_sells_enough_keys_for_an_audit_to_tell() {
+    let directory = tempfile::tempdir().unwrap();
+    let here = directory.path();
+    let billing = Router::start(&["--billing", "--state", here.join("state").to_str().unwrap()]);
+    let [west, east] = [(); 2].map(|()| Router::start(&["--peer", &billing.address]));
+    let page = include_str!("../../docs/paid.md");
+    let example = page.split("\n## ").find(|part| part.starts_with("A stream across three routers")).unwrap();
+    // Its first block starts the routers, on ports that a test cannot count on.
+    let script: String =
+        example.split("```sh").skip(2).map(|block| block.split("```").next().unwrap()).collect();
+    let script = script.replace("127.0.0.1:7430", &west.address).replace("127.0.0.1:7440", &east.address);
+    let mut shell = isolated("sh");
+    shell.current_dir(here).env("TAMIS_API", &billing.api).env("PROGRAM", program());
+    let output =
+        shell.arg("-c").arg(format!("tamis() {{ \"$PROGRAM\" \"$@\"; }}\n{script}")).output().unwrap();
+
+    let [printed, errors] = [output.stdout, output.stderr].map(|text| String::from_utf8(text).unwrap());
+    assert!(printed.contains("statement       500 keys"), "{printed}{errors}");
+    assert_eq!(fs::read_to_string(here.join("bought.jsonl")).unwrap().lines().count(), 500);
+    let statement = fs::read_to_string(here.join("statement.csv")).unwrap();
+    fs::write(here.join("halved.csv"), statement.replace(",500,", ",250,")).unwrap();
+    assert!(run(here, "audit audit.log halved.csv").unwrap_err().contains("under-reports"));
 }

@@ -1,7 +1,12 @@
 //! Paid streams: the protocol without sockets, its statistics, the library on real routers, and the commands.
 
+mod cheating;
 mod commands;
+mod definitions;
+mod market;
 mod protocol;
+mod refusals;
+mod site;
 mod statistics;
 mod streams;
 

@@ -1,116 +1,15 @@
-//! The network's desk and the publisher's log, with the messages carried by hand and time under control.
+//! The protocol, one promise at a time, without sockets.
 
-use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use rand::SeedableRng;
-use rand::rngs::StdRng;
-use tamis_billing::{Desk, Ledger};
+use tamis_billing::Desk;
+use tamis_client::{Field, FieldId, FieldType, Schema};
 use tamis_paid::{Audit, Denial, Log, Verdict};
-use tamis_seal::call::{Address, Call, Mail, Reply, Request};
-use tamis_seal::{Claim, Header, KeyId, Release, Secret, SignedHeader, Slot, Wallet, encode};
-use tempfile::TempDir;
+use tamis_seal::call::{Call, Reply, Request};
+use tamis_seal::{Definition, Header, KeyId, Release, Run, Scope, Secret, Wallet, encode};
 
+use crate::market::{Market, denial};
 use crate::{PRICE, TYPE, account};
-
-struct Market {
-    directory: TempDir,
-    ledger: Arc<Ledger>,
-    desk: Desk,
-    now: Instant,
-    rng: StdRng,
-    publisher: Wallet,
-    reader: Wallet,
-    log: Log,
-    /// The callers' address, and what the publisher has been sent and not yet answered.
-    address: Address,
-    claims: Vec<Claim>,
-}
-
-impl Market {
-    /// Headers have 4 slots, and the reader can afford `keys`.
-    fn new(network_slots: u16, keys: i64) -> Self {
-        let (directory, mut rng) = (tempfile::tempdir().unwrap(), StdRng::seed_from_u64(1));
-        let ledger = Arc::new(Ledger::open(directory.path()).unwrap());
-        let publisher = account(&ledger, "newsroom", 0, &mut rng);
-        ledger.set_price("newsroom", TYPE, Some(PRICE)).unwrap();
-        Self {
-            reader: account(&ledger, "reader", keys * PRICE as i64, &mut rng),
-            log: Log::open(&directory.path().join("audit.log"), TYPE, 4, network_slots).unwrap(),
-            desk: Desk::new(ledger.clone()),
-            address: Address::random(&mut rng),
-            now: Instant::now(),
-            claims: vec![],
-            directory,
-            ledger,
-            rng,
-            publisher,
-        }
-    }
-
-    fn call(&mut self, caller: &Wallet, request: Request) -> Option<Reply> {
-        let call = Call { number: 0, from: self.address.clone(), request };
-        let letters = self.desk.serve(&[call.seal(caller, &mut self.rng).unwrap()], self.now).unwrap();
-        assert!(letters.len() <= 1);
-        let (letter, claims) = (letters.first()?, Address::for_claims(&self.publisher, self.log.series()));
-        let to = if letter.mailbox == claims.mailbox { &claims } else { &self.address };
-        match to.unlock(&letter.body).unwrap() {
-            Mail::Reply { reply, .. } => return Some(reply),
-            Mail::Claim(claim) => self.claims.push(claim),
-        }
-        None
-    }
-
-    fn slots(&mut self, caller: &Wallet, key: KeyId, count: u16) -> Vec<Slot> {
-        let Some(Reply::Slots(slots)) = self.call(caller, Request::Slots { key, count }) else { panic!() };
-        slots
-    }
-
-    fn issue(&mut self, key: KeyId, slots: Vec<Slot>) -> Header {
-        let (stream, own) = ((TYPE, self.log.series()), 4 - slots.len() as u16);
-        Header::issue(&self.publisher, stream, key, slots, own, &mut self.rng).unwrap().0
-    }
-
-    fn list(&mut self, header: SignedHeader, network_slots: u16) -> Option<Reply> {
-        let claims = Address::for_claims(&self.publisher, self.log.series());
-        self.call(&self.publisher.clone(), Request::List { header, network_slots, claims })
-    }
-
-    fn on_sale(&mut self, network_slots: u16) -> Header {
-        let key = KeyId::random(&mut self.rng);
-        let slots = self.slots(&self.publisher.clone(), key, network_slots);
-        let header = self.issue(key, slots);
-        assert!(matches!(self.list(header.sign(&self.publisher), network_slots), Some(Reply::Listed)));
-        header
-    }
-
-    fn ask(&mut self, buyer: &Wallet, header: &Header) -> Option<Reply> {
-        let claim = buyer.claim(header, &mut self.rng).unwrap();
-        self.call(buyer, Request::Buy { claim, max_price: PRICE })
-    }
-
-    fn publisher_answers(&mut self) -> Option<Reply> {
-        let answers = self.log.answer(&self.publisher, &std::mem::take(&mut self.claims)).unwrap();
-        let (receipt, reply_key) = answers.into_iter().next()?;
-        self.call(&self.publisher.clone(), Request::Opened { receipt, reply_key })
-    }
-
-    fn buy(&mut self, buyer: &Wallet, header: &Header) -> Result<Secret, Denial> {
-        match self.ask(buyer, header).or_else(|| self.publisher_answers()) {
-            Some(Reply::Key(release)) => Ok(buyer.collect(header, &release).unwrap()),
-            reply => Err(denial(reply)),
-        }
-    }
-
-    fn sold(&self) -> u64 {
-        self.ledger.check().unwrap().keys
-    }
-}
-
-fn denial(reply: Option<Reply>) -> Denial {
-    let Some(Reply::Denied(denial)) = reply else { panic!("{reply:?} is no denial") };
-    denial
-}
 
 #[test]
 fn retries_count_once_on_both_sides_even_across_a_restart() {
@@ -167,6 +66,26 @@ fn a_forged_header_is_refused() {
         let mut changed = genuine.clone();
         changed.0.0[at] ^= 1;
         assert!(changed.verify(pinned).is_err(), "byte {at}");
+    }
+}
+
+#[test]
+fn a_header_of_version_2_begins_as_version_1_and_cannot_be_cut_down_to_it() {
+    let mut market = Market::new(0, 1);
+    let (old, pinned) = (market.on_sale(0), market.publisher.public_key());
+    let schema = Schema::new(TYPE, vec![Field::required("body", FieldType::Bytes)]).unwrap();
+    let scope = Scope { run: Run([7; 16]), ordinal: 9, definition: Definition::new(&schema, FieldId(0)) };
+    let mut new = old.clone();
+    new.scope = Some(scope.clone());
+    assert!(encode(&new).starts_with(&[encode(&old), vec![2]].concat()));
+
+    let signed = new.sign(&market.publisher);
+    assert_eq!(signed.verify(pinned).unwrap().scope, Some(scope));
+    for at in old.sign(&market.publisher).0.0.len()..signed.0.0.len() {
+        let (mut cut, mut changed) = (signed.clone(), signed.clone());
+        cut.0.0.truncate(at);
+        changed.0.0[at] ^= 1;
+        assert!(cut.verify(pinned).is_err() && changed.verify(pinned).is_err(), "byte {at}");
     }
 }
 

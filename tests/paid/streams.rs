@@ -1,133 +1,18 @@
-//! The library, on router processes. Clients are on one router, and the ledger is on its peer.
+//! The library, on router processes.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 use tamis_billing::Ledger;
-use tamis_client::{
-    Client, Event, EventBuilder, Field, FieldType, Message, Options, Params, Schema, Since, Value,
-};
-use tamis_kit::process::{PATIENCE, Router, eventually};
-use tamis_paid::{Buyer, Offer, Received, Seller, Terms, Unopened, Wallet};
+use tamis_client::{Message, Params, Since, Value};
+use tamis_kit::process::{PATIENCE, eventually};
+use tamis_paid::Unopened;
 use tamis_seal::call::{CALLS, REPLIES};
-use tempfile::TempDir;
 
-use crate::{PRICE, TYPE, account};
-
-const CREDIT: u64 = 10_000;
-const SECRET: &[u8] = b"for paying readers";
-
-struct Site {
-    edge: Router,
-    state: TempDir,
-    publisher: Wallet,
-    reader: Wallet,
-    schema: Arc<Schema>,
-}
-
-fn patient() -> Options {
-    let mut options = Options::default();
-    options.timeout = PATIENCE;
-    options
-}
-
-impl Site {
-    fn new() -> Self {
-        let (state, rng) = (tempfile::tempdir().unwrap(), &mut StdRng::seed_from_u64(2));
-        let ledger = Ledger::open(state.path()).unwrap();
-        let publisher = account(&ledger, "newsroom", 0, rng);
-        let reader = account(&ledger, "the-reader", CREDIT as i64, rng);
-        ledger.set_price("newsroom", TYPE, Some(PRICE)).unwrap();
-        let fields =
-            vec![Field::required("number", FieldType::U64), Field::required("body", FieldType::Bytes)];
-        let schema = Arc::new(Schema::new(TYPE, fields).unwrap());
-        drop(ledger);
-        Self { edge: Router::start(&[]), state, publisher, reader, schema }
-    }
-
-    fn billing(&self) -> Router {
-        Router::start(&[
-            "--billing",
-            "--state",
-            self.state.path().to_str().unwrap(),
-            "--peer",
-            &self.edge.address,
-        ])
-    }
-
-    fn seller(&self, epoch_events: u64) -> Seller {
-        let (mut offer, log) = (Offer::default(), self.state.path().join("audit.log"));
-        (offer.slots, offer.network_slots, offer.epoch_events) = (2, 1, epoch_events);
-        Seller::connect(
-            &self.edge.address,
-            &patient(),
-            self.publisher.clone(),
-            self.schema.clone(),
-            &log,
-            offer,
-        )
-        .unwrap()
-    }
-
-    fn event(&self, number: u64, body: &[u8]) -> Vec<u8> {
-        let mut builder = EventBuilder::new(self.schema.clone());
-        builder
-            .put("number", number)
-            .unwrap()
-            .put("body", body)
-            .unwrap()
-            .finish()
-            .unwrap()
-            .as_bytes()
-            .to_vec()
-    }
-
-    fn view<'a>(&'a self, event: &'a [u8]) -> Event<'a> {
-        Event::parse(&self.schema, event).unwrap()
-    }
-
-    fn sealed(&self, seller: &mut Seller, count: u64) -> Vec<Vec<u8>> {
-        let seal = |number| seller.seal(self.view(&self.event(number, SECRET))).unwrap().as_bytes().to_vec();
-        (0..count).map(seal).collect()
-    }
-
-    fn publish(&self, events: &[Vec<u8>]) {
-        let mut client = self.edge.client();
-        let reports = client.advertise(self.schema.clone()).unwrap();
-        events.iter().for_each(|event| client.publish(&reports, self.view(event)).unwrap());
-        client.sync().unwrap();
-    }
-
-    fn reader(&self, pinned: &Wallet) -> Reader {
-        let mut client = self.edge.client();
-        client.declare(self.schema.clone()).unwrap();
-        client.subscribe(TYPE, "", Params::new()).unwrap();
-        let terms = Terms::new(pinned.public_key());
-        Reader(Buyer::connect(&self.edge.address, &patient(), self.reader.clone(), terms).unwrap(), client)
-    }
-}
-
-struct Reader(Buyer, Client);
-
-impl Reader {
-    /// The next event's number.
-    fn next(&mut self) -> Result<u64, Unopened> {
-        loop {
-            match self.0.recv_timeout(&mut self.1, PATIENCE).unwrap().expect("an event is due") {
-                Received::Opened { event, .. } => {
-                    assert_eq!(event.field("body"), Some(Value::Bytes(SECRET)));
-                    let Some(Value::UInt(number)) = event.field("number") else { panic!() };
-                    return Ok(number);
-                }
-                Received::Unopened(cause) => return Err(cause),
-                _ => {}
-            }
-        }
-    }
-}
+use crate::site::{CREDIT, Reader, SECRET, Site};
+use crate::{PRICE, TYPE};
 
 #[test]
 fn a_sealed_event_is_sealed_in_history_and_a_buyer_opens_it_from_there() {
@@ -242,4 +127,32 @@ fn the_ledger_balances_after_kills_at_random_moments() {
     assert_eq!(billing.get("/v1/ledger")["keys"], KILLS * BATCH);
     assert_eq!(billing.get("/v1/accounts/the-reader")["balance"], CREDIT - KILLS * BATCH * PRICE);
     assert_eq!(billing.get("/v1/accounts/newsroom")["balance"], KILLS * BATCH * PRICE);
+}
+
+#[test]
+fn a_replay_is_noticed_after_its_key_has_been_forgotten() {
+    // A buyer keeps 4,096 keys.
+    const KEYS: u64 = 4200;
+    let site = Site::new();
+    let billing = site.billing();
+    let slow = site.sealed(&mut site.seller(100), 2);
+    let mut seller = site.seller(1);
+    let (fast, mut reader) = (site.sealed(&mut seller, KEYS + 1), site.reader(&site.publisher));
+    // The first seller has gone, and a new one of its series answers for it.
+    site.publish(&slow[..1]);
+    assert_eq!(reader.next(), Ok(0));
+    site.publish(&fast[1..]);
+    (1..=KEYS).for_each(|number| assert_eq!(reader.next(), Ok(number)));
+
+    site.publish(&[&fast[1], &fast[50], &fast[0], &slow[0], &slow[1], &slow[1]].map(Vec::clone));
+    let replayed = || Err(Unopened::Replayed);
+    assert_eq!(
+        [(); 6].map(|()| reader.next()),
+        [replayed(), replayed(), replayed(), replayed(), Ok(1), replayed()]
+    );
+    assert_eq!(
+        billing.get("/v1/ledger")["keys"],
+        KEYS + 1,
+        "nothing is paid for an event that comes too late"
+    );
 }
