@@ -144,6 +144,24 @@ fn a_handler_whose_router_dies_goes_on_at_the_next_with_nothing_lost() {
     assert_eq!(next_orders(&mut watcher, 3), [3, 4, 5]);
 }
 
+#[test]
+fn what_two_routers_both_lack_is_one_gap_of_that_size_for_each_type() {
+    let (tuning, desk) = (["--set", "source.wait_ms=2000"], Desk::new());
+    let first = Router::start(&tuning);
+    let second = Router::start(&[&tuning[..], &["--peer", &first.address]].concat());
+    eventually("they are linked", || (first.stat("links") == 1).then_some(()));
+    let (mut watcher, mut at_first) = (watch_orders(&second), watch_orders(&first));
+    watcher.subscribe("itch.trade", "", Params::new()).unwrap();
+    let feeds = [&first, &second].map(|router| start_feed(&desk, router, "--wait-ms 0"));
+    for (nth, (_, send)) in (1..).zip(&feeds) {
+        send(0, &orders(1..nth + 1));
+        assert_eq!([next_orders(&mut watcher, 1), next_orders(&mut at_first, 1)], [[nth.cast_signed()]; 2]);
+    }
+    feeds[1].1(0, &orders(3..7));
+    feeds.iter().for_each(|(_, send)| send(0, &orders(10..11)));
+    assert_eq!(next_orders(&mut watcher, 7), [3, 4, 5, 6, -3, -3, 10]);
+}
+
 /// One packet of a feed, and the numbers of its messages.
 pub struct Packet {
     pub payload: Vec<u8>,

@@ -7,6 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use tamis_wire::frame::TypeId;
 use tamis_wire::message::history::Stamp;
 use tamis_wire::message::repair::Hole;
 use tamis_wire::message::{GapReason, Loss};
@@ -40,13 +41,30 @@ pub struct Copies {
 struct Source {
     /// The number before which the subscriber has had all that it wants.
     next: Option<u64>,
-    /// The end of the last hole that was announced. It comes again for each of the source's types.
-    given_up: u64,
+    given_up: GivenUp,
     /// The copy that was heard last, by its epoch, and when; and when another was.
     heard: (u64, Duration),
     other_heard: Option<Duration>,
     /// By epoch.
     waiting: BTreeMap<u64, Waiting>,
+}
+
+/// The last numbers that no copy had. A hole comes for each of the source's types, from each copy that lacks them.
+#[derive(Default)]
+struct GivenUp {
+    until: u64,
+    count: Option<u64>,
+    /// The types for which it has been announced.
+    announced: BTreeSet<TypeId>,
+}
+
+impl GivenUp {
+    fn announce(&mut self, type_id: TypeId, stamp: Option<Stamp>, pass: impl FnOnce(Run<'_>)) {
+        self.announced.insert(type_id);
+        let mut frame = vec![];
+        Loss { reason: GapReason::Source, count: self.count }.put_frame(type_id, &mut frame);
+        pass(Run::notice(&frame, stamp));
+    }
 }
 
 /// A copy whose first run cannot be passed yet.
@@ -59,6 +77,8 @@ struct Waiting {
 
 enum Verdict<'a> {
     Pass(Run<'a>),
+    /// It is the hole that was given up, for one more type.
+    Announce(TypeId),
     Drop,
     Wait,
 }
@@ -113,7 +133,7 @@ impl Copies {
         } {
             Verdict::Pass(run) => return Some(run),
             Verdict::Drop => return None,
-            Verdict::Wait => {}
+            Verdict::Wait | Verdict::Announce(_) => {}
         }
         let new = || Waiting { runs: Runs::new(&account), since: now, delays_since: None };
         let waiting = source.waiting.entry(stamp.epoch).or_insert_with(new);
@@ -176,11 +196,14 @@ impl Source {
                 let repeats = next.saturating_sub(number).min(run.count.into());
                 run.without(repeats as u32).map_or(Verdict::Drop, Verdict::Pass)
             }
-            (Some((_, Hole { from, until, .. })), next) => {
+            (Some((type_id, Hole { from, until, .. })), next) => {
                 let next = next.unwrap_or(if from > 0 { from } else { until }).max(from);
                 self.next = Some(next);
+                let is_given_up = until == self.given_up.until && (1..until).contains(&from);
                 match next >= until {
-                    true if until == self.given_up && (1..until).contains(&from) => Verdict::Pass(run),
+                    true if is_given_up && !self.given_up.announced.contains(&type_id) => {
+                        Verdict::Announce(type_id)
+                    }
                     true => Verdict::Drop,
                     false => Verdict::Wait,
                 }
@@ -195,6 +218,9 @@ impl Source {
             while let Some(run) = copy.runs.front() {
                 match self.judge(run, true) {
                     Verdict::Pass(run) => pass(run, shared),
+                    Verdict::Announce(type_id) => {
+                        self.given_up.announce(type_id, run.stamp, |gap| pass(gap, shared))
+                    }
                     Verdict::Drop => {}
                     Verdict::Wait => break,
                 }
@@ -234,11 +260,9 @@ impl Source {
         let (until, hole) = (resumes_at(&run, &stamp), Hole::read(run.frames));
         if let Some((next, (type_id, hole))) = self.next.zip(hole) {
             let count = hole.loss.count.filter(|_| hole.from > 0).map(|_| until - next);
-            let mut frame = vec![];
-            Loss { reason: GapReason::Source, count }.put_frame(type_id, &mut frame);
-            pass(Run::notice(&frame, Some(stamp)), shared);
+            self.given_up = GivenUp { until, count, announced: BTreeSet::new() };
+            self.given_up.announce(type_id, Some(stamp), |gap| pass(gap, shared));
             self.waiting.entry(stamp.epoch).and_modify(|copy| copy.runs.pop(&mut shared.spares));
-            self.given_up = until;
         }
         self.next = Some(until);
     }

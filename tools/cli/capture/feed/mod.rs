@@ -134,7 +134,7 @@ impl Feed {
 /// Has each new session go on from where the router's source is.
 fn resume_sessions(live: &mut Live, publisher: &mut Publisher) -> anyhow::Result<()> {
     while let Some((run, first)) = live.poll_joined() {
-        let Some(next) = publisher.wanted_number(run, live)? else { continue };
+        let Some(next) = publisher.join(run, first, live)? else { continue };
         live.resume(run, next);
         if next > first {
             let (session, next) = (live.name_of(run), grouped(next));

@@ -79,9 +79,16 @@ impl Publisher {
         Ok(self.plain.advertise(&self.types)?)
     }
 
-    /// The number that the router awaits of a run, if it has had any.
-    pub fn wanted_number(&mut self, run: Run, live: &Live) -> Result<Option<u64>, Error> {
-        Ok(self.outlet_of(run, live)?.and_then(|it| it.outlet.client.wanted_number()))
+    /// Takes up a run whose `first` number here is known. Returns the number that the router awaits, if it has had any.
+    pub fn join(&mut self, run: Run, first: u64, live: &Live) -> Result<Option<u64>, Error> {
+        let Some(outlet) = self.outlet_of(run, live)? else { return Ok(None) };
+        let wanted = outlet.outlet.client.wanted_number();
+        if let Some(next) = wanted.filter(|&next| next < first) {
+            // Subscribers then know that this copy is back, and let it fill another's holes.
+            outlet.pass_over_undecoded(next)?;
+            outlet.next = Some(next);
+        }
+        Ok(wanted)
     }
 
     /// Sends the latest batch.
