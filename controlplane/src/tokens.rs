@@ -63,6 +63,8 @@ pub(crate) struct Usage {
 #[derive(Default)]
 pub(crate) struct Tokens {
     usages: BTreeMap<String, Arc<Usage>>,
+    /// Those of the tokens that are in force.
+    quotas: BTreeMap<String, Quotas>,
     /// The quotas that limit events, each with its rate.
     rates: Vec<(Arc<Quota>, u64)>,
     /// When events were first and last added to those.
@@ -78,10 +80,15 @@ impl Tokens {
         self.usages.iter().map(|(name, usage)| (name.as_str(), &**usage))
     }
 
+    pub fn quotas(&self, name: &str) -> Quotas {
+        self.quotas.get(name).copied().unwrap_or_default()
+    }
+
     /// These are the tokens from now on. One that is gone is kept while it holds anything.
     pub fn handle_access(&mut self, access: &Access) {
         self.usages.retain(|_, usage| Arc::strong_count(usage) > 1 || usage.quota.bytes() > 0);
         self.rates.clear();
+        self.quotas.clear();
         let Access::Tokens(grants) = access else { return };
         for grant in grants.values() {
             let usage = self.usages.entry(grant.name.clone()).or_insert_with(|| {
@@ -95,6 +102,7 @@ impl Tokens {
             });
             let Quotas { max_connections, max_subscriptions, max_memory_bytes, max_events_per_second } =
                 grant.quotas;
+            self.quotas.insert(grant.name.clone(), grant.quotas);
             usage.connections.limit.store(max_connections.unwrap_or(u64::MAX), Relaxed);
             usage.subscriptions.limit.store(max_subscriptions.unwrap_or(u64::MAX), Relaxed);
             usage.quota.set_limits(max_memory_bytes.map(|bytes| bytes as usize), max_events_per_second);

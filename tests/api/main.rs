@@ -1,5 +1,5 @@
 //! A router process as its operator meets it: the API, `tamis ctl`, the settings, tokens, TLS, state and signals.
-//! `fuzz.py` and `dashboard.py`, beside these, drive it with schemathesis and with Chromium.
+//! `fuzz.py` and `dashboard`, beside these, drive it with schemathesis and with Chromium.
 
 mod ctl;
 mod defences;

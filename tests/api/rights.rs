@@ -131,6 +131,9 @@ fn every_operators_route_takes_read_to_look_and_administer_to_change() {
         }
     }
     assert!(checked >= 22, "{checked}");
+    let streamers = allowed_over_http(&rig, "POST", "/v1/events/trade/stream?until=now", r#"{"filter":""}"#);
+    assert_eq!(streamers, ["root", "peer"]);
+    rig.with_token(&secret("subscribe")).get("/v1/subscriptions/1/1/explanation").refuses(403, "read");
     let explainers = allowed_over_http(&rig, "POST", "/v1/explain", r#"{"type":"trade"}"#);
     assert_eq!(explainers, ["root", "read", "administer", "peer"]);
 }

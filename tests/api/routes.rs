@@ -125,6 +125,30 @@ fn pages_hold_each_subscription_once() {
 }
 
 #[test]
+fn a_search_goes_on_over_pages_that_are_empty() {
+    let rig = Rig::start(&[]);
+    let (mut client, id) = rig.subscriber("Søren's desk", "symbol = :s", Params::new().with("s", "Needle"));
+    let _other = rig.subscriber("other", "", Params::new());
+    for floor in 0..201_000 {
+        client.begin_subscribe("quote", &format!("price > {floor}"), Params::new()).unwrap();
+    }
+    client.subscribe("quote", "symbol = 'NEEDLE'", Params::new()).unwrap();
+    let (found, pages) = walk(&rig, "/v1/subscriptions?search=needle");
+    assert_eq!(
+        (json!(Vec::from_iter(found.iter().map(|it| &it["filter"]))), pages),
+        (json!(["symbol = :s", "symbol = 'NEEDLE'"]), 3)
+    );
+    assert_eq!(walk(&rig, "/v1/subscriptions?search=%3E+20099&limit=4").0.len(), 11);
+    let listed = rig.ctl(&["subscriptions", "list", "--search", "= 'needle", "--json"]).stdout;
+    assert_eq!(serde_json::from_slice::<Value>(&listed).unwrap()["items"], json!([found[1]]));
+    for query in ["search=S%C3%98REN", "largest=true&limit=1", "largest=true&search=desk"] {
+        let (found, _) = walk(&rig, &format!("/v1/connections?{query}"));
+        assert!(found.len() == 1 && found[0]["id"] == id, "{query}");
+    }
+    rig.get(&format!("/v1/subscriptions?search={}", "x".repeat(2000))).refuses(400, "`search`");
+}
+
+#[test]
 fn a_link_is_added_mapped_and_removed() {
     let (near, far) = (Rig::start(&["--name", "near"]), Rig::start(&["--name", "far"]));
     let link = json!({ "peer": far.router.address });

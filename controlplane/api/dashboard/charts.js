@@ -1,8 +1,8 @@
 // Lines over the last minute.
 
-import { svg } from "./common.js";
+import { svg } from "./elements.js";
+import { WINDOW_SECONDS } from "./trends.js";
 
-export const WINDOW_SECONDS = 60;
 const MARGIN = { left: 54, right: 6, top: 8, bottom: 20 };
 const GRID_LINES = 4;
 
@@ -36,17 +36,4 @@ export function drawChart(chart, samples, series, format) {
     return svg("path", { class: kind, d: samples.map(point).join("") });
   });
   chart.replaceChildren(...grid, ...times, ...lines);
-}
-
-// A quantile of what a histogram gained between two readings, interpolated within its bucket.
-export function quantile(before, after, share) {
-  const counts = after.counts.map((count, nth) => count - before.counts[nth]);
-  let rank = share * counts.reduce((sum, count) => sum + count);
-  if (rank === 0) return null;
-  for (const [nth, high] of after.bounds_ns.entries()) {
-    const low = after.bounds_ns[nth - 1] ?? 0;
-    if (rank <= counts[nth]) return low + ((high - low) * rank) / counts[nth];
-    rank -= counts[nth];
-  }
-  return after.bounds_ns.at(-1);
 }

@@ -1,123 +1,111 @@
-// Polls the router once a second, and shows its totals, rates and connections.
+// Polls the router once a second, refreshes the page that is open, and says when the figures are stale.
 
-import { WINDOW_SECONDS, drawChart, quantile } from "./charts.js";
-import { api, byId, bytes, count, html, nanos, showTable } from "./common.js";
-import { showNetwork } from "./network.js";
-import { loadTypes } from "./stream.js";
-import { loadTuning } from "./tuning.js";
+import { api, explainError, route, token } from "./api.js";
+import { byId, setText } from "./elements.js";
+import { findTrouble } from "./findings.js";
+import { counted, duration } from "./format.js";
+import * as connections from "./pages/connections.js";
+import * as filters from "./pages/filters.js";
+import * as memory from "./pages/memory.js";
+import * as network from "./pages/network.js";
+import * as overview from "./pages/overview.js";
+import * as streams from "./pages/streams.js";
+import * as subscriptions from "./pages/subscriptions.js";
+import * as tuning from "./pages/tuning.js";
+import * as types from "./pages/types.js";
+import { Trends } from "./trends.js";
 
 const POLL_MS = 1000;
-const POLLS_PER_RELOAD = 5;
-const CONNECTIONS = 10;
+const STALE_MS = 3000;
 
-const COLUMNS = [
-  ["Connection", (row) => `${row.id} · ${row.name || row.address}`],
-  ["If slow", (row) => row.on_slow],
-  ["Queued", (row) => bytes(row.queued_bytes), "number"],
-  ["Dropped", (row) => count(row.events_dropped), "number", (row) => row.events_dropped > 0],
-  ["In", (row) => count(row.events_in), "number"],
-  ["Out", (row) => count(row.events_out), "number"],
-];
+// Each has `refresh({stats, trends, findings, links})`, and may have `open(query)` for when it is turned to.
+const PAGES = new Map(Object.entries({ overview, connections, subscriptions, types, filters, network, streams, memory, tuning }));
 
 const main = document.querySelector("main");
-let previous;
-let samples = [];
+const trends = new Trends();
+let page = overview;
+// The latest reading, when it was asked for, and why there is none newer.
+let reading;
+let readAt = performance.now();
+let failure;
 
-function takeSample(stats) {
-  const [before, at] = [previous, stats.uptime_seconds];
-  previous = stats;
-  if (!before || at <= before.uptime_seconds || stats.events_in < before.events_in) {
-    samples = [];
-    return;
-  }
-  const rate = (name) => (stats[name] - before[name]) / (at - before.uptime_seconds);
-  samples = samples.filter((sample) => at - sample.at <= WINDOW_SECONDS);
-  samples.push({
-    at,
-    in: rate("events_in"),
-    out: rate("events_out"),
-    dropped: rate("events_dropped"),
-    median: quantile(before.transit, stats.transit, 0.5),
-    p99: quantile(before.transit, stats.transit, 0.99),
-    update: quantile(before.update_delay, stats.update_delay, 0.99),
-  });
+async function read() {
+  const asked = performance.now();
+  const [stats, links] = await Promise.all([api(route(["stats"])), api(route(["links"]))]);
+  trends.add(stats);
+  const findings = await findTrouble(stats, links, trends);
+  [reading, readAt, failure] = [{ stats, links, trends, findings }, asked, undefined];
 }
 
-function uptime(seconds) {
-  const [size, unit] = [[86400, "d"], [3600, "h"], [60, "min"]].find(([size]) => seconds >= 2 * size) ?? [1, "s"];
-  return `${Math.floor(seconds / size)} ${unit}`;
+function showHeader({ stats, findings }) {
+  document.title = `${findings.length > 0 ? `(${findings.length}) ` : ""}${stats.name} · Tamis`;
+  setText(byId("name"), stats.name);
+  setText(byId("about"), `${counted(stats.cores, "core")} on ${stats.io} · up ${duration(stats.uptime_seconds)} · ${stats.version}`);
+  setText(byId("finding-count"), findings.length > 0 ? String(findings.length) : "");
 }
 
-function showTotals(stats) {
-  document.title = `${stats.name} · Tamis`;
-  byId("name").textContent = stats.name;
-  const cores = `${stats.cores} ${stats.cores === 1 ? "core" : "cores"} on ${stats.io}`;
-  byId("about").textContent = `${cores} · up ${uptime(stats.uptime_seconds)} · ${stats.version}`;
-  const last = samples.at(-1) ?? {};
-  const tile = (label, value, format, kind = "") =>
-    html("div", {}, html("dt", {}, label), html("dd", { class: kind }, (value ?? null) === null ? "–" : format(value)));
-  byId("totals").replaceChildren(
-    tile("Events in /s", last.in, count),
-    tile("Events out /s", last.out, count),
-    tile("Dropped /s", last.dropped, count, last.dropped > 0 ? "bad" : ""),
-    tile("Inside, p99", last.p99, nanos),
-    tile("Updates, p99", samples.findLast((sample) => sample.update !== null)?.update, nanos),
-    tile("Subscriptions", stats.subscriptions, count),
-    tile("Connections", stats.connections, count),
-    tile("Queue memory", stats.queue_bytes, bytes),
-  );
-  drawChart(byId("rates"), samples, { bad: "dropped", b: "out", a: "in" }, count);
-  drawChart(byId("latency"), samples, { b: "p99", a: "median" }, nanos);
+// It goes by the clock, since a router that is frozen fails no request: it only never answers.
+function showStatus() {
+  if (!byId("login").hidden) return;
+  const age = performance.now() - readAt;
+  const problem = failure ?? (age > STALE_MS ? "the router does not answer" : undefined);
+  setText(byId("status"), problem ?? (reading ? "live" : "connecting"));
+  byId("status").className = problem ? "bad" : "b";
+  byId("stale").hidden = !problem || !reading;
+  setText(byId("stale"), `These figures are stale: they are from ${duration(Math.round(age / 1000))} ago.`);
+  document.body.classList.toggle("stale", Boolean(problem));
 }
 
-function showConnections(lagging, oldest, stats) {
-  const others = oldest.filter((row) => !lagging.some((laggard) => laggard.id === row.id));
-  showTable(byId("connections"), COLUMNS, [...lagging, ...others].slice(0, CONNECTIONS), "Nobody is connected.");
-  const reasons = (counts) =>
-    Object.entries(counts).filter(([, n]) => n > 0).map(([reason, n]) => `${reason} ${count(n)}`).join(", ") || "none";
-  byId("losses").textContent = `Drops: ${reasons(stats.drops)} · Disconnects: ${reasons(stats.disconnects)}`;
-}
-
-async function refresh(nth) {
-  const routes = ["stats", "network", "links", `connections?lagging=true&limit=${CONNECTIONS}`, `connections?limit=${CONNECTIONS}`];
-  const [stats, routers, links, lagging, oldest] = await Promise.all(routes.map((route) => api(`v1/${route}`)));
-  main.hidden = false;
-  takeSample(stats);
-  showTotals(stats);
-  showNetwork(routers, links);
-  showConnections(lagging.items, oldest.items, stats);
-  if (nth % POLLS_PER_RELOAD === 0) await Promise.all([loadTypes(), loadTuning()]);
-}
-
-function setStatus(textContent, className) {
-  Object.assign(byId("status"), { textContent, className });
-  main.classList.toggle("stale", className === "bad");
+function turnPage() {
+  const [name, query] = location.hash.slice("#/".length).split("?");
+  const chosen = PAGES.has(name) ? name : "overview";
+  page = PAGES.get(chosen);
+  document.querySelectorAll("dialog[open]").forEach((dialog) => dialog.close());
+  main.querySelectorAll("[data-page]").forEach((part) => (part.hidden = part.dataset.page !== chosen));
+  main.querySelectorAll("nav a").forEach((link) => (link.ariaCurrent = link.hash === `#/${chosen}` ? "page" : null));
+  return Promise.all([page.open?.(new URLSearchParams(query)), page.refresh?.(reading)]);
 }
 
 function askForToken(problem) {
-  [main.hidden, byId("login").hidden] = [true, false];
-  byId("login-problem").textContent = sessionStorage.getItem("token") || problem.status === 403 ? problem.message : "";
-  sessionStorage.removeItem("token");
-  setStatus("signed out", "standby");
+  // What the old token was shown must go with it.
+  if (reading) return signOut();
+  byId("login").hidden = false;
+  byId("login-problem").textContent = token.get() || problem.status === 403 ? problem.message : "";
+  token.forget();
+  Object.assign(byId("status"), { textContent: "signed out", className: "standby" });
   byId("token").focus();
 }
 
-async function poll(nth) {
+function signOut() {
+  token.forget();
+  location.reload();
+}
+
+async function poll() {
   try {
-    if (nth === 0 || !document.hidden) await refresh(nth);
-    setStatus("live", "b");
+    if (!reading || !document.hidden) {
+      await read();
+      const isFirst = main.hidden;
+      [main.hidden, byId("sign-out").hidden] = [false, !token.get()];
+      showHeader(reading);
+      await (isFirst ? turnPage() : Promise.all([page.refresh?.(reading), connections.refreshDialog()]));
+    }
   } catch (error) {
     if (error.status === 401 || error.status === 403) return askForToken(error);
-    setStatus(error.status ? error.message : "the router does not answer", "bad");
+    failure = explainError(error);
   }
-  setTimeout(poll, POLL_MS, nth + 1);
+  showStatus();
+  setTimeout(poll, POLL_MS);
 }
 
 byId("login").addEventListener("submit", (submit) => {
   submit.preventDefault();
-  sessionStorage.setItem("token", byId("token").value.trim());
-  [byId("token").value, byId("login").hidden] = ["", true];
-  poll(0);
+  token.set(byId("token").value.trim());
+  [byId("token").value, byId("login").hidden, readAt] = ["", true, performance.now()];
+  poll();
 });
-
-poll(0);
+byId("sign-out").addEventListener("click", signOut);
+// The next poll reports what goes wrong here.
+addEventListener("hashchange", () => reading && turnPage().catch(() => {}));
+setInterval(showStatus, POLL_MS / 2);
+poll();

@@ -14,6 +14,7 @@ use tamis_wire::message::{OnSlow, Refusal, SubscriptionId};
 use utoipa::ToSchema;
 
 use super::{LinkView, RouterView, links};
+use crate::access::Quotas;
 use crate::acks::Acks;
 use crate::catalog::{Catalog, no_subscription, no_type};
 use crate::network::Network;
@@ -49,7 +50,7 @@ pub struct Overview {
     pub tokens: Vec<TokenView>,
 }
 
-/// What the holders of one token use together.
+/// What the holders of one token use together, and its quotas where it has them.
 #[derive(Clone, Debug, Serialize, ToSchema)]
 #[allow(missing_docs)]
 pub struct TokenView {
@@ -57,6 +58,10 @@ pub struct TokenView {
     pub connections: u64,
     pub subscriptions: u64,
     pub memory_bytes: u64,
+    pub max_connections: Option<u64>,
+    pub max_subscriptions: Option<u64>,
+    pub max_memory_bytes: Option<u64>,
+    pub max_events_per_second: Option<u64>,
 }
 
 /// One type.
@@ -165,11 +170,19 @@ impl<'a> Views<'a> {
     }
 
     fn tokens(self) -> Vec<TokenView> {
-        let views = self.tokens.iter().map(|(name, usage)| TokenView {
-            name: name.to_owned(),
-            connections: usage.connections.used(),
-            subscriptions: usage.subscriptions.used(),
-            memory_bytes: usage.quota.bytes() as u64,
+        let views = self.tokens.iter().map(|(name, usage)| {
+            let Quotas { max_connections, max_subscriptions, max_memory_bytes, max_events_per_second } =
+                self.tokens.quotas(name);
+            TokenView {
+                name: name.to_owned(),
+                connections: usage.connections.used(),
+                subscriptions: usage.subscriptions.used(),
+                memory_bytes: usage.quota.bytes() as u64,
+                max_connections,
+                max_subscriptions,
+                max_memory_bytes,
+                max_events_per_second,
+            }
         });
         views.collect()
     }

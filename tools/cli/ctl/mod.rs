@@ -103,7 +103,7 @@ impl Command {
                 action.unwrap_or(Connections::List { lagging: false, costly: false }).run(api, show)
             }
             Action::Subscriptions { action } => {
-                action.unwrap_or(Subscriptions::List { connection: None }).run(api, show)
+                action.unwrap_or(Subscriptions::List { connection: None, search: None }).run(api, show)
             }
             Action::Streams => {
                 show.list("stream origin oldest newest last_seen publishers", api.pages("/v1/streams?"))

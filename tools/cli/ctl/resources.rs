@@ -143,6 +143,9 @@ pub enum Subscriptions {
         /// Only this connection's
         #[arg(long, value_name = "ID")]
         connection: Option<u64>,
+        /// Only those with this text in their type, filter or parameters
+        #[arg(long, value_name = "TEXT")]
+        search: Option<String>,
     },
     /// One subscription
     Show { connection: u64, id: u64 },
@@ -162,11 +165,12 @@ impl Subscriptions {
     pub fn run(self, api: &Api, show: Show) -> anyhow::Result<()> {
         let route = |connection, id| format!("/v1/subscriptions/{connection}/{id}");
         match self {
-            Self::List { connection } => {
+            Self::List { connection, search } => {
                 let only = connection.map(|id| format!("connection={id}&")).unwrap_or_default();
+                let search = search.map(|text| format!("search={}&", escaped(&text))).unwrap_or_default();
                 show.list(
                     "connection id type waiting filter params",
-                    api.pages(&format!("/v1/subscriptions?{only}")),
+                    api.pages(&format!("/v1/subscriptions?{only}{search}")),
                 )
             }
             Self::Show { connection, id } => show.object(&api.get(&route(connection, id))?),

@@ -1,62 +1,47 @@
-// The routers on a ring, with their links; and this router's own links as a table.
+// The map of the network, and this router's own links.
 
-import { byId, count, showTable, svg } from "./common.js";
-
-const LABEL_CHARS = 22;
+import { api, explainError, route } from "../api.js";
+import { byId, onSubmit, tell } from "../elements.js";
+import { bytes, exact, orDash, percent } from "../format.js";
+import { drawMap } from "../map.js";
+import { showTable } from "../table.js";
 
 const COLUMNS = [
-  ["Link to", (link) => link.name ?? link.peer],
-  ["State", (link) => [link.state, link.problem, ...link.conflicts].filter(Boolean).join(": "), "",
-    (link) => link.state === "down" || link.conflicts.length > 0],
-  ["In", (link) => count(link.events_in), "number"],
-  ["Unwanted", (link) => `${(100 * link.unwanted_share).toFixed(1)}%`, "number"],
-  ["Out", (link) => count(link.events_out), "number"],
-  ["Dropped", (link) => count(link.events_dropped), "number", (link) => link.events_dropped > 0],
+  { heading: "Link to", text: (link) => link.name ?? link.peer },
+  {
+    heading: "State",
+    text: (link) => [link.state, link.problem, ...link.conflicts].filter(Boolean).join(": "),
+    isBad: (link) => link.state === "down" || link.conflicts.length > 0,
+  },
+  { heading: "Address", text: (link) => `${link.dialled ? "to" : "from"} ${link.peer}` },
+  { heading: "Cost", text: (link) => orDash(link.cost, exact), kind: "number" },
+  { heading: "In", text: (link) => exact(link.events_in), kind: "number" },
+  { heading: "Unwanted", text: (link) => percent(link.unwanted_share), kind: "number" },
+  { heading: "Out", text: (link) => exact(link.events_out), kind: "number" },
+  { heading: "Repaired", text: (link) => exact(link.events_repaired), kind: "number" },
+  { heading: "Queued", text: (link) => bytes(link.queued_bytes), kind: "number" },
+  { heading: "Dropped", text: (link) => exact(link.events_dropped), kind: "number", isBad: (link) => link.events_dropped > 0 },
+  { heading: "Change", text: (link) => (link.dialled ? "Remove" : ""), press: remove },
 ];
 
-// Depth first along the links, so that neighbours sit side by side and few lines cross.
-function ringOrder(routers, here) {
-  const [byRouterId, order] = [new Map(routers.map((router) => [router.id, router])), new Set()];
-  const visit = (router) => {
-    if (!router || order.has(router)) return;
-    order.add(router);
-    router.links.forEach(([far]) => visit(byRouterId.get(far)));
-  };
-  [here, ...routers].forEach(visit);
-  return order;
+async function remove({ peer }) {
+  if (!confirm(`End the link to ${peer}, and stop dialling it?`)) return;
+  const output = byId("add-link").querySelector("output");
+  try {
+    await api(route(["links", peer]), { method: "DELETE" });
+    tell(output, `Removed ${peer}.`);
+  } catch (error) {
+    tell(output, explainError(error), true);
+  }
 }
 
-export function showNetwork(routers, links) {
-  showTable(byId("links"), COLUMNS, links, "This router has no links.");
-  const here = routers.find((router) => router.here);
-  const unreached = links
-    .filter((link) => link.state === "down")
-    .map((link) => ({ id: link.peer, name: link.peer, kind: "down", links: [[here?.id, "down"]] }));
-  const nodes = [...ringOrder(routers, here), ...unreached];
-
-  const { width, height } = byId("map").getBoundingClientRect();
-  const spread = nodes.length > 1 ? 1 : 0;
-  const places = new Map(nodes.map((node, nth) => {
-    const angle = Math.PI + (2 * Math.PI * nth) / nodes.length;
-    const [across, down] = [spread * Math.cos(angle), spread * Math.sin(angle)];
-    return [node.id, { x: width / 2 + across * width * 0.26, y: height / 2 + down * (height / 2 - 18), across }];
-  }));
-
-  // Both ends list a link, and it is drawn from one.
-  const edges = nodes.flatMap((node) => node.links
-    .filter(([far, state]) => places.has(far) && (state === "down" || node.id < far))
-    .map(([far, state]) => {
-      const [from, to] = [places.get(node.id), places.get(far)];
-      return svg("line", { class: state, x1: from.x, y1: from.y, x2: to.x, y2: to.y });
-    }));
-  const marks = nodes.flatMap((node) => {
-    const { x, y, across } = places.get(node.id);
-    const side = across < -0.01 ? { x: x - 15, "text-anchor": "end" } : { x: x + 15 };
-    const label = node.name.length > LABEL_CHARS ? `${node.name.slice(0, LABEL_CHARS)}…` : node.name;
-    return [
-      svg("circle", { class: node.here ? "here" : node.kind ?? "", cx: x, cy: y, r: 8 }, svg("title", {}, node.name)),
-      svg("text", { ...side, y: y + 4 }, label),
-    ];
-  });
-  byId("map").replaceChildren(...edges, ...marks);
+export async function refresh({ links }) {
+  showTable(byId("links"), COLUMNS, links, { key: (link) => link.peer, ifEmpty: "This router has no links." });
+  drawMap(byId("map"), await api(route(["network"])), links);
 }
+
+onSubmit(byId("add-link"), async () => {
+  await api(route(["links"]), { method: "POST", body: JSON.stringify({ peer: byId("peer").value.trim() }) });
+  byId("peer").value = "";
+  return "It is being dialled.";
+});

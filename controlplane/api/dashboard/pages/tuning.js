@@ -1,6 +1,7 @@
 // The tuning keys. A field follows the router until it is edited.
 
-import { api, byId, html } from "./common.js";
+import { api, route } from "../api.js";
+import { byId, html, onSubmit } from "../elements.js";
 
 const fields = new Map();
 
@@ -13,26 +14,34 @@ function addField({ key, help, range }) {
   return fields.set(key, field).get(key);
 }
 
-export async function loadTuning() {
-  for (const entry of await api("v1/tuning/keys")) {
+export async function refresh() {
+  for (const entry of await api(route(["tuning", "keys"]))) {
     const field = fields.get(entry.key) ?? addField(entry);
-    if (!field.classList.contains("edited")) field.value = entry.value;
+    if (!field.classList.contains("edited") && field.value !== String(entry.value)) field.value = entry.value;
     field.parentElement.classList.toggle("tuned", entry.value !== entry.default);
   }
 }
 
-byId("tuning").addEventListener("submit", async (submit) => {
-  submit.preventDefault();
+export async function open(query) {
+  if (!query.has("key")) return;
+  await refresh();
+  fields.get(query.get("key"))?.focus();
+}
+
+onSubmit(byId("tuning"), async () => {
   const edited = [...fields.values()].filter((field) => field.classList.contains("edited"));
-  const say = (text, className) => Object.assign(byId("tuning-status"), { textContent: text, className });
-  if (edited.length === 0) return say("Nothing is edited. An empty field returns to its configured value.", "hint");
+  if (edited.length === 0) return "Nothing is edited. An empty field returns to its configured value.";
+  const changes = Object.fromEntries(edited.map((field) => [field.name, field.value.trim() || null]));
+  fields.forEach((field) => (field.ariaInvalid = null));
   try {
-    const body = Object.fromEntries(edited.map((field) => [field.name, field.value.trim() || null]));
-    await api("v1/tuning", { method: "PATCH", body });
-    edited.forEach((field) => field.classList.remove("edited"));
-    await loadTuning();
-    say(`Applied ${Object.keys(body).join(", ")}.`, "hint");
+    await api(route(["tuning"]), { method: "PATCH", body: JSON.stringify(changes) });
   } catch (error) {
-    say(error.message, "problem");
+    const refused = edited.find((field) => error.message.includes(`\`${field.name}\``));
+    refused?.setAttribute("aria-invalid", "true");
+    refused?.focus();
+    throw error;
   }
+  edited.forEach((field) => field.classList.remove("edited"));
+  await refresh();
+  return `Applied ${Object.keys(changes).join(", ")}.`;
 });

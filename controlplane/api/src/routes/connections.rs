@@ -9,7 +9,7 @@ use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use super::page::{self, Listed, Page};
+use super::page::{self, Listed, Page, Search};
 use super::status::{Counts, counts};
 use crate::{Context, Json, Path, Problem, Query};
 
@@ -110,6 +110,11 @@ struct Listing {
     lagging: Option<bool>,
     /// Only those whose filters have cost `residual_work`, the most first, on one page.
     costly: Option<bool>,
+    /// Those that are charged the most memory first, on one page.
+    largest: Option<bool>,
+    /// Only those with this text in their name, address or token, in any letter case. With an order above, it looks at
+    /// the first 1,000.
+    search: Option<String>,
 }
 
 /// The connections, oldest first
@@ -117,23 +122,34 @@ struct Listing {
     responses((status = OK, description = "One page", body = Page<Connection>)))]
 async fn list_connections(
     State(context): State<Context>,
-    Query(Listing { from, limit, lagging, costly }): Query<Listing>,
+    Query(Listing { from, limit, lagging, costly, largest, search }): Query<Listing>,
 ) -> Result<Json<Page<Connection>>, Problem> {
-    let limit = page::limit(limit)?;
-    let page = match (lagging, costly) {
-        (Some(true), _) => Page::first(limit, worst(&context, lag, limit).await?.into_iter()),
-        (_, Some(true)) => Page::first(limit, worst(&context, cost, limit).await?.into_iter()),
-        _ => {
-            context
-                .ask(move |control| Page::first(limit, control.view().connections(from.unwrap_or(0))))
-                .await?
+    let (limit, search, context) = (page::limit(limit)?, Search::new(search)?, &context);
+    let is_found = |view: &ConnectionView| {
+        search
+            .as_ref()
+            .is_none_or(|search| [&view.name, &view.address, &view.token].iter().any(|it| search.is_in(it)))
+    };
+    let fetch = async move |from: Option<String>, limit| {
+        let from = from.and_then(|from| from.parse().ok()).unwrap_or(0);
+        Ok(context.ask(move |control| Page::first(limit, control.view().connections(from))).await?)
+    };
+    let ranks: [(_, Ranking); 3] = [(lagging, lag), (costly, cost), (largest, size)];
+    let from = from.map(|from| from.to_string());
+    let page = match ranks.into_iter().find(|&(is_asked, _)| is_asked == Some(true)) {
+        Some((_, rank)) => {
+            let ranked = worst(context, rank, if search.is_some() { page::MAX_ITEMS } else { limit }).await?;
+            Page::first(limit, ranked.into_iter().filter(is_found).take(limit))
         }
+        None if search.is_some() => Page::search((from, limit), &fetch, is_found).await?,
+        None => fetch(from, limit).await?,
     };
     Ok(Json(page.map(Connection::from)))
 }
 
 /// How badly a connection does. With zeros it is not listed.
 type Rank = (u64, u64);
+type Ranking = fn(&Traffic) -> Rank;
 
 pub fn lag(traffic: &Traffic) -> Rank {
     (traffic.queued_bytes.get() + traffic.untested_bytes.get(), traffic.drops.total())
@@ -143,12 +159,12 @@ pub fn cost(traffic: &Traffic) -> Rank {
     (traffic.flow.residual_work.get(), traffic.untested_bytes.get())
 }
 
+fn size(traffic: &Traffic) -> Rank {
+    (traffic.account.bytes() as u64, 1)
+}
+
 /// The `limit` connections that rank highest. The control thread looks through them a stretch at a time.
-pub async fn worst(
-    context: &Context,
-    rank: fn(&Traffic) -> Rank,
-    limit: usize,
-) -> Result<Vec<ConnectionView>, Problem> {
+pub async fn worst(context: &Context, rank: Ranking, limit: usize) -> Result<Vec<ConnectionView>, Problem> {
     const STRETCH: usize = 1024;
     let (mut lags, mut next) = (vec![], Some(0));
     while let Some(from) = next {

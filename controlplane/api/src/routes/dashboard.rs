@@ -6,26 +6,51 @@ use axum::routing::get;
 
 use crate::Context;
 
+/// A file's route, media type and text.
 macro_rules! asset {
-    ($path:literal, $name:literal, $media_type:literal) => {
-        ($path, concat!($media_type, "; charset=utf-8"), include_str!(concat!("../../dashboard/", $name)))
+    ($name:literal, $media_type:literal) => {
+        (
+            concat!("/dashboard/", $name),
+            concat!($media_type, "; charset=utf-8"),
+            include_str!(concat!("../../dashboard/", $name)),
+        )
+    };
+    ($name:literal) => {
+        asset!($name, "text/javascript")
     };
 }
 
-const FILES: [(&str, &str, &str); 9] = [
-    asset!("/", "index.html", "text/html"),
-    asset!("/dashboard/style.css", "style.css", "text/css"),
-    asset!("/dashboard/icon.svg", "icon.svg", "image/svg+xml"),
-    asset!("/dashboard/main.js", "main.js", "text/javascript"),
-    asset!("/dashboard/common.js", "common.js", "text/javascript"),
-    asset!("/dashboard/charts.js", "charts.js", "text/javascript"),
-    asset!("/dashboard/network.js", "network.js", "text/javascript"),
-    asset!("/dashboard/stream.js", "stream.js", "text/javascript"),
-    asset!("/dashboard/tuning.js", "tuning.js", "text/javascript"),
+const FILES: &[(&str, &str, &str)] = &[
+    ("/", "text/html; charset=utf-8", include_str!("../../dashboard/index.html")),
+    asset!("style.css", "text/css"),
+    asset!("icon.svg", "image/svg+xml"),
+    asset!("api.js"),
+    asset!("charts.js"),
+    asset!("elements.js"),
+    asset!("explanation.js"),
+    asset!("feed.js"),
+    asset!("findings.js"),
+    asset!("format.js"),
+    asset!("json.js"),
+    asset!("main.js"),
+    asset!("map.js"),
+    asset!("pager.js"),
+    asset!("pages/connections.js"),
+    asset!("pages/filters.js"),
+    asset!("pages/memory.js"),
+    asset!("pages/network.js"),
+    asset!("pages/overview.js"),
+    asset!("pages/streams.js"),
+    asset!("pages/subscriptions.js"),
+    asset!("pages/tuning.js"),
+    asset!("pages/types.js"),
+    asset!("table.js"),
+    asset!("text.js"),
+    asset!("trends.js"),
 ];
 
 pub fn routes() -> Router<Context> {
-    FILES.into_iter().fold(Router::new(), |router, (path, media_type, text)| {
+    FILES.iter().fold(Router::new(), |router, &(path, media_type, text)| {
         router.route(path, get(async move || ([(header::CONTENT_TYPE, media_type)], text)))
     })
 }

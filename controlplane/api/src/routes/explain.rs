@@ -11,13 +11,15 @@ use tamis_controlplane::memory::{self, Charge};
 use tamis_wire::codec::Codec;
 use tamis_wire::filter::boxes::Values;
 use tamis_wire::filter::{Filter, NormalForm, Params, TermText, Verdict, warnings};
+use tamis_wire::message::SubscriptionId;
 use tamis_wire::{EventBuilder, Schema, json};
 use utoipa::ToSchema;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use super::params::{self, Members};
-use crate::{Caller, Context, Json, Problem};
+use super::subscriptions::Key;
+use crate::{Caller, Context, Json, Path, Problem};
 
 /// The most memory that compiling and describing a filter takes, for each of its bytes.
 const WORKING_FACTOR: usize = 64;
@@ -25,7 +27,7 @@ const WORKING_FACTOR: usize = 64;
 const BRIEF_BYTES: usize = 256 << 10;
 
 pub fn routes() -> OpenApiRouter<Context> {
-    OpenApiRouter::new().routes(routes!(explain))
+    OpenApiRouter::new().routes(routes!(explain)).routes(routes!(explain_subscription))
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -119,19 +121,49 @@ async fn explain(
     Extension(caller): Extension<Caller>,
     Json(mut question): Json<Question>,
 ) -> Result<Json<Explanation>, Problem> {
-    let (name, subscribes) = (question.type_name.clone(), caller.grant.may_subscribe(&question.type_name));
+    let subscribes = caller.grant.may_subscribe(&question.type_name);
     if !subscribes {
         caller.require_read()?;
     }
+    let (entitlement, members) =
+        (caller.grant.filter.clone().filter(|_| subscribes), std::mem::take(&mut question.params));
+    work_out(&context, caller, question, move || params::from_json(members), entitlement).await
+}
+
+/// Explain a subscription's filter, with its parameters
+///
+/// It takes the right to read. The filter of the subscriber's token is left out.
+#[utoipa::path(get, path = "/v1/subscriptions/{connection}/{id}/explanation", tag = "subscriptions", params(Key),
+    responses((status = OK, description = "The explanation", body = Explanation)))]
+async fn explain_subscription(
+    State(context): State<Context>,
+    Extension(caller): Extension<Caller>,
+    Path(Key { connection, id }): Path<Key>,
+) -> Result<Json<Explanation>, Problem> {
+    caller.require_read()?;
+    let view =
+        context.ask(move |control| control.view().subscription(connection, SubscriptionId(id))).await??;
+    let question =
+        Question { type_name: view.type_name, filter: view.filter, params: Members::new(), event: None };
+    work_out(&context, caller, question, move || Ok(view.params), None).await
+}
+
+async fn work_out(
+    context: &Context,
+    caller: Caller,
+    question: Question,
+    read_params: impl FnOnce() -> Result<Params, Problem> + Send + 'static,
+    entitlement: Option<String>,
+) -> Result<Json<Explanation>, Problem> {
+    let name = question.type_name.clone();
     let asked = context.ask(move |control| {
         let view = control.view();
         (view.type_named(&name), view.key_slots(&name), control.tuning())
     });
     let (view, slots, tuning) = asked.await?;
     let (schema, slots) = (view?.schema.by_columns(), slots?);
-    let entitlement = caller.grant.filter.clone().filter(|_| subscribes);
     let answer = context.aside(move || {
-        let params = params::from_json(std::mem::take(&mut question.params))?;
+        let params = read_params()?;
         let _working = admit(&question.filter, &params, &caller, tuning.filter_bytes)?;
         answer(&question, &params, &schema, entitlement, slots, tuning.filter_nesting as usize)
     });

@@ -20,14 +20,14 @@ use tamis_wire::message::OnSlow;
 use tamis_wire::message::history::{Cursor, PlaceError, Since, Until};
 use tamis_wire::message::values::Viewing;
 use tamis_wire::{Schema, text};
-use utoipa::IntoParams;
+use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use super::params;
 use crate::connection::Connection;
 use crate::places::Place;
-use crate::{Caller, Context, Path, Problem, Query};
+use crate::{Caller, Context, Json, Path, Problem, Query};
 
 /// Proxies end a response that stays silent.
 const KEEPALIVE: Duration = Duration::from_secs(15);
@@ -36,7 +36,7 @@ const CHUNK_BYTES: usize = 16 << 10;
 const STREAM_BYTES: usize = 160 << 10;
 
 pub fn routes() -> OpenApiRouter<Context> {
-    OpenApiRouter::new().routes(routes!(subscribe))
+    OpenApiRouter::new().routes(routes!(subscribe)).routes(routes!(subscribe_by_post))
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -152,6 +152,33 @@ async fn subscribe(
         ("connection", "close"),
     ];
     Ok((headers, Body::from_stream(chunks.map(Ok::<_, Infallible>))).into_response())
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct LongFilter {
+    #[schema(example = "price > 100")]
+    filter: String,
+}
+
+/// Subscribe with a filter that is too long for a URL
+///
+/// It is `GET /v1/events/{type}` with the filter in the body.
+#[utoipa::path(post, path = "/v1/events/{type}/stream", tag = "events", params(("type" = String, Path), Wish),
+    request_body = LongFilter, responses((status = OK, description = "Server-sent events", content(("text/event-stream")))))]
+async fn subscribe_by_post(
+    (context, caller, place): (State<Context>, Extension<Caller>, Extension<Place>),
+    type_name: Path<String>,
+    Query(wish): Query<Wish>,
+    query: Query<Vec<(String, String)>>,
+    headers: HeaderMap,
+    Json(LongFilter { filter }): Json<LongFilter>,
+) -> Result<Response, Problem> {
+    if wish.filter.is_some() {
+        return Err(Problem::invalid("the filter is in the body, so the query may have none"));
+    }
+    subscribe(context, caller, type_name, Query(Wish { filter: Some(filter), ..wish }), query, place, headers)
+        .await
 }
 
 const SUBSCRIBED: &[u8] = b": subscribed\n\n";

@@ -10,7 +10,7 @@ use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use super::page::{self, Listed, Page};
+use super::page::{self, Listed, Page, Search};
 use super::params::{self, Members};
 use crate::{Context, Json, Path, Problem, Query};
 
@@ -67,6 +67,9 @@ struct Listing {
     limit: Option<usize>,
     /// Only this connection's.
     connection: Option<u64>,
+    /// Only those with this text in their type, filter or parameters, in any letter case. A page may then be short, or
+    /// empty, and not be the last.
+    search: Option<String>,
 }
 
 /// The subscriptions, by connection
@@ -74,9 +77,22 @@ struct Listing {
     responses((status = OK, description = "One page", body = Page<Subscription>)))]
 async fn list_subscriptions(
     State(context): State<Context>,
-    Query(Listing { from, limit, connection }): Query<Listing>,
+    Query(Listing { from, limit, connection, search }): Query<Listing>,
 ) -> Result<Json<Page<Subscription>>, Problem> {
-    let limit = page::limit(limit)?;
+    let (limit, fetch) = (page::limit(limit)?, |from, limit| fetch_page(&context, connection, from, limit));
+    let page = match Search::new(search)? {
+        Some(search) => Page::search((from, limit), fetch, |view| is_found(view, &search)).await?,
+        None => fetch(from, limit).await?,
+    };
+    Ok(Json(page.map(Subscription::from)))
+}
+
+async fn fetch_page(
+    context: &Context,
+    connection: Option<u64>,
+    from: Option<String>,
+    limit: usize,
+) -> Result<Page<SubscriptionView>, Problem> {
     let key = |from: &str| from.split_once('-').and_then(|(a, b)| a.parse().ok().zip(b.parse().ok()));
     let from = from.as_deref().map_or(Some((0, 0)), key);
     let from = from.ok_or_else(|| Problem::invalid("`from` takes the `next` of the page before"))?;
@@ -85,14 +101,21 @@ async fn list_subscriptions(
         let all = control.view().subscriptions(first_connection, SubscriptionId(first));
         Page::first(limit, all.take_while(|view| connection.is_none_or(|only| view.connection == only)))
     });
-    Ok(Json(page.await?.map(Subscription::from)))
+    Ok(page.await?)
+}
+
+fn is_found(view: &SubscriptionView, search: &Search) -> bool {
+    let params = || serde_json::Value::from(params::to_json(&view.params)).to_string();
+    search.is_in(&view.type_name)
+        || search.is_in(&view.filter)
+        || (view.params.iter().next().is_some() && search.is_in(&params()))
 }
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Path)]
-struct Key {
-    connection: u64,
-    id: u64,
+pub struct Key {
+    pub connection: u64,
+    pub id: u64,
 }
 
 /// One subscription
