@@ -7,6 +7,7 @@ mod events;
 mod health;
 mod history;
 mod lifecycle;
+mod monitoring;
 mod observing;
 mod quotas;
 mod rig;

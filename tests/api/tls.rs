@@ -89,6 +89,44 @@ fn sighup_replaces_the_certificate_and_keeps_connections() {
 }
 
 #[test]
+fn the_expiry_metric_is_that_of_the_certificate_in_force() {
+    let certify_until = |home: &Home, year| {
+        let mut params = CertificateParams::new(["127.0.0.1".to_owned()]).unwrap();
+        params.not_after = rcgen::date_time_ymd(year, 1, 1);
+        let key = KeyPair::generate().unwrap();
+        home.write("cert.pem", &params.self_signed(&key).unwrap().pem());
+        home.write("trusted.pem", &params.self_signed(&key).unwrap().pem());
+        home.write("key.pem", &key.serialize_pem());
+    };
+    let expiry = |rig: &Rig, flags: &[&str]| {
+        let output = rig.ctl(&[&["metrics"], flags].concat());
+        assert!(output.status.success(), "{output:?}");
+        let metrics = String::from_utf8(output.stdout).unwrap();
+        let mut lines = metrics.lines();
+        lines.find_map(|line| {
+            line.strip_prefix("tamis_certificate_expiry_timestamp_seconds ")?.parse::<i64>().ok()
+        })
+    };
+    assert_eq!(expiry(&Rig::start(&[]), &[]), None);
+
+    let (home, secure) = (Home::new(), ["--tls-ca", "trusted.pem"]);
+    certify_until(&home, 2100);
+    let rig = home.start(SECURE);
+    assert_eq!(expiry(&rig, &secure), Some(4_102_444_800));
+
+    certify(&rig.home, "unused.pem");
+    rig.home.write("key.pem", "no key");
+    rig.router.signal(Signal::HUP);
+    rig.await_log("the old certificates stay in force");
+    assert_eq!(expiry(&rig, &secure), Some(4_102_444_800));
+
+    certify_until(&rig.home, 2200);
+    rig.router.signal(Signal::HUP);
+    rig.await_log("reloaded the certificates");
+    assert_eq!(expiry(&rig, &secure), Some(7_258_118_400));
+}
+
+#[test]
 fn a_handshake_that_never_comes_is_cut_off() {
     let hasty = ["--set", "timeout.handshake_ms=50"];
     for rig in [secure(&hasty), Rig::start(&hasty)] {

@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use std::os::unix::net::UnixStream;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
-use std::sync::{Arc, mpsc};
+use std::sync::{Arc, Mutex, PoisonError, mpsc};
 
 use tamis_controlplane::{Control, LaneEndpoints};
 use tamis_dataplane::counters::CoreCounters;
@@ -79,6 +79,24 @@ pub struct RouterInfo {
     pub control: Arc<ControlStatus>,
     /// Its history, and its streams.
     pub history: Arc<History>,
+    /// When the certificate that it now serves expires.
+    pub certificate_expiry: Arc<Expiry>,
+}
+
+/// A certificate's `notAfter`, in seconds since 1970; none without TLS.
+#[derive(Debug, Default)]
+pub struct Expiry(Mutex<Option<i64>>);
+
+impl Expiry {
+    /// That of the certificate in force.
+    pub fn get(&self) -> Option<i64> {
+        *self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Notes that another certificate is in force.
+    pub fn set(&self, seconds: Option<i64>) {
+        *self.0.lock().unwrap_or_else(PoisonError::into_inner) = seconds;
+    }
 }
 
 /// A running router, as other threads see it.

@@ -28,7 +28,7 @@ mod routes;
 mod server;
 mod state;
 
-pub use backend::{Action, Backend, Confirmation, ControlStatus, RouterInfo, Stopped};
+pub use backend::{Action, Backend, Confirmation, ControlStatus, Expiry, RouterInfo, Stopped};
 pub use body::MAX_BODY_BYTES;
 pub use context::Context;
 use guard::Caller;

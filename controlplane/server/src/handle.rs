@@ -52,6 +52,7 @@ impl Handle {
     }
 
     pub(crate) fn set_tls(&self, tls: Tls) -> Result<(), Stopped> {
+        self.info.certificate_expiry.set(tls.expiry);
         self.send(Input::Tls(tls))
     }
 

@@ -74,7 +74,9 @@ impl Planes {
             queue_memory: dataplane.queue_memory(),
             control: Arc::default(),
             history: control.history().clone(),
+            certificate_expiry: Arc::default(),
         };
+        info.certificate_expiry.set(config.tls.expiry);
         let status = info.control.clone();
         status.set_ready(control.is_ready());
         let handle = Handle::new(inputs.clone(), info);

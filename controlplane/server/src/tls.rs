@@ -16,6 +16,8 @@ pub struct Tls {
     pub server: Option<Arc<ServerConfig>>,
     /// With this, every peer is dialled with TLS.
     pub client: Option<Arc<ClientConfig>>,
+    /// When the router's own certificate expires, in seconds since 1970.
+    pub expiry: Option<i64>,
 }
 
 impl Tls {
@@ -25,12 +27,15 @@ impl Tls {
         key: Option<&Path>,
         authorities: Option<&Path>,
     ) -> anyhow::Result<Self> {
-        let server = match (chain, key) {
-            (Some(chain), Some(key)) => Some(server(chain, key)?.into()),
-            (None, None) => None,
+        let (server, expiry) = match (chain, key) {
+            (Some(chain), Some(key)) => {
+                let (config, expiry) = server(chain, key)?;
+                (Some(config.into()), expiry)
+            }
+            (None, None) => (None, None),
             _ => bail!("TLS needs both --tls-cert and --tls-key"),
         };
-        Ok(Self { server, client: authorities.map(client).transpose()?.map(Arc::new) })
+        Ok(Self { server, client: authorities.map(client).transpose()?.map(Arc::new), expiry })
     }
 }
 
@@ -48,17 +53,27 @@ pub fn certificates(path: &Path) -> anyhow::Result<Vec<CertificateDer<'static>>>
     Ok(all)
 }
 
-fn server(chain: &Path, key: &Path) -> anyhow::Result<ServerConfig> {
+/// Also gives the expiry of the chain's first certificate, which is the router's own.
+fn server(chain: &Path, key: &Path) -> anyhow::Result<(ServerConfig, Option<i64>)> {
     let pem = std::fs::read(key).with_context(|| format!("cannot read {}", key.display()))?;
     // The parser's own error may quote a part of the key.
     let private = PrivateKeyDer::from_pem_slice(&pem).ok();
     let private =
         private.with_context(|| format!("{} holds no unencrypted key in PEM form", key.display()))?;
-    ServerConfig::builder_with_provider(provider())
+    let certificates = certificates(chain)?;
+    let expiry = certificates.first().and_then(expiry);
+    let config = ServerConfig::builder_with_provider(provider())
         .with_safe_default_protocol_versions()?
         .with_no_client_auth()
-        .with_single_cert(certificates(chain)?, private)
-        .with_context(|| format!("cannot use {} with {}", key.display(), chain.display()))
+        .with_single_cert(certificates, private)
+        .with_context(|| format!("cannot use {} with {}", key.display(), chain.display()))?;
+    Ok((config, expiry))
+}
+
+/// A certificate that rustls takes is served even if this parser cannot read it.
+fn expiry(certificate: &CertificateDer<'_>) -> Option<i64> {
+    let (_, parsed) = x509_parser::parse_x509_certificate(certificate).ok()?;
+    Some(parsed.validity().not_after.timestamp())
 }
 
 fn client(authorities: &Path) -> anyhow::Result<ClientConfig> {

@@ -105,6 +105,13 @@ impl Page {
             self.metric(name, help);
             self.sample(&[], value);
         }
+        self.metric(
+            "certificate_expiry_timestamp_seconds",
+            "When the router's TLS certificate expires, in seconds since 1970. Absent without TLS.",
+        );
+        if let Some(seconds) = router.certificate_expiry.get() {
+            self.sample(&[], seconds);
+        }
         self.metric("disconnects_total", "Connections that have ended, by `reason`.");
         for reading in &overview.disconnects {
             self.sample(&[("reason", &reading.name)], reading.value);
