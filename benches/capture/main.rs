@@ -139,13 +139,18 @@ fn peak_heap(path: PathBuf, router: &Server) -> anyhow::Result<f64> {
     let before = HEAP.current_usage();
     HEAP.reset_peak_usage();
     let capture = Capture::open(&path, None)?;
-    let clients = [Client::connect(&router.address)?, Client::connect(&router.address)?];
+    let clients = replay::Clients {
+        publisher: Client::connect(&router.address)?,
+        subscriber: Some(Client::connect(&router.address)?),
+    };
     let plan = replay::Plan {
         path,
         feed: None,
         directory: Default::default(),
         pace: Pace::Max,
         loops: 1,
+        span: Default::default(),
+        setup: Default::default(),
         subscriptions: vec![],
     };
     let replayed = replay::replay(capture, plan, clients, &Default::default(), &mut io::sink(), &mut |_| {})?;

@@ -7,6 +7,7 @@ mod numbers;
 mod real_data;
 mod record;
 mod replay;
+mod replay_setup;
 mod wireshark;
 
 use std::fs;

@@ -8,11 +8,11 @@ use tamis_kit::captures::*;
 
 use crate::{Desk, Router, next_orders};
 
-fn desk_with_orders(count: u64) -> Desk {
+pub fn desk_with_orders(count: u64) -> Desk {
     Desk::with("day", &itch_file((1..=count).map(add_order)))
 }
 
-fn counts(results: &Value) -> [u64; 3] {
+pub fn counts(results: &Value) -> [u64; 3] {
     ["published", "delivered", "lost"].map(|key| results[key].as_u64().unwrap())
 }
 
@@ -159,7 +159,7 @@ fn a_report_is_a_standard_log_and_one_page_and_two_can_be_compared() {
     assert!((maxima.fold(0.0, f64::max) - max_ms).abs() < 0.001, "{}", desk.text("after/latency.hlog"));
 
     let page = desk.text("before/index.html");
-    assert_eq!(page.matches("<svg").count(), 3);
+    assert_eq!(page.matches("<svg").count(), 5);
     assert!(page.contains("&lt;script&gt;") && !page.contains("<script") && !page.contains("src="));
 
     let table = desk.run("report before after", &[]).exits(0).stdout;

@@ -1,9 +1,9 @@
 //! The flags with which every client command finds its router.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::Context;
-use tamis_client::{Client, Options};
+use tamis_client::Options;
 
 pub const DEFAULT_ROUTER: &str = "127.0.0.1:7420";
 
@@ -40,6 +40,12 @@ pub struct Credentials {
 }
 
 impl Credentials {
+    /// The same, with the token in `file` if one is given.
+    pub fn with_token_file(&self, file: Option<&Path>) -> Self {
+        let token_file = file.or(self.token_file.as_deref()).map(Path::to_owned);
+        Self { token_file, tls_ca: self.tls_ca.clone() }
+    }
+
     pub fn token(&self) -> anyhow::Result<Option<String>> {
         let Some(path) = &self.token_file else { return Ok(std::env::var("TAMIS_TOKEN").ok()) };
         let token =
@@ -53,21 +59,21 @@ impl Connect {
         self.router.as_deref().unwrap_or(DEFAULT_ROUTER)
     }
 
+    pub fn transport(&self) -> tamis_client::Transport {
+        match self.transport {
+            Transport::Tcp => tamis_client::Transport::Tcp,
+            Transport::Udp => tamis_client::Transport::Udp,
+            Transport::Shm => tamis_client::Transport::Shm,
+        }
+    }
+
     /// Options for a connection that operators will see as `name`.
     pub fn options(&self, name: &str) -> anyhow::Result<Options> {
         let mut options = Options::default();
         options.name = name.to_owned();
-        options.transport = match self.transport {
-            Transport::Tcp => tamis_client::Transport::Tcp,
-            Transport::Udp => tamis_client::Transport::Udp,
-            Transport::Shm => tamis_client::Transport::Shm,
-        };
+        options.transport = self.transport();
         options.token = self.credentials.token()?;
         options.tls_ca.clone_from(&self.credentials.tls_ca);
         Ok(options)
-    }
-
-    pub fn client(&self, name: &str) -> anyhow::Result<Client> {
-        Ok(Client::connect_with(self.address(), &self.options(name)?)?)
     }
 }

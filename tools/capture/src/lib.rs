@@ -73,6 +73,10 @@ pub enum Error {
     NoRequests(&'static str),
     #[error(transparent)]
     NoDate(#[from] NoDate),
+    #[error("{name} has no event {span}")]
+    EmptySpan { name: String, span: String },
+    #[error("{0}. With --publish-only, a replay subscribes to nothing and measures no latency")]
+    MayNotSubscribe(tamis_client::Error),
     #[error("cannot subscribe to `{type_name}`: {cause}")]
     Subscribe { type_name: String, cause: String },
     #[error("{name} is not the report of a replay: {cause}")]

@@ -1,9 +1,11 @@
 //! A stretch of a capture's time.
 
+use std::fmt;
 use std::str::FromStr;
 use std::time::Duration;
 
-use tamis_wire::text::{parse_duration, parse_nanos};
+use jiff::Timestamp;
+use tamis_wire::text::{duration, parse_duration, parse_nanos};
 
 use crate::{Nanos, SECOND};
 
@@ -28,6 +30,17 @@ impl FromStr for Moment {
         let of_day = || nanos(&format!("1970-01-01T{text}")).filter(|_| text.contains(':')).map(Self::OfDay);
         (parse_duration(text).ok().map(Self::After).or_else(|| nanos(text).map(Self::Time)).or_else(of_day))
             .ok_or("write a time such as 2024-05-17T13:30:00Z or 13:30, or a duration into the capture such as 5m")
+    }
+}
+
+impl fmt::Display for Moment {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let utc = |time: Nanos| Timestamp::from_nanosecond(time.into()).unwrap_or_default();
+        match *self {
+            Self::Time(time) => write!(f, "{}", utc(time)),
+            Self::OfDay(time) => write!(f, "{}", utc(time).strftime("%H:%M:%S%.f")),
+            Self::After(after) => write!(f, "{} in", duration(after)),
+        }
     }
 }
 
@@ -82,6 +95,11 @@ impl Span {
         self.since.is_none() && self.until.is_none() && self.length.is_none()
     }
 
+    /// Whether it may begin after the capture does.
+    pub fn has_start(&self) -> bool {
+        self.since.is_some()
+    }
+
     /// Places an event by its time. The first call must be for the capture's first event.
     #[inline]
     pub fn side(&mut self, time: Nanos) -> Result<Side, NoDate> {
@@ -101,6 +119,20 @@ impl Span {
         let lasted = self.length.map(|length| start.unwrap_or(first).saturating_add(nanos(length)));
         let until = self.until.map(|until| until.resolve(first)).transpose()?;
         Ok((start.unwrap_or(0), until.or(lasted).unwrap_or(Nanos::MAX)))
+    }
+}
+
+impl fmt::Display for Span {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.since {
+            Some(since) => write!(f, "from {since}")?,
+            None => f.write_str("from the start")?,
+        }
+        match (self.until, self.length) {
+            (Some(until), _) => write!(f, " until {until}"),
+            (None, Some(length)) => write!(f, " for {}", duration(length)),
+            (None, None) => f.write_str(" to the end"),
+        }
     }
 }
 

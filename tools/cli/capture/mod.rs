@@ -6,6 +6,7 @@ mod feed;
 mod record;
 mod replay;
 mod report;
+mod routers;
 
 use std::io;
 use std::path::PathBuf;
@@ -22,7 +23,7 @@ use crate::Outcome;
 #[derive(clap::Subcommand)]
 pub enum Command {
     Decode(decode::Decode),
-    Replay(replay::Replay),
+    Replay(Box<replay::Replay>),
     Report(report::Report),
     Record(record::Record),
     Feed(Box<feed::Feed>),

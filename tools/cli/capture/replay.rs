@@ -3,19 +3,19 @@
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::PathBuf;
+use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use indicatif::{ProgressBar, ProgressStyle};
 use tamis_capture::replay::{self, Pace, Plan, Replayed, Status, Wanted};
 use tamis_capture::units::grouped;
-use tamis_capture::{Error, SECOND, report};
-use tamis_client::Client;
+use tamis_capture::{Error, Moment, SECOND, Span, report};
 use tamis_load::latency::nanos;
-use tamis_server::{Config, Router};
+use tamis_wire::text::parse_duration;
 
 use super::Source;
+use super::routers::{Connected, Routers};
 use crate::Outcome;
-use crate::connect::Connect;
 
 /// Publish a capture's events to a router, and measure their latency
 ///
@@ -36,6 +36,12 @@ pub struct Replay {
     /// Play the capture this many times
     #[arg(long = "loop", value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..))]
     loops: u32,
+    /// Start at this time of the capture, such as 13:30, or this far into it, such as 5m
+    #[arg(long, visible_alias = "start", value_name = "WHEN")]
+    since: Option<Moment>,
+    /// Play only this much of the capture's time, such as 30s
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    duration: Option<Duration>,
     /// What to receive and time, such as 'iex.trade: size >= 100' [default: every event]
     #[arg(long, value_name = "TYPE[: FILTER]")]
     subscribe: Vec<Wanted>,
@@ -46,7 +52,7 @@ pub struct Replay {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
-    connect: Connect,
+    routers: Routers,
 }
 
 fn speed(text: &str) -> Result<Pace, &'static str> {
@@ -66,19 +72,25 @@ impl Replay {
             "--loop needs a file: {} can be read only once",
             capture.name()
         );
-        let own_router =
-            self.connect.router.is_none().then(|| Router::start(Config::ephemeral())).transpose()?;
-        let connect = |name| match &own_router {
-            Some(router) => Ok(Client::connect(&router.address().to_string())?),
-            None => self.connect.client(name),
+        let Connected { clients, transport, router, subscriber_router, own_router: _own_router } =
+            self.routers.connect()?;
+        let span = Span::lasting(self.since, self.duration);
+        let setup = report::Setup {
+            version: env!("CARGO_PKG_VERSION").to_owned(),
+            transport,
+            span: span.to_string(),
+            loops: self.loops,
+            router,
+            subscriber_router,
         };
-        let clients = [connect("tamis replay (publisher)")?, connect("tamis replay (subscriber)")?];
         let plan = Plan {
             path: self.source.path.clone(),
             feed: self.source.feed().map(str::to_owned),
             directory,
             pace: self.rate.map_or(self.speed, Pace::Rate),
             loops: self.loops,
+            span,
+            setup,
             subscriptions: self.subscribe.clone(),
         };
         let (mut log, stop) = (self.begin_log()?, super::stop_on_signal()?);

@@ -7,11 +7,12 @@ use anyhow::Context;
 use tamis_capture::report::{self, Run};
 
 use crate::Outcome;
+use crate::ctl::show::printable;
 
 /// Lay the reports of several replays over each other
 ///
-/// It prints their figures side by side, with each latency as a multiple of the first run's, and writes a page
-/// with their curves.
+/// It prints their figures side by side, with each latency as a multiple of the first run's, and the settings
+/// that differ. It writes a page with their curves.
 #[derive(clap::Args)]
 pub struct Report {
     /// Directories that `tamis replay --report` wrote
@@ -39,7 +40,9 @@ impl Report {
             write!(io::stdout(), "{}", report::comparison(&runs))?;
         }
         for (name, run) in &runs {
-            run.summary.warnings().iter().for_each(|warning| say!("warning: {name}: {warning}"));
+            for warning in run.ended_early.iter().chain(&run.summary.warnings()) {
+                say!("warning: {name}: {}", printable(warning));
+            }
         }
         say!("wrote {}", page.display());
         Ok(Outcome::Success)

@@ -1,8 +1,9 @@
 //! Publishes a capture on a schedule, and times each delivery from when its event was due.
 //!
-//! The `player` thread follows the `schedule` and pairs deliveries with events in its `tracker`.
-//! The calling thread keeps the `statistics`.
+//! The `player` thread plays its `excerpt` on the `schedule`, and pairs deliveries with events in its
+//! `tracker`. The calling thread keeps the `statistics`.
 
+mod excerpt;
 mod player;
 mod schedule;
 mod statistics;
@@ -21,11 +22,12 @@ use hdrhistogram::serialization::interval_log::IntervalLogWriterBuilder;
 use tamis_client::Client;
 
 use self::player::Player;
+use self::schedule::Late;
 pub use self::schedule::Pace;
 use self::statistics::Statistics;
 pub use self::tracker::Wanted;
-use crate::report::{Deliveries, HISTOGRAM_LOG, Lag, Percentiles, Run, Summary};
-use crate::{Capture, Directory, Ending, Error, Nanos, SECOND, Tally};
+use crate::report::{Deliveries, HISTOGRAM_LOG, Lag, Percentiles, Run, Setup, Summary};
+use crate::{Capture, Directory, Ending, Error, Nanos, SECOND, Span, Tally};
 
 /// How long a stopped replay waits for its player, which a frozen router or pipe may be holding.
 const STOP_PATIENCE: Duration = Duration::from_secs(1);
@@ -45,6 +47,18 @@ pub struct Plan {
     pub loops: u32,
     /// What to subscribe to. With none, every event is delivered.
     pub subscriptions: Vec<Wanted>,
+    /// The part of the capture that each loop plays.
+    pub span: Span,
+    /// What the report records of all this.
+    pub setup: Setup,
+}
+
+/// A replay's connections, to one router or to two of a network.
+pub struct Clients {
+    /// Sends the events.
+    pub publisher: Client,
+    /// Receives them. Without it, neither deliveries nor latency are measured.
+    pub subscriber: Option<Client>,
 }
 
 /// Where a replay stands.
@@ -75,8 +89,17 @@ pub struct Replayed {
 }
 
 enum Sample {
-    Sent { at: Nanos, count: u64 },
-    Delivered { due: Nanos, at: Nanos, count: u64 },
+    /// At full speed there is no schedule to be `late` for.
+    Sent {
+        at: Nanos,
+        count: u64,
+        late: Option<Late>,
+    },
+    Delivered {
+        due: Nanos,
+        at: Nanos,
+        count: u64,
+    },
 }
 
 struct Update {
@@ -84,19 +107,20 @@ struct Update {
     status: Status,
 }
 
-/// Replays through a router, to which `clients` are the publisher's and the subscriber's connection.
+/// Replays through the routers that `clients` are connected to.
 ///
 /// `log` gets an HdrHistogram interval log, and `watch` a status some ten times a second. Setting
 /// `stop` ends the replay early.
 pub fn replay(
     capture: Capture,
     plan: Plan,
-    clients: [Client; 2],
+    clients: Clients,
     stop: &Arc<AtomicBool>,
     log: &mut dyn Write,
     watch: &mut dyn FnMut(&Status),
 ) -> Result<Replayed, Error> {
     let (name, pace) = (capture.name().to_owned(), plan.pace.to_string());
+    let (setup, publish_only) = (plan.setup.clone(), clients.subscriber.is_none());
     let (sender, updates) = mpsc::sync_channel(4);
     let mut statistics = Statistics::default();
     let player = Player::new(&plan, clients, sender, stop.clone());
@@ -108,6 +132,7 @@ pub fn replay(
     let summary = Summary {
         capture: name,
         pace,
+        publish_only,
         interrupted: stop.load(Relaxed),
         seconds: status.elapsed as f64 / SECOND as f64,
         tally: status.tally,
@@ -116,7 +141,20 @@ pub fn replay(
         latency_ns: Percentiles::of(&latencies),
         replayer: status.lag,
     };
-    Ok(Replayed { run: Run::new(summary, series), latencies, outcome })
+    Ok(Replayed { run: Run::new(summary, series, setup, ended_early(&outcome)), latencies, outcome })
+}
+
+fn ended_early(outcome: &Result<Option<Ending>, Error>) -> Option<String> {
+    match outcome {
+        Ok(None | Some(Ending::Complete)) => None,
+        Ok(Some(ending)) => {
+            Some(format!("the capture ended early: it {ending}. Only what came before was replayed"))
+        }
+        Err(Error::Damaged { ending, .. }) => {
+            Some(format!("the capture is damaged: it {ending}. Only what came before was replayed"))
+        }
+        Err(error) => Some(format!("the replay failed, and these are the results so far: {error}")),
+    }
 }
 
 /// Takes updates until there are no more. Gives the last status, and whether the player has ended.

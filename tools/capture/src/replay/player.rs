@@ -5,12 +5,13 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::mpsc::SyncSender;
 use std::time::{Duration, Instant};
 
-use tamis_client::{Client, Message, Params, Publication};
-use tamis_wire::Event;
+use tamis_client::{Client, Code, Message, Params, Publication};
+use tamis_wire::{Event, Schema};
 
+use super::excerpt::Excerpt;
 use super::schedule::{Lateness, Schedule};
 use super::tracker::Tracker;
-use super::{Plan, Sample, Status, Update};
+use super::{Clients, Plan, Sample, Status, Update};
 use crate::report::Lag;
 use crate::{Batch, Capture, Ending, Error, Item, Kind, Nanos, SECOND, Tally};
 
@@ -26,15 +27,18 @@ const GRACE: Nanos = 2 * SECOND;
 
 pub(super) struct Player {
     publisher: Client,
-    subscriber: Client,
+    subscriber: Option<Client>,
     /// By kind.
     publications: Vec<Publication>,
+    excerpt: Excerpt,
     schedule: Schedule,
     tracker: Tracker,
     lateness: Lateness,
     origin: Instant,
     /// The clock as it was last read.
     now: Nanos,
+    /// What the clock said when the replay began to pass over events that it does not play.
+    paused_at: Option<Nanos>,
     next_due: Nanos,
     unflushed: u64,
     /// When the latest event was sent or delivered.
@@ -49,22 +53,21 @@ pub(super) struct Player {
 }
 
 impl Player {
-    pub fn new(
-        plan: &Plan,
-        clients: [Client; 2],
-        updates: SyncSender<Update>,
-        stop: Arc<AtomicBool>,
-    ) -> Self {
-        let [publisher, subscriber] = clients;
+    pub fn new(plan: &Plan, clients: Clients, updates: SyncSender<Update>, stop: Arc<AtomicBool>) -> Self {
+        let Clients { publisher, subscriber } = clients;
+        let tracker =
+            if subscriber.is_some() { Tracker::new(&plan.subscriptions) } else { Tracker::of_nothing() };
         Self {
             publisher,
             subscriber,
             publications: vec![],
             schedule: Schedule::new(plan.pace),
-            tracker: Tracker::new(&plan.subscriptions),
+            tracker,
+            excerpt: Excerpt::new(&plan.span),
             lateness: Lateness::default(),
             origin: Instant::now(),
             now: 0,
+            paused_at: None,
             next_due: 0,
             unflushed: 0,
             last_activity: 0,
@@ -92,8 +95,9 @@ impl Player {
                 let (past, present) = &mut self.tallies;
                 *past += &std::mem::take(present);
                 self.schedule.splice();
+                self.excerpt = Excerpt::new(&plan.span);
             }
-            while !self.is_stopped() && self.step(&mut capture)? {
+            while !self.is_stopped() && !self.excerpt.is_over() && self.step(&mut capture)? {
                 self.progress =
                     capture.progress().map(|share| (f64::from(pass) + share) / f64::from(plan.loops));
             }
@@ -105,7 +109,14 @@ impl Player {
         self.publisher.sync()?;
         capture.verdict()?;
         if !self.is_stopped() {
-            self.tracker.check_types(false)?;
+            if self.tracker.deliveries.published == 0 && !plan.span.is_all() {
+                return Err(Error::EmptySpan {
+                    name: capture.name().to_owned(),
+                    span: plan.span.to_string(),
+                });
+            }
+            // A type may have its first event after the span.
+            self.tracker.check_types(capture.ending().is_none())?;
         }
         Ok(capture.ending().cloned())
     }
@@ -116,8 +127,9 @@ impl Player {
             self.drain(0)?;
             self.update();
         }
-        let is_behind =
-            self.now > self.next_due.saturating_add(Lateness::TOLERANCE) || self.schedule.is_flat_out();
+        let is_behind = self.now > self.next_due.saturating_add(Lateness::TOLERANCE)
+            || self.schedule.is_flat_out()
+            || self.paused_at.is_some();
         let more = capture.advance(if is_behind { HURRIED_BATCH } else { PUNCTUAL_BATCH });
         let batch = capture.batch();
         self.tallies.1.clone_from(batch.tally());
@@ -127,7 +139,11 @@ impl Player {
         self.read_clock();
         for item in batch.items() {
             match item {
-                Item::Event { time, kind, event } => self.publish(time, kind, event)?,
+                Item::Event { time, kind, event } => match self.excerpt.admits(time)? {
+                    true => self.publish(time, kind, event)?,
+                    false => self.pause()?,
+                },
+                Item::Gap { .. } if !self.excerpt.is_playing() => {}
                 Item::Gap { kinds, count } => {
                     self.publications[kinds]
                         .iter()
@@ -153,19 +169,37 @@ impl Player {
         if are_all {
             self.tracker.check_types(true)?;
         }
-        for (schema, filters) in types.iter().zip(filters) {
+        for schema in types {
             self.publications.push(self.publisher.advertise(schema.clone())?);
-            for filter in filters {
-                self.subscriber.begin_subscribe(schema.name(), &filter, Params::new())?;
-            }
         }
-        self.subscriber.settle()?;
+        if let Some(subscriber) = &mut self.subscriber {
+            subscribe(subscriber, types, &filters)?;
+        }
         self.origin += began.elapsed();
         Ok(())
     }
 
+    /// Stops the clock, so that reading what is not played counts as neither latency nor lateness.
+    fn pause(&mut self) -> Result<(), Error> {
+        if self.paused_at.is_none() {
+            let began = self.read_clock();
+            self.drain(0)?;
+            self.lateness.excuse(self.now - began);
+            self.paused_at = Some(self.now);
+        }
+        Ok(())
+    }
+
+    fn resume(&mut self, paused_at: Nanos) {
+        self.origin = Instant::now() - Duration::from_nanos(paused_at);
+        (self.now, self.updated) = (paused_at, paused_at);
+    }
+
     #[inline]
     fn publish(&mut self, captured: Nanos, kind: Kind, event: Event<'_>) -> Result<(), Error> {
+        if let Some(paused_at) = self.paused_at.take() {
+            self.resume(paused_at);
+        }
         if self.tracker.is_full() {
             let began = self.read_clock();
             self.drain(self.tracker.awaited() - 1)?;
@@ -209,7 +243,8 @@ impl Player {
             self.lateness.excuse(self.now - began);
         }
         if self.unflushed > 0 {
-            self.samples.push(Sample::Sent { at: began, count: std::mem::take(&mut self.unflushed) });
+            let late = (!self.schedule.is_flat_out()).then(|| self.lateness.take_recent());
+            self.samples.push(Sample::Sent { at: began, count: std::mem::take(&mut self.unflushed), late });
             self.last_activity = self.now;
         }
         Ok(())
@@ -236,10 +271,16 @@ impl Player {
 
     /// Waits at most `timeout` for one read's worth of deliveries, which all get the same time.
     fn receive(&mut self, timeout: Nanos) -> Result<(), Error> {
+        let Some(subscriber) = &mut self.subscriber else {
+            std::thread::sleep(Duration::from_nanos(timeout));
+            self.read_clock();
+            self.update_if_due();
+            return Ok(());
+        };
         for is_first in std::iter::once(true).chain(std::iter::repeat(false)) {
             let received = match is_first {
-                true => self.subscriber.recv_timeout(Duration::from_nanos(timeout)),
-                false => self.subscriber.recv_buffered(),
+                true => subscriber.recv_timeout(Duration::from_nanos(timeout)),
+                false => subscriber.recv_buffered(),
             };
             if is_first {
                 self.now = self.origin.elapsed().as_nanos() as Nanos;
@@ -260,12 +301,16 @@ impl Player {
                 _ => self.samples.push(Sample::Delivered { due, at: self.now, count: 1 }),
             }
         }
+        self.update_if_due();
+        Ok(())
+    }
+
+    fn update_if_due(&mut self) {
         if self.samples.len() >= UPDATE_SAMPLES / 2
             || self.now.saturating_sub(self.updated) >= UPDATE_INTERVAL
         {
             self.update();
         }
-        Ok(())
     }
 
     fn update(&mut self) {
@@ -294,5 +339,27 @@ impl Player {
     #[inline]
     fn is_stopped(&self) -> bool {
         self.stop.load(Relaxed)
+    }
+}
+
+/// Subscribes to each of the advertised `types` with its `filters`.
+fn subscribe(subscriber: &mut Client, types: &[Arc<Schema>], filters: &[Vec<String>]) -> Result<(), Error> {
+    let mut made = vec![];
+    for (schema, filters) in types.iter().zip(filters) {
+        for filter in filters {
+            made.push((schema.name(), subscriber.begin_subscribe(schema.name(), filter, Params::new())?));
+        }
+    }
+    subscriber.settle().map_err(|error| match error.code() {
+        Some(Code::Denied) => Error::MayNotSubscribe(error),
+        _ => error.into(),
+    })?;
+    // An advertisement is in force on every router that the publisher's can reach.
+    match made.into_iter().find(|&(_, id)| subscriber.is_waiting(id)) {
+        None => Ok(()),
+        Some((type_name, _)) => Err(Error::Subscribe {
+            type_name: type_name.to_owned(),
+            cause: "the subscriber's router has not heard of it. Is it linked to the publisher's?".to_owned(),
+        }),
     }
 }

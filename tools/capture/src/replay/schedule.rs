@@ -8,7 +8,7 @@ use std::fmt;
 use crate::{Nanos, SECOND};
 
 /// Interfaces of one capture disagree by less than this. A longer step back starts a new stretch.
-const JITTER: Nanos = SECOND;
+pub(super) const JITTER: Nanos = SECOND;
 
 /// How fast to replay.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -90,6 +90,23 @@ pub(super) struct Lateness {
     /// Events that left over [`Self::TOLERANCE`] late by the replayer's own doing.
     pub events: u64,
     pub worst: Nanos,
+    recent: Late,
+}
+
+/// How late the latest of some events left.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(super) struct Late {
+    pub in_all: Nanos,
+    /// Without waits for the router.
+    pub own: Nanos,
+}
+
+impl Late {
+    #[inline]
+    pub fn include(&mut self, other: Self) {
+        self.in_all = self.in_all.max(other.in_all);
+        self.own = self.own.max(other.own);
+    }
 }
 
 impl Lateness {
@@ -107,6 +124,12 @@ impl Lateness {
         let own = behind - self.excused;
         self.events += u64::from(own > Self::TOLERANCE);
         self.worst = self.worst.max(own);
+        self.recent.include(Late { in_all: behind, own });
+    }
+
+    /// That of the events sent since the last call.
+    pub fn take_recent(&mut self) -> Late {
+        std::mem::take(&mut self.recent)
     }
 }
 
@@ -190,5 +213,13 @@ mod tests {
         let (router, own) = (stalled(true).1, stalled(false).1);
         assert_eq!((router.events, router.worst), (0, 0));
         assert_eq!((own.events, own.worst), (199, 200 * MS));
+    }
+
+    #[test]
+    fn recent_lateness_tells_whose_it_was_and_is_given_once() {
+        let (mut router, mut own) = (stalled(true).1, stalled(false).1);
+        assert_eq!(router.take_recent(), Late { in_all: 200 * MS, own: 0 });
+        assert_eq!(own.take_recent(), Late { in_all: 200 * MS, own: 200 * MS });
+        assert_eq!(own.take_recent(), Late::default());
     }
 }

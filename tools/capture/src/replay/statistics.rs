@@ -6,7 +6,8 @@ use hdrhistogram::Histogram;
 use tamis_load::latency;
 
 use super::Sample;
-use crate::report::{Point, Series};
+use super::schedule::Late;
+use crate::report::{BUCKET_RATIO, Point, Series};
 use crate::{Nanos, SECOND};
 
 const SLOTS: usize = 256;
@@ -22,6 +23,7 @@ pub(super) struct Statistics {
     latency: Timeline<Histogram<u32>>,
     published: Timeline<u64>,
     delivered: Timeline<u64>,
+    lateness: Timeline<Option<Late>>,
 }
 
 impl Default for Statistics {
@@ -33,6 +35,7 @@ impl Default for Statistics {
             latency: Timeline::new(coarse),
             published: Timeline::new(0),
             delivered: Timeline::new(0),
+            lateness: Timeline::new(None),
         }
     }
 }
@@ -40,7 +43,10 @@ impl Default for Statistics {
 impl Statistics {
     pub fn add(&mut self, sample: &Sample, log: &mut Log<'_>) -> io::Result<()> {
         match *sample {
-            Sample::Sent { at, count } => *self.published.slot(at) += count,
+            Sample::Sent { at, count, mut late } => {
+                *self.published.slot(at) += count;
+                self.lateness.slot(at).absorb(&mut late);
+            }
             Sample::Delivered { due, at, count } => {
                 if due / SECOND != self.second.0 {
                     self.close_second(log)?;
@@ -79,6 +85,9 @@ impl Statistics {
         curve.extend((events > 0.0).then(|| (1.0 - 1.0 / events, self.total.max() as f64)));
         let series = Series {
             curve,
+            histogram: buckets(&self.total),
+            lateness: self.lateness.points(|late, _| late.map(|it| it.in_all as f64)),
+            own_lateness: self.lateness.points(|late, _| late.map(|it| it.own as f64)),
             p50: over_time(0.5),
             p99: over_time(0.99),
             max: over_time(1.0),
@@ -89,6 +98,20 @@ impl Statistics {
     }
 }
 
+/// The count of each bucket that has any, by its lower bound.
+fn buckets(latencies: &Histogram<u64>) -> Vec<Point> {
+    let mut buckets = Vec::<Point>::new();
+    for step in latencies.iter_recorded() {
+        let nth = (step.value_iterated_to().max(1) as f64).log(BUCKET_RATIO).floor();
+        let (from, count) = (BUCKET_RATIO.powf(nth), step.count_at_value() as f64);
+        match buckets.last_mut() {
+            Some((same, sum)) if *same == from => *sum += count,
+            _ => buckets.push((from, count)),
+        }
+    }
+    buckets
+}
+
 trait Slot: Clone {
     /// Adds the other slot to this one, and empties it.
     fn absorb(&mut self, other: &mut Self);
@@ -97,6 +120,14 @@ trait Slot: Clone {
 impl Slot for u64 {
     fn absorb(&mut self, other: &mut Self) {
         *self += std::mem::take(other);
+    }
+}
+
+impl Slot for Option<Late> {
+    fn absorb(&mut self, other: &mut Self) {
+        if let Some(other) = other.take() {
+            self.get_or_insert_default().include(other);
+        }
     }
 }
 
@@ -142,6 +173,16 @@ impl<T: Slot> Timeline<T> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_histogram_has_every_latency_in_its_bucket() {
+        let mut latencies = latency::histogram();
+        for (latency, count) in [(1_010, 3), (1_250, 4), (1_270, 1), (210_000_000, 2)] {
+            latencies.saturating_record_n(latency, count);
+        }
+        let rounded = buckets(&latencies).into_iter().map(|(from, count)| (from.round(), count));
+        assert_eq!(Vec::from_iter(rounded), [(1_000.0, 7.0), (1_259.0, 1.0), (199_526_231.0, 2.0)]);
+    }
 
     #[test]
     fn a_timeline_keeps_every_count_in_its_place_as_it_widens() {

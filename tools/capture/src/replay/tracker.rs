@@ -62,6 +62,11 @@ impl Tracker {
         }
     }
 
+    /// For a replay that only publishes.
+    pub fn of_nothing() -> Self {
+        Self { takes_all: false, ..Self::new(&[]) }
+    }
+
     /// Adds the next kind, and gives the filters with which to subscribe to it.
     pub fn add_type(&mut self, schema: &Arc<Schema>) -> Result<Vec<String>, Error> {
         let is_new = self.types.iter().all(|known| known.name() != schema.name());

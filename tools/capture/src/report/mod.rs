@@ -1,27 +1,34 @@
-//! The results of a replay: as they are stored, and as `text` and `html` with its `chart`s show them.
+//! The results of a replay: as they are stored, with their `setup`, and as `text` and `html` show them.
+//! The page is made of `markup` and `chart`s.
 
 mod chart;
 mod html;
+mod markup;
+mod setup;
 mod text;
 
-use std::fs;
 use std::path::Path;
+use std::{fmt, fs};
 
 use hdrhistogram::Histogram;
 use serde::{Deserialize, Serialize};
 use tamis_load::latency::{QUANTILES, nanos};
 
 pub use self::html::page;
+pub use self::setup::{RouterDetails, RouterSetup, Setup};
 pub use self::text::{comparison, summary};
 use crate::units::counted;
-use crate::{Error, Nanos, SECOND, Tally};
+use crate::{Error, Nanos, SECOND, Skip, Tally};
 
 /// The HdrHistogram log in a report's directory.
 pub const HISTOGRAM_LOG: &str = "latency.hlog";
 /// The page in a report's directory.
 pub const PAGE: &str = "index.html";
 const DATA: &str = "run.json";
+/// A key may be added within a version, if a run without it is still read whole.
 const VERSION: u32 = 1;
+/// A bucket of the histogram ends at this multiple of its start, which makes ten to each power of ten.
+pub(crate) const BUCKET_RATIO: f64 = 1.258_925_411_794_167_3;
 
 /// All that is kept of a replay.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -30,6 +37,9 @@ pub struct Run {
     /// What `--json` prints.
     pub summary: Summary,
     series: Series,
+    /// Why not all of the capture was played, unless that was asked for.
+    pub ended_early: Option<String>,
+    setup: Option<Setup>,
 }
 
 /// A replay in figures.
@@ -39,6 +49,9 @@ pub struct Summary {
     pub capture: String,
     /// The pace, in words.
     pub pace: String,
+    /// Whether it had no subscriber, and so measured neither deliveries nor latency.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub publish_only: bool,
     /// Whether a signal ended it early.
     pub interrupted: bool,
     /// From the first event to the last.
@@ -100,6 +113,17 @@ impl Subscription {
             delivered: 0,
         }
     }
+
+    fn lost(&self) -> u64 {
+        self.expected.saturating_sub(self.delivered)
+    }
+}
+
+impl fmt::Display for Subscription {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let colon = if self.filter.is_empty() { "" } else { ": " };
+        write!(f, "{}{colon}{}", self.type_name, self.filter)
+    }
 }
 
 /// Nanoseconds; none if nothing was delivered.
@@ -153,6 +177,15 @@ pub(crate) struct Series {
     /// Events a second, by second.
     pub published: Vec<Point>,
     pub delivered: Vec<Point>,
+    /// Deliveries by the nanoseconds at which their bucket begins.
+    #[serde(default)]
+    pub histogram: Vec<Point>,
+    /// The most nanoseconds that an event left late, by the second in which it left.
+    #[serde(default)]
+    pub lateness: Vec<Point>,
+    /// The same without waits for the router.
+    #[serde(default)]
+    pub own_lateness: Vec<Point>,
 }
 
 impl Summary {
@@ -160,10 +193,11 @@ impl Summary {
     pub fn warnings(&self) -> Vec<String> {
         let (Deliveries { lost, foreign, .. }, lag) = (self.deliveries.clone(), self.replayer);
         let behind = format!(
-            "the replayer could not keep up: it sent {} over 1 ms late, by up to {}. The latencies include \
-             that; slow down, or give it a core of its own",
+            "the replayer could not keep up: it sent {} over 1 ms late, by up to {}. {} \
+             down, or give it a core of its own",
             counted(lag.late_events, "event"),
             nanos(lag.worst_ns),
+            if self.publish_only { "Slow" } else { "The latencies include that; slow" },
         );
         let warnings = [
             (self.interrupted, "the replay was interrupted, and these are the results so far".to_owned()),
@@ -178,14 +212,37 @@ impl Summary {
         own.chain(self.tally.stock_warnings().into_iter().flatten()).collect()
     }
 
+    /// What the capture lacks in its midst, if anything.
+    fn flaws(&self) -> Option<String> {
+        let tally = &self.tally;
+        let mut flaws = vec![];
+        if tally.gaps > 0 {
+            flaws.push(format!("{} in its sequence", counted(tally.gaps, "gap")));
+        }
+        let unread = [
+            (Skip::Truncated, "truncated packet"),
+            (Skip::Malformed, "malformed packet"),
+            (Skip::LoneFragment, "lone fragment"),
+        ];
+        flaws.extend(
+            unread.iter().filter_map(|(reason, noun)| Some(counted(*tally.skipped.get(reason)?, noun))),
+        );
+        (!flaws.is_empty()).then(|| format!("the capture is incomplete: it has {}", flaws.join(", ")))
+    }
+
+    /// Whether the subscriptions leave out some of what was published.
+    fn is_selective(&self) -> bool {
+        !self.publish_only && self.deliveries.expected != self.deliveries.published
+    }
+
     fn rate(&self) -> f64 {
         if self.seconds > 0.0 { self.deliveries.published as f64 / self.seconds } else { 0.0 }
     }
 }
 
 impl Run {
-    pub(crate) fn new(summary: Summary, series: Series) -> Self {
-        Self { version: VERSION, summary, series }
+    pub(crate) fn new(summary: Summary, series: Series, setup: Setup, ended_early: Option<String>) -> Self {
+        Self { version: VERSION, summary, series, ended_early, setup: Some(setup) }
     }
 
     /// Writes the page, and the data from which it can be drawn again, into a directory.
