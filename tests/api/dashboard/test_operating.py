@@ -81,7 +81,8 @@ def test_subscriptions_are_searched_paged_changed_and_ended(visit, tamis, tmp_pa
 
 
 def test_a_type_is_declared_published_to_replaced_and_removed(visit, tamis):
-    ship = '{"name": "ship", "key": ["id"], "fields": [{"name": "id", "type": "u64"}, {"name": "n", "type": "%s"}]}'
+    fields = '[{"name": "id", "type": "u64"}, {"name": "n", "type": "%s"}]'
+    ship = '{"name": "ship", "key": ["id"], "fields": ' + fields + "}"
     with running(tamis) as router:
         user = visit(router)
         user.go("Types")

@@ -42,7 +42,16 @@ impl Show {
         pages: impl IntoIterator<Item = anyhow::Result<Vec<Value>>>,
     ) -> anyhow::Result<()> {
         if !self.json {
-            return pages.into_iter().try_for_each(|page| line(table(columns, &page?).trim_fmt()));
+            // A search may have empty pages.
+            let mut has_rows = false;
+            for page in pages {
+                let page = page?;
+                if !page.is_empty() {
+                    has_rows = true;
+                    line(table(columns, &page).trim_fmt())?;
+                }
+            }
+            return if has_rows { Ok(()) } else { line(table(columns, &[]).trim_fmt()) };
         }
         let (mut out, mut started) = (io::BufWriter::new(io::stdout()), false);
         const START: &str = r#"{"items":["#;

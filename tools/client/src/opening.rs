@@ -26,6 +26,14 @@ pub fn ask(session: &mut Session, options: &Options) -> Result<(), Error> {
             "the router is of release 1, which has no history, positions or sources".to_owned(),
         ));
     }
+    if options.keep_arrived {
+        if options.has_views() {
+            return Err(Error::Misuse(
+                "a view holds only what matches it now, so it cannot keep what has arrived".to_owned(),
+            ));
+        }
+        session.keep_arrived();
+    }
     let may_resume = options.resume
         && !options.has_views()
         && session.has_history()

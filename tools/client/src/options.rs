@@ -62,6 +62,9 @@ pub struct Options {
     /// The client then declares, advertises and subscribes again, and the stream has a [`Gap`](crate::Gap) there
     /// unless it [resumes](Self::resume).
     pub reconnect: Duration,
+    /// Makes an update or an unsubscription keep the events that had arrived before it took effect, and fail the new filter.
+    /// They are otherwise discarded. Such an event may have [`matched`](crate::Delivery::matched) nothing. Views cannot have it.
+    pub keep_arrived: bool,
     /// Where its subscriptions begin. If that is in the past, the events of all that are made before the first call to
     /// receive come in the order of their arrival.
     pub since: Since,
@@ -116,6 +119,7 @@ impl Default for Options {
             heartbeat: Duration::ZERO,
             inbox_bytes: 128 << 20,
             reconnect: Duration::ZERO,
+            keep_arrived: false,
             since: Since::Now,
             until: Until::Never,
             positions: false,

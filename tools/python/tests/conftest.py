@@ -29,7 +29,7 @@ class Router:
         self.process.wait()
 
     def freeze(self):
-        """Stops the process, and waits for that: its threads may still answer when the signal has been sent."""
+        """Stops the process, and waits for that: its threads may still answer once the signal is sent."""
         self.process.send_signal(signal.SIGSTOP)
         os.waitid(os.P_PID, self.process.pid, os.WSTOPPED)
 

@@ -133,7 +133,8 @@ impl<M: Matcher> Session<M> {
         let notice = match frame.header.kind() {
             Kind::EVENT if at < self.resumed && self.view.is_none() => None,
             Kind::EVENT => {
-                let (is_fresh, mut delivery) = (at >= self.stale, self.delivery(EventPlace::new(at))?);
+                let is_fresh = at >= self.stale || (self.keeps_arrived && self.view.is_none());
+                let mut delivery = self.delivery(EventPlace::new(at))?;
                 let is_wanted = is_fresh || !delivery.matched().is_empty();
                 if let Some((view, frame)) =
                     self.view.as_mut().zip(self.inbox.frame_at(at)).filter(|_| is_wanted)

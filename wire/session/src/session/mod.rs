@@ -62,6 +62,8 @@ pub struct Session<M = Scan> {
     scanned: Offset,
     /// Events before this were matched against filters that have since changed.
     stale: Offset,
+    /// Whether those are given out all the same.
+    keeps_arrived: bool,
     /// Events before this came while a reconnection was still restoring subscriptions, and fall into its gap.
     resumed: Offset,
 }
@@ -96,6 +98,7 @@ impl<M: Matcher> Session<M> {
             bye: None,
             scanned: 0,
             stale: 0,
+            keeps_arrived: false,
             resumed: 0,
         }
     }
@@ -157,7 +160,12 @@ impl<M: Matcher> Session<M> {
         self.inbox_limit = bytes;
     }
 
-    /// How much of that has yet to be polled as messages.
+    /// Has an update or an unsubscription keep the events that arrived before its answer, whatever they match now.
+    pub fn keep_arrived(&mut self) {
+        self.keeps_arrived = true;
+    }
+
+    /// How much of its input has yet to be polled as messages.
     pub fn unread_bytes(&self) -> usize {
         self.inbox.unread_bytes()
     }
