@@ -14,4 +14,5 @@ mod rig;
 mod rights;
 mod routes;
 mod settings;
+mod socket;
 mod tls;

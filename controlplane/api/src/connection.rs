@@ -2,6 +2,7 @@
 //! protocol, so the event routes have no rights, limits or policies of their own to get wrong.
 
 use std::io;
+use std::net::SocketAddr;
 use std::sync::Arc;
 
 use tamis_controlplane::memory::{Charge, Term};
@@ -21,19 +22,28 @@ pub struct Connection {
     socket: UnixStream,
     session: Session,
     charge: Charge,
-    status: Arc<ControlStatus>,
+    _descriptors: Descriptors,
+}
+
+/// Counts a caller's descriptors against the router's limit, for as long as it lasts.
+pub struct Descriptors(Arc<ControlStatus>);
+
+/// A socket to the API's own router, which takes it for a client at this address.
+pub fn connect(context: &Context, address: SocketAddr) -> Result<(UnixStream, Descriptors), Problem> {
+    let socket = context.router().connect(address.to_string()).map_err(Problem::broken)?;
+    socket.set_nonblocking(true).map_err(Problem::broken)?;
+    let socket = UnixStream::from_std(socket).map_err(Problem::broken)?;
+    let status = context.router().info().control.clone();
+    status.add_api_descriptors(DESCRIPTORS);
+    Ok((socket, Descriptors(status)))
 }
 
 impl Connection {
     pub async fn open(context: &Context, caller: &Caller, name: &str) -> Result<Self, Problem> {
-        let socket = context.router().connect(caller.address.to_string()).map_err(Problem::broken)?;
-        socket.set_nonblocking(true).map_err(Problem::broken)?;
-        let socket = UnixStream::from_std(socket).map_err(Problem::broken)?;
-        let token = caller.token.clone().map(|token| token.0);
-        let (session, status) =
-            (Session::new(FEATURES, name.to_owned(), token), context.router().info().control.clone());
-        status.add_api_descriptors(DESCRIPTORS);
-        let mut connection = Self { socket, session, charge: Charge::new(caller.account.clone()), status };
+        let (socket, _descriptors) = connect(context, caller.address)?;
+        let session = Session::new(FEATURES, name.to_owned(), caller.token.clone().map(|token| token.0));
+        let mut connection =
+            Self { socket, session, charge: Charge::new(caller.account.clone()), _descriptors };
         connection.settle().await?;
         Ok(connection)
     }
@@ -81,8 +91,8 @@ impl Connection {
     }
 }
 
-impl Drop for Connection {
+impl Drop for Descriptors {
     fn drop(&mut self) {
-        self.status.add_api_descriptors(-DESCRIPTORS);
+        self.0.add_api_descriptors(-DESCRIPTORS);
     }
 }

@@ -7,7 +7,7 @@ use tamis_controlplane::Control;
 use tamis_controlplane::tuning::Tuning;
 use tokio::sync::{Mutex, Semaphore, oneshot};
 
-use crate::{Backend, Problem, State, Stopped};
+use crate::{Backend, PageOrigin, Problem, State, Stopped};
 
 /// How many threads take callers' long work. One more is kept for operators' changes.
 pub(crate) const WORKERS: usize = 2;
@@ -19,15 +19,28 @@ const MAX_JOBS: usize = 64;
 pub struct Context {
     router: Arc<dyn Backend>,
     hosts: Arc<[String]>,
+    origins: Arc<[PageOrigin]>,
     state: Arc<Mutex<State>>,
     jobs: Arc<Semaphore>,
     workers: Arc<Semaphore>,
 }
 
 impl Context {
-    pub(crate) fn new(router: Arc<dyn Backend>, hosts: Vec<String>, state: State) -> Self {
+    pub(crate) fn new(
+        router: Arc<dyn Backend>,
+        hosts: Vec<String>,
+        origins: Vec<PageOrigin>,
+        state: State,
+    ) -> Self {
         let [jobs, workers] = [MAX_JOBS, WORKERS].map(|permits| Arc::new(Semaphore::new(permits)));
-        Self { router, hosts: hosts.into(), state: Arc::new(Mutex::new(state)), jobs, workers }
+        Self {
+            router,
+            hosts: hosts.into(),
+            origins: origins.into(),
+            state: Arc::new(Mutex::new(state)),
+            jobs,
+            workers,
+        }
     }
 
     pub(crate) fn router(&self) -> &dyn Backend {
@@ -37,6 +50,10 @@ impl Context {
     /// The DNS names by which a router without tokens may be called.
     pub(crate) fn hosts(&self) -> &[String] {
         &self.hosts
+    }
+
+    pub(crate) fn origins(&self) -> &[PageOrigin] {
+        &self.origins
     }
 
     /// The tuning before any change through the API.

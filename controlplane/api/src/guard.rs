@@ -2,7 +2,7 @@
 //!
 //! A browser will send a request to loopback for any page that asks. Three checks keep such a page out:
 //! the browser's own word on where the request comes from; JSON's content type, which needs a preflight
-//! that is never granted; and, where no token is needed, the `Host`, against DNS rebinding.
+//! that only an [allowed origin](crate::origin) is granted; and, where no token is needed, the `Host`, against DNS rebinding.
 
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
@@ -11,14 +11,14 @@ use std::time::Duration;
 use axum::Extension;
 use axum::extract::{Request, State};
 use axum::http::uri::Authority;
-use axum::http::{HeaderMap, HeaderValue, StatusCode, header};
+use axum::http::{HeaderMap, HeaderValue, Method, StatusCode, header};
 use axum::middleware::Next;
-use axum::response::Response;
+use axum::response::{IntoResponse, Response};
 use tamis_controlplane::access::{Access, Fingerprint, Grant, Secret};
 use tamis_controlplane::memory::Account;
 
 use crate::places::Place;
-use crate::{Context, Problem};
+use crate::{Context, Problem, origin};
 
 /// How long a request has to arrive and be answered. A stream of events counts until it starts.
 const DEADLINE: Duration = Duration::from_secs(120);
@@ -52,17 +52,27 @@ impl Caller {
 
 /// For every route.
 pub(crate) async fn screen(
+    State(context): State<Context>,
     Extension(place): Extension<Place>,
     request: Request,
     next: Next,
 ) -> Result<Response, Problem> {
     place.handle_request();
+    let admitted = origin::admitted(&request, context.origins());
     // A link from elsewhere may open the dashboard, which holds no data until its own script asks.
-    if request.uri().path() != "/" && is_cross_origin(request.headers()) {
-        return Err(Problem::new(StatusCode::FORBIDDEN, "a page from another origin may not use this API"));
+    if admitted.is_none() && request.uri().path() != "/" && is_cross_origin(request.headers()) {
+        let detail = "a page from another origin may use only the socket and the event routes, if `--allow-origin` names it";
+        return Err(Problem::new(StatusCode::FORBIDDEN, detail));
     }
+    let is_preflight = admitted.is_some() && request.method() == Method::OPTIONS;
     let late = |_| Problem::new(StatusCode::REQUEST_TIMEOUT, format!("the request took over {DEADLINE:?}"));
-    let mut response = tokio::time::timeout(DEADLINE, next.run(request)).await.map_err(late)?;
+    let mut response = match is_preflight {
+        true => StatusCode::NO_CONTENT.into_response(),
+        false => tokio::time::timeout(DEADLINE, next.run(request)).await.map_err(late).into_response(),
+    };
+    if let Some(origin) = admitted {
+        origin::grant(origin, is_preflight, response.headers_mut());
+    }
     response.headers_mut().extend([
         (header::CONTENT_SECURITY_POLICY, HeaderValue::from_static(PAGE_POLICY)),
         (header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff")),
@@ -136,7 +146,7 @@ fn is_cross_origin(headers: &HeaderMap) -> bool {
 }
 
 /// Anybody can point a name of theirs at this router. Nobody can do that with an address or `localhost`.
-fn check_host(headers: &HeaderMap, allowed: &[String]) -> Result<(), Problem> {
+pub(crate) fn check_host(headers: &HeaderMap, allowed: &[String]) -> Result<(), Problem> {
     let Some(host) = headers.get(header::HOST) else { return Ok(()) };
     let authority =
         Authority::try_from(host.as_bytes()).map_err(|_| Problem::invalid("the Host is malformed"))?;

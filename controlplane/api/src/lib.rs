@@ -3,11 +3,11 @@
 //! In the order that a request meets the parts:
 //!
 //! - `server`: the listener, on one thread of its own.
-//! - `guard`: keeps other origins out, and checks the caller's token.
+//! - `guard`: keeps other origins out, but for those that `origin` admits, and checks the caller's token.
 //! - `places` and `body`: the limits on connections, and on what their requests hold.
 //! - `routes`: one module per resource. Each asks the control thread through a [`Context`].
 //! - `backend`: what they need of the running router, as a trait that `tamis-server` implements.
-//! - `connection`: the event routes' own connections to the router.
+//! - `connection`: the event routes' own connections to the router. `tunnel` joins a WebSocket to one.
 //! - `state`: the changes that outlast a restart.
 //! - `problem`: errors, as `application/problem+json`.
 //!
@@ -22,16 +22,19 @@ mod connection;
 mod context;
 mod guard;
 pub mod log;
+mod origin;
 mod places;
 mod problem;
 mod routes;
 mod server;
 mod state;
+mod tunnel;
 
 pub use backend::{Action, Backend, Confirmation, ControlStatus, Expiry, RouterInfo, Stopped};
 pub use body::MAX_BODY_BYTES;
 pub use context::Context;
 use guard::Caller;
+pub use origin::PageOrigin;
 pub use problem::{Json, Path, Problem, Query};
 pub use routes::Routes;
 pub use server::{Api, Options};

@@ -4,14 +4,19 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use tokio::sync::mpsc;
 use tokio::task::AbortHandle;
 
-/// Event streams do not count. Each is a connection to the router, under its limits.
+/// Event streams and WebSockets do not count. Each is a connection to the router, under its limits.
 const MAX_CONNECTIONS: usize = 1024;
 
 /// By the order in which their callers last began a request.
-#[derive(Clone, Default)]
-pub struct Places(Arc<Mutex<Table>>);
+#[derive(Clone)]
+pub struct Places {
+    table: Arc<Mutex<Table>>,
+    /// Every place holds it, so its channel closes with the last connection.
+    _open: mpsc::Sender<()>,
+}
 
 #[derive(Default)]
 struct Table {
@@ -28,6 +33,10 @@ pub struct Place {
 }
 
 impl Places {
+    pub fn new(open: mpsc::Sender<()>) -> Self {
+        Self { table: Arc::default(), _open: open }
+    }
+
     /// Has `spawn` start a new connection's task. If there is no room, the one that has asked nothing for longest ends.
     pub fn admit(&self, spawn: impl FnOnce(Place) -> AbortHandle) {
         let mut table = self.table();
@@ -42,7 +51,7 @@ impl Places {
     }
 
     fn table(&self) -> MutexGuard<'_, Table> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.table.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
@@ -60,7 +69,7 @@ impl Place {
         table.tasks.entry(self.connection).and_modify(|(request, _)| *request = number);
     }
 
-    /// The connection has ended, or has become an event stream and ends with that.
+    /// The connection has ended, or has become an event stream or a WebSocket and ends with that.
     pub fn leave(&self) {
         self.places.table().tasks.remove(&self.connection);
     }

@@ -14,7 +14,7 @@ use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use rustls::ServerConfig;
-use socket2::SockRef;
+use socket2::{SockRef, TcpKeepalive};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{mpsc, watch};
@@ -24,7 +24,7 @@ use tower_layer::Layer;
 
 use crate::context::WORKERS;
 use crate::places::{Place, Places};
-use crate::{Backend, Context, Routes, State};
+use crate::{Backend, Context, PageOrigin, Routes, State};
 
 /// The most that a connection buffers each way, and so the longest head of a request.
 const BUFFER_BYTES: usize = 80 << 10;
@@ -34,6 +34,11 @@ const UNSENT_BYTES: u32 = 32 << 10;
 const PATIENCE: Duration = Duration::from_secs(10);
 /// How long responses under way have to finish when the API stops.
 const PARTING: Duration = Duration::from_secs(1);
+/// A quiet socket or stream ends when its host has answered nothing for 30 s.
+const KEEPALIVE: TcpKeepalive = TcpKeepalive::new()
+    .with_time(Duration::from_secs(15))
+    .with_interval(Duration::from_secs(5))
+    .with_retries(3);
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
 type Certificate = Option<Arc<ServerConfig>>;
@@ -47,6 +52,8 @@ pub struct Options {
     pub tls: Certificate,
     /// The DNS names by which a router without tokens may be called.
     pub hosts: Vec<String>,
+    /// The pages elsewhere that may use the socket and the event routes.
+    pub origins: Vec<PageOrigin>,
     /// Routes beside its own.
     pub routes: Routes,
 }
@@ -73,7 +80,7 @@ impl Api {
             .build()?;
         listener.set_nonblocking(true)?;
         let listener = runtime.block_on(async { TcpListener::from_std(listener) })?;
-        let app = options.routes.into_app(Context::new(router, options.hosts, state));
+        let app = options.routes.into_app(Context::new(router, options.hosts, options.origins, state));
         let (tls, certificate) = watch::channel(options.tls);
         let serve = move || runtime.block_on(serve(listener, app, certificate));
         Ok(Self { tls: Some(tls), thread: Some(thread::Builder::new().name("api".to_owned()).spawn(serve)?) })
@@ -95,7 +102,7 @@ impl Drop for Api {
 }
 
 async fn serve(listener: TcpListener, app: axum::Router, certificate: watch::Receiver<Certificate>) {
-    // Nothing is sent on it. It closes when the last connection has dropped its end.
+    // Nothing is sent on it. It closes when the last connection has dropped its place.
     let (open, mut all_closed) = mpsc::channel::<()>(1);
     let accepting = tokio::spawn(accept(listener, app, certificate.clone(), open));
     stopped(certificate).await;
@@ -113,16 +120,15 @@ async fn accept(
     certificate: watch::Receiver<Certificate>,
     open: mpsc::Sender<()>,
 ) {
-    let places = Places::default();
+    let places = Places::new(open);
     loop {
         match listener.accept().await {
             Ok((stream, address)) => places.admit(|place| {
                 let app = Extension(address).layer(Extension(place.clone()).layer(app.clone()));
-                let (connection, open) = (greet(stream, address, app, certificate.clone()), open.clone());
+                let connection = greet(stream, address, app, certificate.clone());
                 let task = tokio::spawn(async move {
                     connection.await;
                     place.leave();
-                    drop(open);
                 });
                 task.abort_handle()
             }),
@@ -137,6 +143,7 @@ async fn accept(
 async fn greet(stream: TcpStream, address: SocketAddr, app: App, certificate: watch::Receiver<Certificate>) {
     stream.set_nodelay(true).ok();
     SockRef::from(&stream).set_tcp_notsent_lowat(UNSENT_BYTES).ok();
+    SockRef::from(&stream).set_tcp_keepalive(&KEEPALIVE).ok();
     let config = certificate.borrow().clone();
     let Some(config) = config else { return converse(stream, app, certificate).await };
     let handshake = timeout(PATIENCE, TlsAcceptor::from(config).accept(stream)).await;
@@ -147,13 +154,14 @@ async fn greet(stream: TcpStream, address: SocketAddr, app: App, certificate: wa
 }
 
 async fn converse(
-    stream: impl AsyncRead + AsyncWrite + Unpin,
+    stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
     app: App,
     certificate: watch::Receiver<Certificate>,
 ) {
     let mut http = http1::Builder::new();
     http.timer(TokioTimer::new()).header_read_timeout(PATIENCE).max_buf_size(BUFFER_BYTES);
-    let mut connection = pin!(http.serve_connection(TokioIo::new(stream), TowerToHyperService::new(app)));
+    let mut connection =
+        pin!(http.serve_connection(TokioIo::new(stream), TowerToHyperService::new(app)).with_upgrades());
     if let Either::Right(_) = select(connection.as_mut(), pin!(stopped(certificate))).await {
         connection.as_mut().graceful_shutdown();
         connection.await.ok();

@@ -53,6 +53,8 @@ pub struct Config {
     pub api: Option<SocketAddr>,
     /// The DNS names by which the API of a router without tokens may be called.
     pub api_hosts: Vec<String>,
+    /// The pages elsewhere that may use the API's socket and event routes.
+    pub allowed_origins: Vec<tamis_api::PageOrigin>,
     /// The directory that keeps what is changed through the API.
     pub state: Option<PathBuf>,
     /// The directory that keeps history. Without it, history is in memory.
@@ -81,6 +83,7 @@ impl Config {
             insecure: false,
             api: None,
             api_hosts: vec![],
+            allowed_origins: vec![],
             state: None,
             history: None,
             billing: false,

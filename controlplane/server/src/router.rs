@@ -35,6 +35,7 @@ impl Router {
         let options = Options {
             tls: config.tls.server.clone(),
             hosts: config.api_hosts.clone(),
+            origins: config.allowed_origins.clone(),
             routes: billing::routes(billing.as_ref().map(|billing| billing.ledger().clone())),
         };
         let api_address = config.api;

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Context;
 use serde::{Deserialize, Deserializer};
 use serde_json::{Map, Value};
+use tamis_api::PageOrigin;
 use tamis_controlplane::access::{Access, Secret};
 use tamis_controlplane::tuning::Tuning;
 use tamis_files::Version;
@@ -13,7 +14,7 @@ use tamis_server::{Config, Credentials, IoMode, Tls, log};
 
 use super::tokens;
 
-/// The newest format of the configuration file. Version 1 has no `history`.
+/// The newest format of the configuration file. Version 1 has no `history` or `allow_origins`.
 const VERSION: u64 = 2;
 const LOOPBACK: IpAddr = IpAddr::V4(Ipv4Addr::LOCALHOST);
 const DEFAULT_LISTEN: SocketAddr = SocketAddr::new(LOOPBACK, 7420);
@@ -94,6 +95,9 @@ pub struct Settings {
     /// A DNS name by which the API of a router without tokens may be called
     #[arg(long = "api-host", value_name = "NAME", help_heading = "Access")]
     api_hosts: Vec<String>,
+    /// Let pages of this origin, such as https://maps.example, use the WebSocket and the event routes
+    #[arg(long = "allow-origin", value_name = "ORIGIN", help_heading = "Access")]
+    allow_origins: Vec<PageOrigin>,
 }
 
 #[derive(clap::ValueEnum, Deserialize, Clone, Copy)]
@@ -143,6 +147,7 @@ impl Settings {
             tls_ca: self.tls_ca.or(file.tls_ca),
             insecure: self.insecure || file.insecure,
             api_hosts: [file.api_hosts, self.api_hosts].concat(),
+            allow_origins: [file.allow_origins, self.allow_origins].concat(),
         }
     }
 
@@ -167,6 +172,7 @@ impl Settings {
             insecure: self.insecure,
             api: Some(self.api.unwrap_or(DEFAULT_API)),
             api_hosts: self.api_hosts.clone(),
+            allowed_origins: self.allow_origins.clone(),
             state: self.state.clone(),
             history: self.history.clone(),
             billing: self.billing,

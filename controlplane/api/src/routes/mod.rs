@@ -9,6 +9,7 @@ mod links;
 mod metrics;
 mod page;
 mod params;
+mod socket;
 mod sse;
 mod status;
 mod streams;
@@ -74,7 +75,8 @@ impl Routes {
             operation.security = Some(vec![SecurityRequirement::new("token", [""; 0]), Default::default()]);
         }
         let all = OpenApiRouter::with_openapi(Description::openapi());
-        let (app, description) = all.merge(status::probes()).merge(identified).split_for_parts();
+        let (app, description) =
+            all.merge(status::probes()).merge(socket::routes()).merge(identified).split_for_parts();
         let description = axum::body::Bytes::from(describe(description));
         app.route(
             "/openapi.json",
@@ -88,7 +90,7 @@ impl Routes {
             Problem::new(StatusCode::METHOD_NOT_ALLOWED, format!("this route does not take {method}"))
         })
         .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
-        .layer(from_fn(guard::screen))
+        .layer(from_fn_with_state(context.clone(), guard::screen))
         .with_state(context)
     }
 }
