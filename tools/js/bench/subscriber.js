@@ -15,7 +15,7 @@ function take(id, symbol, price, size) {
   if (id !== wanted.id || symbol !== wanted.symbol || price !== wanted.price || size !== wanted.size) {
     throw new Error(`${contender}: event ${taken} is wrong`);
   }
-  if (++taken % (10 * BLOCK) === 0) process.send({ taken });
+  if (++taken % (25 * BLOCK) === 0) process.send({ taken });
   if (taken === warmUp) start = { ms: performance.now(), cpu: process.cpuUsage() };
   if (taken < count) return;
   const { user, system } = process.cpuUsage(start.cpu);

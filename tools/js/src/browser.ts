@@ -17,7 +17,17 @@ export async function connect(routers: string | readonly string[], options: Opti
       "a browser trusts only its own authorities: leave `tlsCa` out, and use a wss:// address",
     );
   }
-  return open({ open: openSocket, soon: queueMicrotask.bind(globalThis) }, routers, options);
+  return open({ open: openSocket, soon, mayCompile: false }, routers, options);
+}
+
+/** A microtask would run between two awaited events, and a hidden page's timers are slowed. */
+function soon(task: () => void): void {
+  const { port1, port2 } = new MessageChannel();
+  port1.onmessage = () => {
+    port1.close();
+    task();
+  };
+  port2.postMessage(null);
 }
 
 function openSocket(url: string, events: SocketEvents): Socket {

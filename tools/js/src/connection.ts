@@ -52,7 +52,7 @@ export class Connection {
     this.#machine = machine;
     this.#dialer = dialer;
     this.#settings = settings;
-    this.#records = new Records(machine);
+    this.#records = new Records(machine, platform.mayCompile);
     this.#pace = Pace.of(machine, settings.opening.onSlow);
     this.#link = link;
     this.#attend(link);

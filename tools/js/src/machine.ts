@@ -2,6 +2,7 @@
 
 import { CODE } from "./code.js";
 import { errorOf, type Failure } from "./error.js";
+import { Run } from "./run.js";
 import type { Params } from "./types.js";
 import { Writer } from "./writer.js";
 
@@ -16,6 +17,7 @@ interface Exports {
   tamis_command(handle: number): void;
   tamis_publish(publisher: number, deletes: number): number;
   tamis_next(): number;
+  tamis_run_read(bytes: number): void;
   tamis_input(handle: number, bytes: number): number;
   tamis_output(handle: number): number;
   tamis_output_bytes(handle: number): number;
@@ -50,6 +52,8 @@ function compile(): Promise<WebAssembly.Module> {
 }
 
 export class Machine {
+  /** It ends with any call that could change the inbox, or depend on how much of it has been read. */
+  readonly events = new Run();
   readonly #exports: Exports;
   readonly #writer = new Writer();
   #bytes = new Uint8Array();
@@ -69,6 +73,7 @@ export class Machine {
   }
 
   run(handle: number, command: Command, params: Params = {}, hasLateFields = false): unknown {
+    this.#finishRun();
     this.#writer.clear();
     this.#writer.text(JSON.stringify(command));
     this.#writer.params(params, hasLateFields);
@@ -91,10 +96,12 @@ export class Machine {
 
   /** The address of the next message's record, or 0. */
   next(): number {
+    this.#finishRun();
     return this.#exports.tamis_next();
   }
 
   receive(handle: number, bytes: Uint8Array): Status {
+    this.#finishRun();
     const at = this.#exports.tamis_input(handle, bytes.length);
     if (at !== 0) this.memory().set(bytes, at);
     return this.run(handle, { received: bytes.length }) as Status;
@@ -109,6 +116,11 @@ export class Machine {
     const output = this.memory().slice(at, at + this.outputBytes(handle));
     this.#exports.tamis_output_sent(handle);
     return output;
+  }
+
+  #finishRun(): void {
+    const bytes = this.events.finish();
+    if (bytes > 0) this.#exports.tamis_run_read(bytes);
   }
 
   #pass(writer: Writer): void {

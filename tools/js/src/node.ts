@@ -15,7 +15,7 @@ export * from "./common.js";
 export async function connect(routers: string | readonly string[], options: Options = {}): Promise<Client> {
   const authorities = typeof options.tlsCa === "string" ? await readAuthorities(options.tlsCa) : undefined;
   return open(
-    { open: (url, events) => openSocket(url, events, authorities), soon: setImmediate },
+    { open: (url, events) => openSocket(url, events, authorities), soon: setImmediate, mayCompile: true },
     routers,
     options,
   );

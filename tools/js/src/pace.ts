@@ -4,6 +4,8 @@ import type { Link } from "./link.js";
 import { type Machine, MAIN } from "./machine.js";
 
 const INTERVAL_MS = 100;
+/** While the clock stands still between messages, it is read for only one in so many. */
+const STRIDE = 16;
 
 export class Pace {
   readonly #machine: Machine;
@@ -13,6 +15,8 @@ export class Pace {
   #busySince: number | undefined;
   /** The events that conflation left are all read before the next, or a key that changes often would never have its turn. */
   #batchEnd = 0;
+  #lastReading = 0;
+  #unclocked = 0;
 
   private constructor(machine: Machine, field: string | undefined) {
     this.#machine = machine;
@@ -33,7 +37,13 @@ export class Pace {
 
   /** The program wants another message. */
   handleBusy(link: Link): void {
+    if (--this.#unclocked <= 0) this.#readClock(link);
+  }
+
+  #readClock(link: Link): void {
     const now = Date.now();
+    this.#unclocked = now === this.#lastReading ? STRIDE : 0;
+    this.#lastReading = now;
     this.#busySince ??= now;
     if (Math.abs(now - this.#busySince) < INTERVAL_MS) return;
     this.#busySince = now;

@@ -20,6 +20,8 @@ export interface Socket {
 }
 
 export interface Platform {
+  /** Whether it may make functions from text. In a page, even to try could break the page's security policy. */
+  mayCompile: boolean;
   open(url: string, events: SocketEvents): Socket;
   /** Runs a task once the program has done what it is doing. */
   soon(task: () => void): void;

@@ -2,19 +2,21 @@
 
 import { Decimal } from "./decimal.js";
 import { errorOf, type Failure, TamisError } from "./error.js";
+import { compileReader, type FixedReader } from "./fixed.js";
 import type { Machine } from "./machine.js";
-import type { Fields, GapReason, Message, Position, Value } from "./types.js";
+import { readBytes, readText } from "./texts.js";
+import type { Field, Fields, GapReason, Message, Position, Value } from "./types.js";
 
 const What = { event: 0, left: 1, notice: 2, failure: 3 } as const;
-const HEAD_BYTES = 32;
+const RUN_PLACE = 32;
+const HEAD_BYTES = 48;
 const CELL_BYTES = 16;
-/** Up to this length, making an ASCII string here is quicker than a call of the decoder. */
-const SHORT_TEXT_BYTES = 12;
-const decoder = new TextDecoder("utf-8", { ignoreBOM: true });
 
 interface KnownType {
   name: string;
-  fields: string[];
+  fields: Field[];
+  isRevised: boolean;
+  read?: FixedReader;
 }
 
 interface KnownStream {
@@ -38,24 +40,34 @@ type Notice =
 
 export class Records {
   readonly #machine: Machine;
+  readonly #mayCompile: boolean;
   readonly #types: KnownType[] = [];
   #stream: KnownStream = { origin: "", name: "", source: null };
   #bytes: Uint8Array = new Uint8Array();
   #view: DataView = new DataView(this.#bytes.buffer);
 
-  constructor(machine: Machine) {
+  constructor(machine: Machine, mayCompile: boolean) {
+    this.#mayCompile = mayCompile;
     this.#machine = machine;
   }
 
   /** The next message, if one has arrived. It shares no memory with the inbox. */
   next(): Message | undefined {
-    const at = this.#machine.next();
-    if (at === 0) return undefined;
+    return this.#machine.events.next(this.#memory()) ?? this.#nextRecord();
+  }
+
+  #memory(): DataView {
     if (this.#bytes.length === 0) {
       this.#bytes = this.#machine.memory();
       this.#view = new DataView(this.#bytes.buffer);
     }
-    const view = this.#view;
+    return this.#view;
+  }
+
+  #nextRecord(): Message | undefined {
+    const at = this.#machine.next();
+    if (at === 0) return undefined;
+    const view = this.#memory();
     const what = view.getUint8(at);
     if (what === What.notice) return messageOf(this.#machine.answer() as Notice);
     if (what === What.failure) throw errorOf(this.#machine.answer() as Failure);
@@ -66,13 +78,17 @@ export class Records {
     if (!type) throw new TamisError("an event is of a type that was never described");
     const fields = this.#fields(type.fields, at + HEAD_BYTES, view.getUint32(at + 8, true));
     if (what === What.left) return { kind: "left", type: type.name, fields };
+    if (type.read) this.#machine.events.begin(view, at + RUN_PLACE, type.name, type.read);
     const position = view.getUint8(at + 2) ? this.#position(at) : undefined;
     return { kind: "event", type: type.name, fields, position, matched };
   }
 
   #takeNews(typeNumber: number): bigint[] | undefined {
     const { type, stream, matched } = this.#machine.answer() as News;
-    if (type) this.#types[typeNumber] = type;
+    if (type) {
+      const read = this.#mayCompile && !type.isRevised ? compileReader(type.fields) : undefined;
+      this.#types[typeNumber] = { ...type, read };
+    }
     if (stream) this.#stream = stream;
     return matched?.map(BigInt);
   }
@@ -89,10 +105,10 @@ export class Records {
     };
   }
 
-  #fields(names: string[], start: number, cells: number): Fields {
+  #fields(known: Field[], start: number, cells: number): Fields {
     const fields: Fields = {};
     for (let at = start; at < start + cells * CELL_BYTES; at += CELL_BYTES) {
-      const name = names[this.#view.getUint16(at, true)] ?? "";
+      const name = known[this.#view.getUint16(at, true)]?.name ?? "";
       const value = this.#value(at);
       if (name === "__proto__") {
         // To assign it would replace the object's prototype.
@@ -121,27 +137,10 @@ export class Records {
       case 5:
         return new Decimal(view.getBigInt64(at, true), view.getUint8(cell + 3));
       case 6:
-        return this.#text(view.getUint32(at, true), view.getUint32(at + 4, true));
+        return readText(view, view.getUint32(at, true), view.getUint32(at + 4, true));
       default:
-        return this.#bytes.slice(
-          view.getUint32(at, true),
-          view.getUint32(at, true) + view.getUint32(at + 4, true),
-        );
+        return readBytes(view, view.getUint32(at, true), view.getUint32(at + 4, true));
     }
-  }
-
-  #text(start: number, length: number): string {
-    if (length <= SHORT_TEXT_BYTES) {
-      let text = "";
-      let bits = 0;
-      for (let at = start; at < start + length; at++) {
-        const byte = this.#view.getUint8(at);
-        bits |= byte;
-        text += String.fromCharCode(byte);
-      }
-      if (bits < 0x80) return text;
-    }
-    return decoder.decode(this.#bytes.subarray(start, start + length));
   }
 }
 

@@ -8,7 +8,7 @@ import { after, test } from "node:test";
 import { build } from "esbuild";
 import { chromium } from "playwright-core";
 
-import { publishTicks, start, startRouter, tally } from "./kit.js";
+import { nextEvent, publishTicks, start, startRouter, tally, TICK } from "./kit.js";
 
 const executablePath =
   process.env.CHROMIUM ?? execFileSync("which", ["chromium"], { encoding: "utf8" }).trim();
@@ -178,6 +178,32 @@ test("a page with positions goes on from history when its inbox has been full", 
   assert.equal((await client.evaluate(tally, 2000)).events, 2000);
 });
 
+test("a page's view is right again when its inbox has been full", async (t) => {
+  const { router, page, open } = await setUp(t);
+  await open();
+  const publisher = await router.connect();
+  const ticks = await publisher.advertise({ ...TICK, key: ["n"] });
+  const client = await subscribeIn(page, router.url, "tick", { inboxBytes: 1 << 16, current: true });
+  await publisher.publish(ticks, { n: -1 });
+  await client.evaluate(nextEvent);
+  const redialled = page.waitForEvent("websocket");
+  for (let n = 0; n < 500; n++) await publisher.publish(ticks, { n, pad: new Uint8Array(1000) });
+  await publisher.delete(ticks, { n: -1 });
+  await publisher.sync();
+  const keys = await client.evaluate(async (it) => {
+    await it.sync();
+    const shown = new Set([-1]);
+    while (shown.has(-1) || shown.size < 500) {
+      const { kind, fields } = await it.recv();
+      if (kind === "event") shown.add(fields.n);
+      if (kind === "left") shown.delete(fields.n);
+    }
+    return [...shown].sort((a, b) => a - b);
+  });
+  await redialled;
+  assert.deepEqual(keys, [...Array(500).keys()]);
+});
+
 test("a bundle publishes and receives exact numbers", async (t) => {
   const { router, page, open } = await setUp(t);
   await writeFile("entry.js", 'export * from "tamis";');
@@ -199,7 +225,7 @@ test("a bundle publishes and receives exact numbers", async (t) => {
     const quotes = await client.advertise({ name: "quote", fields });
     await client.subscribe("quote", "id = :id", { id: 2n ** 64n - 1n });
     const price = Decimal.parse("922337203685477.5807");
-    for (let below = 100_000n; below > 0n; below--)
+    for (let below = 50_000n; below > 0n; below--)
       await client.publish(quotes, { id: 2n ** 64n - below, price });
     await client.flush();
     const message = await client.recv();

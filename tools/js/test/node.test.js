@@ -93,6 +93,77 @@ test("a field takes each value that means one thing for it, and no other", async
   assert.equal(client.recvBuffered(), undefined);
 });
 
+test("events that are read in the inbox equal those that the state machine lays out", async (t) => {
+  const router = await startRouter(t);
+  const [quick, plain] = [await router.connect(), await router.connect({ matched: true })];
+  const publisher = await router.connect();
+  let seed = 1;
+  const random = (below) => (seed = (seed * 48271) % 2147483647) % below;
+  const word = () => (BigInt(random(2 ** 30)) << 34n) | BigInt(random(2 ** 30));
+  const text = () => Array.from({ length: random(15) }, () => ["\0", "a", "b", "é"][random(4)]).join("");
+  const makers = {
+    bool: () => random(2) === 1,
+    i32: () => random(2 ** 30) - 2 ** 29,
+    u32: () => 4 * random(2 ** 30),
+    i64: () => BigInt.asIntN(64, word()),
+    u64: word,
+    f64: () => random(1000) / 7,
+    "decimal(0)": () => new Decimal(BigInt.asIntN(64, word()), 0),
+    "decimal(18)": () => new Decimal(BigInt.asIntN(64, word()), 18),
+    timestamp: () => BigInt.asIntN(64, word()),
+    string: text,
+    bytes: () => new TextEncoder().encode(text()),
+    json: () => JSON.stringify([text()]),
+  };
+  const publications = [];
+  for (const name of ["mixed.a", "mixed.b", "mixed.c"]) {
+    const field = (type) => ({
+      name: `"]; ${type} \\`,
+      type,
+      optional: name === "mixed.a" || random(2) === 1,
+    });
+    publications.push(await publisher.advertise({ name, fields: Object.keys(makers).map(field) }));
+  }
+  for (const client of [quick, plain]) await client.subscribeAll("mixed.");
+  const sent = [];
+  for (let nth = 0; nth < 3000; nth++) {
+    const [publication, share] = [publications[(nth >> 4) % 3], random(5)];
+    const given = publication.schema.fields.filter(({ optional }) => !optional || random(4) < share);
+    sent.push([publication.schema.name, Object.fromEntries(given.map((it) => [it.name, makers[it.type]()]))]);
+    await publisher.publish(publication, sent[nth][1]);
+  }
+  await publisher.sync();
+  for (const client of [quick, plain]) {
+    const events = [];
+    while (events.length < sent.length) events.push(await nextEvent(client));
+    assert.deepEqual(
+      events.map(({ type, fields }) => [type, fields]),
+      sent,
+    );
+  }
+});
+
+test("an update in the midst of a backlog discards just what fails it", async (t) => {
+  const client = await (await startRouter(t)).connect();
+  const id = await client.subscribe("tick");
+  await publishTicks(client, 100);
+  assert.equal((await tally(client, 10)).events, 10);
+  await client.update(id, "n < 12 OR n > 97");
+  const rest = Array.from({ length: 5 }, () => client.recvBuffered()?.fields.n);
+  assert.deepEqual(rest, [10, 11, 98, 99, undefined]);
+});
+
+test("a conflating subscriber that stays busy skips to the newest event", async (t) => {
+  const client = await (await startRouter(t)).connect({ onSlow: "conflate:pad" });
+  await client.subscribe("tick");
+  await publishTicks(client, 1000);
+  t.mock.timers.enable({ apis: ["Date"], now: 1000 });
+  await nextEvent(client);
+  t.mock.timers.tick(1000);
+  const [gap, newest] = [await client.recv(), await client.recv()];
+  assert.deepEqual([gap.reason, gap.count, newest.fields.n], ["conflated", 998n, 999]);
+});
+
 test("a decimal keeps its digits and has no operators", () => {
   for (const text of ["0", "-0.05", "922337203685477.5807"]) assert.equal(`${Decimal.parse(text)}`, text);
   assert.equal(JSON.stringify([Decimal.parse("1.50")]), '["1.50"]');
@@ -129,6 +200,29 @@ test("a subscriber reads the fields that its type gains", async (t) => {
     await client.publish(await client.advertise({ name: "grows", fields }), values);
     assert.deepEqual((await nextEvent(client)).fields, values);
   }
+});
+
+test("events from before a revision are read by the type as it now is", async (t) => {
+  const router = await startRouter(t);
+  const publisher = await router.connect();
+  const before = await publisher.advertise({
+    name: "revised",
+    fields: fieldsOf({ gone: "string", n: "i32" }),
+  });
+  for (const n of [1, 2]) await publisher.publish(before, { gone: "x", n });
+  await publisher.sync();
+  const schema = { name: "revised", fields: fieldsOf({ n: "i64" }) };
+  const request = {
+    method: "PUT",
+    headers: { "content-type": "application/json" },
+    body: JSON.stringify(schema),
+  };
+  const response = await fetch(`http://${router.api}/v1/types/revised?replace=true`, request);
+  assert.ok(response.ok, await response.text());
+  const client = await router.connect({ since: "start" });
+  await client.subscribe("revised");
+  await client.publish(await client.advertise(schema), { n: 2n ** 60n });
+  for (const n of [1n, 2n, 2n ** 60n]) assert.deepEqual((await nextEvent(client)).fields, { n });
 });
 
 test("an event that is larger than a message and than the inbox arrives whole", async (t) => {

@@ -121,6 +121,12 @@ impl<'a, M: Matcher> Delivery<'a, M> {
         self.schema
     }
 
+    /// The type's id on this connection.
+    #[doc(hidden)]
+    pub fn type_id(&self) -> TypeId {
+        self.type_id
+    }
+
     /// Its position, if those were asked for and it has one.
     pub fn position(&self) -> Option<Position<'a>> {
         self.tracker.and_then(|(tracker, origin)| tracker.position(origin))

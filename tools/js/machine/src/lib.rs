@@ -123,6 +123,16 @@ pub extern "C" fn tamis_next() -> *const u8 {
     })
 }
 
+/// The caller has read so many bytes of the run that followed the last record.
+#[unsafe(no_mangle)]
+pub extern "C" fn tamis_run_read(bytes: usize) {
+    MACHINE.with_borrow_mut(|machine| {
+        if let Ok(session) = machine.sessions.get(Sessions::MAIN) {
+            session.handle_plain_read(bytes.min(session.plain_input().len()));
+        }
+    });
+}
+
 /// Room for so many bytes from the router, or null if there is no such session. The command `received` takes them.
 #[unsafe(no_mangle)]
 pub extern "C" fn tamis_input(handle: usize, bytes: usize) -> *mut u8 {

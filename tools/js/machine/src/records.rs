@@ -2,8 +2,11 @@
 //!
 //! ```text
 //! record:  u8 what | u8 has news | u8 has position | 1 spare | u32 type | u32 cells | 4 spare | u64 number | u64 time
+//!          | u32 address and u32 length of its run | the u32 that ends the header of a frame of its type | 4 spare
 //! cell:    u16 field | u8 tag | u8 scale | 4 spare | 8 bytes of value, or a u32 address and a u32 length
 //! ```
+//!
+//! An event's run is the input after it, if JavaScript may go on to read events of the same type there by itself.
 //!
 //! A notice is JSON in the answer. So is an event's news: what JavaScript does not know yet of its type and its stream.
 
@@ -14,6 +17,7 @@ use std::time::SystemTime;
 
 use serde_json::{Value as Json, json};
 use tamis_session::{Left, Notice, Position, Ready, Session};
+use tamis_wire::frame::{Kind, TypeId};
 use tamis_wire::message::SubscriptionId;
 use tamis_wire::{Event, FieldType, Schema, Value};
 
@@ -23,7 +27,7 @@ const EVENT: u8 = 0;
 const LEFT: u8 = 1;
 const NOTICE: u8 = 2;
 const FAILURE: u8 = 3;
-const HEAD_ROWS: usize = 2;
+const HEAD_ROWS: usize = 3;
 
 type Row = [u8; 16];
 
@@ -66,7 +70,11 @@ impl Records {
             None => return Ok(None),
             Some(Ready::Notice(notice)) => *notice,
             Some(Ready::Event(place)) => {
+                if !self.is_matching {
+                    put_run(session.plain_input(), &mut self.rows);
+                }
                 let mut delivery = session.delivery(place)?;
+                self.rows[2][8..12].copy_from_slice(&header_end(delivery.type_id()).to_le_bytes());
                 put_event(self.types.number(delivery.schema(), news), delivery.event(), &mut self.rows);
                 if let Some(position) = delivery.position() {
                     self.stream.tell(&position, news);
@@ -104,8 +112,19 @@ impl Records {
     }
 }
 
+fn span(bytes: &[u8]) -> u64 {
+    bytes.as_ptr().expose_provenance() as u64 | (bytes.len() as u64) << 32
+}
+
+fn put_run(input: &[u8], rows: &mut [Row]) {
+    rows[2][..8].copy_from_slice(&span(input).to_le_bytes());
+}
+
+fn header_end(type_id: TypeId) -> u32 {
+    u32::from(Kind::EVENT.0) | type_id.0 << 8
+}
+
 fn put_event(type_number: u32, event: Event<'_>, rows: &mut Vec<Row>) {
-    let span = |bytes: &[u8]| bytes.as_ptr().expose_provenance() as u64 | (bytes.len() as u64) << 32;
     rows[0][4..8].copy_from_slice(&type_number.to_le_bytes());
     for (id, field) in event.schema().iter() {
         // An event from before its field was narrowed may hold more than the field does now.
@@ -153,8 +172,8 @@ impl KnownTypes {
         let known = self.by_name.get(schema.name());
         let number = known.map_or(self.by_name.len() as u32, |(_, number)| *number);
         if !known.is_some_and(|(held, _)| Arc::ptr_eq(held, schema)) {
-            let names = Vec::from_iter(schema.fields().iter().map(|field| &field.name));
-            news["type"] = json!({ "name": schema.name(), "fields": names });
+            let (name, is_revised) = (schema.name(), schema.revision() > 0);
+            news["type"] = json!({ "name": name, "fields": schema.fields(), "isRevised": is_revised });
             self.by_name.insert(schema.name().to_owned(), (schema.clone(), number));
         }
         self.last = Some((schema.clone(), number));

@@ -117,6 +117,19 @@ impl<M: Matcher> Session<M> {
         }
     }
 
+    /// The unread input, if [`poll_message`](Self::poll_message) would give the events at its start as they are and note
+    /// nothing of them. Otherwise it is empty. A driver may read those events itself.
+    pub fn plain_input(&self) -> &[u8] {
+        let start = self.inbox.position();
+        let is_plain = self.tracker.is_none() && self.view.is_none() && !self.recovery.holds_messages();
+        if is_plain && start >= self.stale { self.inbox.bytes_from(start) } else { &[] }
+    }
+
+    /// The driver has read so many bytes of whole events from the [plain input](Self::plain_input).
+    pub fn handle_plain_read(&mut self, bytes: usize) {
+        self.inbox.consume(bytes);
+    }
+
     /// Reads the event that [`poll_message`](Self::poll_message) has just found.
     #[inline]
     pub fn delivery(&mut self, place: EventPlace) -> Result<Delivery<'_, M>, Error> {
