@@ -157,11 +157,10 @@ test("a conflating subscriber that stays busy skips to the newest event", async 
   const client = await (await startRouter(t)).connect({ onSlow: "conflate:pad" });
   await client.subscribe("tick");
   await publishTicks(client, 1000);
-  t.mock.timers.enable({ apis: ["Date"], now: 1000 });
-  await nextEvent(client);
-  t.mock.timers.tick(1000);
-  const [gap, newest] = [await client.recv(), await client.recv()];
-  assert.deepEqual([gap.reason, gap.count, newest.fields.n], ["conflated", 998n, 999]);
+  // Each look at the clock finds it a second later.
+  let now = Date.now();
+  t.mock.method(Date, "now", () => (now += 1000));
+  assert.deepEqual(await tally(client, 1000), { events: 1, lost: 999, reasons: ["conflated"] });
 });
 
 test("a decimal keeps its digits and has no operators", () => {
