@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec};
-use tamis_client::{Client, Delivery, Event, FieldId, Message, Options, Schema, SubscriptionId};
+use tamis_client::{Client, Event, FieldId, Message, Options, Schema, SubscriptionId};
 use tamis_seal::content::{Label, Sealer, sealed_field};
 
 use self::keyring::Keyring;
@@ -146,10 +146,32 @@ impl Buyer {
             }
             self.wait(client, left.min(TICK));
         }
-        Ok(self.waiting.pop_front().map(|next| match next {
+        Ok(self.pop())
+    }
+
+    /// Internal: puts an event in line, for a caller that receives by itself. There must be [room](Self::has_room).
+    #[doc(hidden)]
+    pub fn admit_sealed(&mut self, schema: Arc<Schema>, event: Event<'_>) -> Result<(), Error> {
+        let waiting = self.admit_event(schema, event, vec![])?;
+        self.waiting.push_back(waiting);
+        Ok(())
+    }
+
+    /// Internal: what is first in line, if it is ready. If not, it waits at most this long for word from the network.
+    #[doc(hidden)]
+    pub fn recv_admitted(&mut self, timeout: Duration) -> Result<Option<Received<'_>>, Error> {
+        if !self.is_next_ready() && !self.keyring.hear()? && !self.is_next_ready() {
+            let mut socket = [PollFd::new(self.keyring.client(), PollFlags::IN)];
+            rustix::event::poll(&mut socket, Timespec::try_from(timeout.min(TICK)).ok().as_ref()).ok();
+        }
+        Ok(if self.is_next_ready() { self.pop() } else { None })
+    }
+
+    fn pop(&mut self) -> Option<Received<'_>> {
+        self.waiting.pop_front().map(|next| match next {
             Waiting::Sealed(sealed) => self.open(sealed),
             Waiting::Ready(received) => received,
-        }))
+        })
     }
 
     fn is_next_ready(&self) -> bool {
@@ -159,7 +181,9 @@ impl Buyer {
         })
     }
 
-    fn has_room(&self) -> bool {
+    /// Internal: whether another event may join the line.
+    #[doc(hidden)]
+    pub fn has_room(&self) -> bool {
         self.waiting.len() < MAX_WAITING
             && self.waiting_bytes < MAX_WAITING_BYTES
             && self.admitted < self.keyring.terms.max_events
@@ -176,7 +200,10 @@ impl Buyer {
     fn admit(&mut self, message: Message<'_>) -> Result<(), Error> {
         let notice = |message| Waiting::Ready(Received::Notice(message));
         let waiting = match message {
-            Message::Event(delivery) => self.admit_event(delivery)?,
+            Message::Event(mut delivery) => {
+                let matched = delivery.matched().to_vec();
+                self.admit_event(delivery.schema().clone(), delivery.event(), matched)?
+            }
             Message::Gap(gap) => notice(Message::Gap(gap)),
             Message::Active(id) => notice(Message::Active(id)),
             Message::Ended(id, refusal) => notice(Message::Ended(id, refusal)),
@@ -187,14 +214,18 @@ impl Buyer {
         Ok(())
     }
 
-    fn admit_event(&mut self, mut delivery: Delivery<'_>) -> Result<Waiting, Error> {
-        let (schema, event) = (delivery.schema().clone(), delivery.event());
+    fn admit_event(
+        &mut self,
+        schema: Arc<Schema>,
+        event: Event<'_>,
+        matched: Vec<SubscriptionId>,
+    ) -> Result<Waiting, Error> {
         let field = sealed_field(&schema, self.keyring.terms.field.as_deref()).map_err(Error::Invalid)?;
         let Ok(label) = Label::of(event, field) else {
             return Ok(Waiting::Ready(Received::Unopened(Unopened::NotSealed)));
         };
         self.keyring.want(label.key, &schema, field)?;
-        let (bytes, matched) = (event.as_bytes().to_vec(), delivery.matched().to_vec());
+        let bytes = event.as_bytes().to_vec();
         self.waiting_bytes += bytes.len();
         self.admitted += 1;
         Ok(Waiting::Sealed(Sealed { schema, bytes, field, label, matched }))
