@@ -3,6 +3,9 @@
 The subscriber has one CPU to itself. The router or nats-server shares the other with a publisher that
 sends in bulk. An event has 64 bytes of fields and a message 64 bytes of payload. Every turn
 checks the count and the sum of the sequence numbers, which are all that is decoded of a NATS message.
+
+With --against, the turns alternate with another build of this client instead. Each turn then has a
+process of its own, and a publisher of the subscriber's build.
 """
 
 import argparse
@@ -14,6 +17,7 @@ import re
 import socket
 import statistics
 import subprocess
+import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -145,26 +149,40 @@ def serving(command: list[str], announcement: str) -> Iterator[str]:
             server.terminate()
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("tamis", help="a release build of the `tamis` command")
-    parser.add_argument("--turns", type=int, default=5)
-    parser.add_argument("--events", type=int, default=200_000, help="a turn of batches has ten times as many")
-    args = parser.parse_args()
-    os.sched_setaffinity(0, {SUBSCRIBER_CPU})
-    pc.sum(pa.array([0])).as_py()  # pyarrow loads much on first use.
-    run = [args.tamis, "run", "--json", "--listen=127.0.0.1:0", "--api=127.0.0.1:0", f"--cores={SERVER_CPU}"]
-    with (
-        serving(run, '"listen":"') as router,
-        serving(["nats-server", "-a", "127.0.0.1", "-p", "-1"], "client connections on ") as server,
-    ):
-        with tamis.connect(router) as client:
-            client.declare("sample", FIELDS)
-        contenders = {
-            nats_callback: (publish_nats, server, args.events),
-            tamis_for: (publish_tamis, router, args.events),
-            tamis_async_for: (publish_tamis, router, args.events),
-            tamis_batches: (publish_tamis, router, args.events * 10),
+TAMIS_SUBSCRIBERS = {tamis_for: 1, tamis_async_for: 1, tamis_batches: 10}
+"""Each with how many times --events it takes."""
+
+
+def one_turn(name: str, router: str, events: int) -> float:
+    receive = next(receive for receive in TAMIS_SUBSCRIBERS if receive.__name__ == name)
+    turn = Turn(publish_tamis, router, events * TAMIS_SUBSCRIBERS[receive])
+    return asyncio.run(asyncio.wait_for(receive(turn), 300))
+
+
+def compare_builds(args: argparse.Namespace, router: str) -> None:
+    def rate(python: str, name: str) -> float:
+        command = [python, __file__, args.tamis, f"--events={args.events}", "--one-turn", name, router]
+        return float(subprocess.check_output(command))
+
+    for name in (receive.__name__ for receive in TAMIS_SUBSCRIBERS):
+        ours: list[float] = []
+        theirs: list[float] = []
+        builds = [(sys.executable, ours), (args.against, theirs)]
+        for _ in range(args.turns):
+            for python, rates in builds:
+                rates.append(rate(python, name))
+            builds.reverse()
+        ratios = sorted(round(this / other, 3) for this, other in zip(ours, theirs, strict=True))
+        figures = {"per_second": round(statistics.median(ours)), "against": round(statistics.median(theirs))}
+        spread = {"ratio": round(statistics.median(ratios), 3), "range": [ratios[0], ratios[-1]]}
+        print(json.dumps({"subscriber": name, **figures, **spread}), flush=True)
+
+
+def compare_with_nats(args: argparse.Namespace, router: str) -> None:
+    with serving(["nats-server", "-a", "127.0.0.1", "-p", "-1"], "client connections on ") as server:
+        contenders = {nats_callback: (publish_nats, server, args.events)} | {
+            receive: (publish_tamis, router, args.events * times)
+            for receive, times in TAMIS_SUBSCRIBERS.items()
         }
         rates: dict[str, list[float]] = {receive.__name__: [] for receive in contenders}
         for _ in range(args.turns):
@@ -175,6 +193,26 @@ def main() -> None:
         median, low, high = statistics.median(turns), min(turns), max(turns)
         figures = {"per_second": round(median), "range": [round(low), round(high)]}
         print(json.dumps({"subscriber": name, **figures, "ratio": round(median / baseline, 1)}))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("tamis", help="a release build of the `tamis` command")
+    parser.add_argument("--turns", type=int, default=5)
+    parser.add_argument("--events", type=int, default=200_000, help="a turn of batches has ten times as many")
+    parser.add_argument("--against", metavar="PYTHON", help="an interpreter with another build of the client")
+    parser.add_argument("--one-turn", nargs=2, help=argparse.SUPPRESS)
+    args = parser.parse_args()
+    os.sched_setaffinity(0, {SUBSCRIBER_CPU})
+    pc.sum(pa.array([0])).as_py()  # pyarrow loads much on first use.
+    if args.one_turn:
+        print(one_turn(args.one_turn[0], args.one_turn[1], args.events))
+        return
+    run = [args.tamis, "run", "--json", "--listen=127.0.0.1:0", "--api=127.0.0.1:0", f"--cores={SERVER_CPU}"]
+    with serving(run, '"listen":"') as router:
+        with tamis.connect(router) as client:
+            client.declare("sample", FIELDS)
+        (compare_builds if args.against else compare_with_nats)(args, router)
 
 
 if __name__ == "__main__":

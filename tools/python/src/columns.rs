@@ -11,23 +11,42 @@ use tamis_client::{
     BuildError, Decimal, Event, EventBuilder, FieldId, FieldType, Publication, Schema, Value,
 };
 
-use crate::request::fields_of;
+use crate::message::{Extras, Place};
+use crate::request::{field_of, fields_of};
 use crate::rows::Publisher;
+use crate::values::bad_event;
 
 /// Received events of one type, which may grow among them.
-#[derive(Default)]
 pub struct Columns {
     pub rows: usize,
     pub bytes: usize,
     schema: Option<Arc<Schema>>,
     columns: Vec<Column>,
+    extras: Extras,
+    extra_columns: Vec<Column>,
 }
 
 impl Columns {
-    /// Returns false if the type has been revised since the first row, so that the event needs other columns.
+    pub fn new(extras: Extras) -> Self {
+        let extra_columns = extras.fields().map(|field| Column::new(field.kind)).collect();
+        Self { rows: 0, bytes: 0, schema: None, columns: vec![], extras, extra_columns }
+    }
+
+    /// With a type's columns, before any row.
+    pub fn of(schema: &Arc<Schema>, extras: Extras) -> Self {
+        let mut columns = Self::new(extras);
+        columns.grow(schema);
+        columns
+    }
+
+    /// Returns false if the event is of another type or revision than the first, and so needs other columns.
     #[inline]
-    pub fn push(&mut self, schema: &Arc<Schema>, event: Event<'_>) -> bool {
-        if self.schema.as_ref().is_some_and(|first| first.revision() != schema.revision()) {
+    pub fn push(&mut self, schema: &Arc<Schema>, event: Event<'_>, place: Option<&Place>) -> bool {
+        let differs = |first: &Arc<Schema>| {
+            !Arc::ptr_eq(first, schema)
+                && (first.name(), first.revision()) != (schema.name(), schema.revision())
+        };
+        if self.schema.as_ref().is_some_and(differs) {
             return false;
         }
         if self.schema.is_none() || schema.fields().len() > self.columns.len() {
@@ -36,9 +55,19 @@ impl Columns {
         for (id, column) in (0..).map(FieldId).zip(&mut self.columns) {
             column.push(self.rows, event.typed(id));
         }
+        if !self.extras.is_empty() {
+            self.push_extras(schema, place);
+        }
         self.rows += 1;
         self.bytes += event.as_bytes().len();
         true
+    }
+
+    #[inline(never)]
+    fn push_extras(&mut self, schema: &Schema, place: Option<&Place>) {
+        for (column, value) in self.extra_columns.iter_mut().zip(self.extras.values(schema, place)) {
+            column.push(self.rows, value);
+        }
     }
 
     #[cold]
@@ -59,12 +88,13 @@ impl<'py> IntoPyObject<'py> for Columns {
     type Error = PyErr;
 
     fn into_pyobject(self, py: Python<'py>) -> PyResult<Self::Output> {
-        let buffers = self.columns.iter().map(|column| {
+        let buffers = self.columns.iter().chain(&self.extra_columns).map(|column| {
             let heap = column.kind.is_variable().then_some(&column.heap);
             let buffers = [&column.validity, &column.slots].into_iter().chain(heap);
             buffers.map(|buffer| PyBytes::new(py, buffer)).collect::<Vec<_>>()
         });
-        let fields = self.schema.as_deref().map(fields_of).unwrap_or_default();
+        let mut fields = self.schema.as_deref().map(fields_of).unwrap_or_default();
+        fields.extend(self.extras.fields().map(|field| field_of(&field)));
         Ok((self.rows, fields, buffers.collect::<Vec<_>>()).into_pyobject(py)?.into_any())
     }
 }
@@ -83,7 +113,7 @@ impl Column {
         Self { kind, validity: vec![], slots: first_offset, heap: vec![] }
     }
 
-    #[inline]
+    #[inline(always)]
     fn push(&mut self, row: usize, value: Option<Value<'_>>) {
         push_bit(&mut self.validity, row, value.is_some());
         let word = match value {
@@ -143,6 +173,17 @@ impl Batch {
         let publication = publisher.publication.clone();
         let builder = EventBuilder::new(publication.schema().clone());
         Self { publication, builder, rows, published: 0, sources }
+    }
+
+    /// The next row as an encoded event, for a seller.
+    fn encode_next(&mut self) -> PyResult<Option<Vec<u8>>> {
+        if self.published == self.rows {
+            return Ok(None);
+        }
+        self.load().map_err(bad_event)?;
+        let bytes = self.builder.finish().map_err(bad_event)?.as_bytes().to_vec();
+        self.published += 1;
+        Ok(Some(bytes))
     }
 }
 

@@ -1,91 +1,67 @@
 //! The class through which Python drives a connection. No method blocks but the constructor: each
 //! returns its result, or a [`Wait`](crate::wait::Wait) after which it is to be called again.
 
-use std::path::PathBuf;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::Duration;
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use pyo3::IntoPyObjectExt;
-use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::sync::MutexExt;
 use pyo3::types::PyDict;
-use tamis_client::{Code, Error, OnSlow, Options, Transport, polled};
+use tamis_client::{Code, Error, Event, Schema, polled};
 
-use crate::columns::{Batch, Columns};
-use crate::error::{ClosedError, exception, snake_case};
+use crate::buyer::{Buy, Purchase};
+use crate::columns::Batch;
+use crate::error::{ClosedError, EndOfStream, exception, paid_exception};
 use crate::link::{Link, Stop};
-use crate::request::{Ask, Request, fields_of};
-use crate::rows::{Decoder, Publisher};
+use crate::message::Current;
+use crate::reader::Reader;
+use crate::request::{Ask, Request, definition_of};
+use crate::rows::{self, Decoder, Publisher};
+use crate::seller::Seller;
+use crate::settings::{Reading, Settings};
 use crate::values::bad_event;
 
-/// A batch of large events ends here, however few rows it has.
-const BATCH_BYTES: usize = 32 << 20;
+/// Decoders are kept for so many types.
+const MAX_DECODERS: usize = 64;
 
 type Object<'py> = PyResult<Bound<'py, PyAny>>;
-
-/// A notice that events were lost.
-#[pyclass(frozen, module = "tamis")]
-pub struct Gap(tamis_client::Gap);
-
-#[pymethods]
-impl Gap {
-    /// Why, such as "queue_full" or "reconnect".
-    #[getter]
-    fn reason(&self) -> String {
-        snake_case(self.0.reason)
-    }
-
-    /// How many, where that is known.
-    #[getter]
-    fn count(&self) -> Option<u64> {
-        self.0.count
-    }
-
-    fn __str__(&self) -> String {
-        self.0.to_string()
-    }
-
-    fn __repr__(&self) -> String {
-        format!("<Gap: {}>", self.0)
-    }
-}
 
 #[pyclass(frozen, module = "tamis._native")]
 pub struct Connection {
     /// No Python code runs under this lock, since it could call the connection again.
     link: Mutex<Option<Link>>,
-    decoder: Mutex<Option<Arc<Decoder>>>,
-}
-
-/// The keys of the dict that the constructor takes.
-#[derive(FromPyObject)]
-#[pyo3(from_item_all)]
-struct Settings {
-    name: String,
-    token: Option<String>,
-    tls_ca: Option<PathBuf>,
-    transport: String,
-    timeout: f64,
-    reconnect: f64,
+    decoders: Mutex<Vec<Arc<Decoder>>>,
+    /// The cursor and the count of repeats when it was closed.
+    last: OnceLock<(Option<String>, u64)>,
 }
 
 #[pymethods]
 impl Connection {
+    /// With `reading` it is a subscription's, and without it publishes.
     #[new]
-    fn new(py: Python<'_>, address: &str, settings: Settings, on_slow: &str) -> PyResult<Self> {
-        let mut options = Options::default();
-        (options.name, options.token, options.tls_ca) = (settings.name, settings.token, settings.tls_ca);
-        options.timeout = duration("timeout", settings.timeout)?;
-        options.reconnect = duration("reconnect", settings.reconnect)?;
-        options.transport = transport(&settings.transport)?;
-        options.on_slow = policy(on_slow)?;
-        let opened = py.detach(|| polled::Connection::open(address, &options));
-        let link = Link::new(opened.map_err(|error| exception(&error))?);
-        Ok(Self { link: Mutex::new(Some(link)), decoder: Mutex::default() })
+    fn new(
+        py: Python<'_>,
+        address: &str,
+        settings: Settings,
+        reading: Option<Reading>,
+        buy: Option<Buy>,
+    ) -> PyResult<Self> {
+        let common = settings.common()?;
+        let (mut options, reader) = match &reading {
+            Some(reading) => (reading.options(common.clone())?, Reader::new(reading, buy.is_some())),
+            None => (settings.publishing()?, Reader::default()),
+        };
+        options.resume &= buy.is_none();
+        let link = py.detach(|| {
+            let purchase = buy.map(|buy| Purchase::start(address, &common, buy)).transpose()?;
+            let connection =
+                polled::Connection::open(address, &options).map_err(|error| exception(&error))?;
+            PyResult::Ok(Link::new(connection, reader, purchase))
+        })?;
+        Ok(Self { link: Mutex::new(Some(link)), decoders: Mutex::default(), last: OnceLock::new() })
     }
 
-    /// Gives a type's fields or None to `describe`, and a `Publisher` to `advertise`.
+    /// Gives a type's definition or None to `describe`, and a `Publisher` to `advertise`.
     fn ask<'py>(&self, py: Python<'py>, request: &Request) -> Object<'py> {
         let (mut fields, mut publisher) = (None, None);
         let asked = self.turn(py, |link| {
@@ -93,7 +69,7 @@ impl Connection {
             let accepted = request.answer.get().is_some_and(Result::is_ok);
             match &request.ask {
                 Ask::Describe(name) if accepted => {
-                    fields = link.connection.described(name, Ok(()))?.as_deref().map(fields_of);
+                    fields = link.connection.described(name, Ok(()))?.as_deref().map(definition_of);
                 }
                 Ask::Advertise(schema) if accepted => {
                     publisher = Some(Publisher::new(link.connection.session().publication(schema.clone())?));
@@ -116,18 +92,34 @@ impl Connection {
         }
     }
 
-    /// Adds an event to the output.
+    /// Adds an event, or the delete of a key, to the output.
     fn publish<'py>(&self, publisher: &Publisher, row: &Bound<'py, PyDict>) -> Object<'py> {
-        publisher.encode(row, |event| {
+        publisher.encode(row, |event, deletes| {
             self.step(row.py(), |link| {
                 link.make_room()?;
-                Ok(link
-                    .connection
-                    .session_mut()
-                    .publish(&publisher.publication, event)
-                    .map(|()| None::<bool>)?)
+                let session = link.connection.session_mut();
+                if deletes {
+                    session.delete(&publisher.publication, event)?;
+                } else {
+                    session.publish(&publisher.publication, event)?;
+                }
+                Ok(None::<bool>)
             })
         })?
+    }
+
+    /// Adds what a seller has sealed to the output.
+    fn publish_sealed<'py>(&self, py: Python<'py>, seller: &Seller) -> Object<'py> {
+        self.step(py, |link| seller.publish(link).map(|()| None::<bool>))
+    }
+
+    /// Gives a source's next event this number.
+    fn set_number<'py>(&self, py: Python<'py>, number: u64) -> Object<'py> {
+        self.step(py, |link| {
+            link.make_room()?;
+            link.connection.session_mut().set_number(number, false)?;
+            Ok(None::<bool>)
+        })
     }
 
     /// Adds what is left of a batch to the output.
@@ -156,58 +148,79 @@ impl Connection {
         self.step(py, |link| link.run(polled::Connection::flush).map(|()| None::<bool>))
     }
 
-    /// The next event or gap. Unless it `may_read`, it gives None in place of a system call.
+    /// The next event or notice. Unless it `may_read`, it gives None in place of a system call.
     fn next_event<'py>(&self, py: Python<'py>, may_read: bool) -> Object<'py> {
         let next = self.turn(py, |link| {
-            link.next(may_read, |schema, event| {
-                let mut known = self.decoder.lock().unwrap_or_else(PoisonError::into_inner);
-                known.take_if(|decoder| !Arc::ptr_eq(&decoder.schema, schema));
-                let decoder = known.get_or_insert_with(|| Decoder::new(py, schema.clone()).into());
-                (decoder.clone(), event.as_bytes().to_vec())
+            let extras = link.reader.extras;
+            link.next(may_read, |schema: &Arc<Schema>, event: Event<'_>, place| {
+                (self.decoder(py, schema), event.as_bytes().to_vec(), extras, place)
             })
         })?;
         match next {
-            Ok(Some((decoder, bytes))) => decoder.decode(py, &bytes).map(Bound::into_any),
+            Ok(Some((decoder, bytes, extras, place))) => {
+                let row = decoder.decode(py, &bytes)?;
+                if !extras.is_empty() {
+                    rows::add_extras(&row, extras, &decoder.schema, place.as_deref())?;
+                }
+                Ok(row.into_any())
+            }
             Ok(None) => Ok(py.None().into_bound(py)),
             Err(instead) => Ok(instead),
         }
     }
 
-    /// The events that have arrived, up to the next gap; or that gap.
+    /// The events that have arrived, up to the next notice; or that notice.
     fn next_batch<'py>(&self, py: Python<'py>, max_rows: usize) -> Object<'py> {
-        let gather = |link: &mut Link| {
-            let mut columns = Columns::default();
-            while columns.rows < max_rows && columns.bytes < BATCH_BYTES {
-                match link.next(true, |schema, event| {
-                    (!columns.push(schema, event)).then(|| (schema.clone(), event.as_bytes().to_vec()))
-                }) {
-                    Ok(Some(Some(event))) => link.put_back = Some(event),
-                    Ok(_) => continue,
-                    Err(stop) if columns.rows == 0 => return Err(stop),
-                    Err(Stop::Wait(..)) => {}
-                    Err(stop) => link.held = Some(stop),
-                }
-                break;
-            }
-            Ok(columns)
-        };
-        self.step(py, |link| py.detach(|| gather(link)))
+        self.step(py, |link| py.detach(|| link.next_batch(max_rows)))
     }
 
-    /// Whether the subscription waited for its type when the socket was last read.
+    /// Applies what has arrived to a view, and gives its batches if it is then current, or else None or a notice.
+    fn view<'py>(&self, py: Python<'py>) -> Object<'py> {
+        self.step(py, |link| {
+            py.detach(|| Ok(link.refresh_view()?.then(|| link.reader.table(link.connection.session()))))
+        })
+    }
+
+    /// A batch without rows for each type.
+    fn columns<'py>(&self, py: Python<'py>) -> Object<'py> {
+        self.step(py, |link| Ok(link.reader.table(link.connection.session())))
+    }
+
+    /// Adds `_type` to every event from now on.
+    fn name_types<'py>(&self, py: Python<'py>) -> Object<'py> {
+        self.step(py, |link| {
+            link.reader.extras.type_name = true;
+            Ok(None::<bool>)
+        })
+    }
+
+    /// Whether a subscription waited for its type when the socket was last read.
     #[getter]
     fn waiting(&self, py: Python<'_>) -> bool {
-        self.lock(py).as_ref().is_some_and(Link::is_waiting)
+        self.lock(py).as_ref().is_some_and(|link| link.reader.is_waiting(link.connection.session()))
     }
 
-    /// The likely mistakes in the subscription's filter and parameters.
+    #[getter]
+    fn cursor(&self, py: Python<'_>) -> Option<String> {
+        self.progress(py).0
+    }
+
+    #[getter]
+    fn repeats(&self, py: Python<'_>) -> u64 {
+        self.progress(py).1
+    }
+
+    /// The likely mistakes in the subscriptions.
     fn warnings(&self, py: Python<'_>) -> Vec<String> {
-        self.lock(py).as_ref().map(Link::warnings).unwrap_or_default()
+        self.lock(py).as_ref().map(|link| link.reader.warnings(link.connection.session())).unwrap_or_default()
     }
 
     /// Wakes whoever waits, and fails every later call.
     fn close(&self, py: Python<'_>) {
-        self.lock(py).take();
+        let mut guard = self.lock(py);
+        if let Some(link) = guard.take() {
+            self.last.get_or_init(|| link.outcome());
+        }
     }
 }
 
@@ -216,7 +229,23 @@ impl Connection {
         self.link.lock_py_attached(py).unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// The result of `work`, or the `Wait` or `Gap` that stopped it.
+    fn progress(&self, py: Python<'_>) -> (Option<String>, u64) {
+        self.lock(py).as_ref().map(Link::outcome).or_else(|| self.last.get().cloned()).unwrap_or_default()
+    }
+
+    #[inline]
+    fn decoder(&self, py: Python<'_>, schema: &Arc<Schema>) -> Arc<Decoder> {
+        let mut known = self.decoders.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(decoder) = known.iter().find(|decoder| Arc::ptr_eq(&decoder.schema, schema)) {
+            return decoder.clone();
+        }
+        let decoder = Arc::new(Decoder::new(py, schema.clone()));
+        known.truncate(MAX_DECODERS - 1);
+        known.insert(0, decoder.clone());
+        decoder
+    }
+
+    /// The result of `work`, or the `Wait` or the notice that stopped it.
     #[inline]
     fn turn<'py, T>(
         &self,
@@ -224,21 +253,12 @@ impl Connection {
         work: impl FnOnce(&mut Link) -> Result<T, Stop>,
     ) -> PyResult<Result<T, Bound<'py, PyAny>>> {
         let mut guard = self.lock(py);
-        let link = guard.as_mut().ok_or_else(|| ClosedError::new_err("it has been closed"))?;
+        let link = guard.as_mut().ok_or_else(closed)?;
         let outcome = work(link);
         link.wake_others();
         match outcome {
             Ok(result) => Ok(Ok(result)),
-            Err(Stop::Failed(error)) => Err(exception(&error)),
-            Err(Stop::Gap(gap)) => {
-                drop(guard);
-                Gap(gap).into_bound_py_any(py).map(Err)
-            }
-            Err(Stop::Wait(ready, deadline)) => {
-                let wait = link.wait(ready, deadline)?;
-                drop(guard);
-                wait.into_bound_py_any(py).map(Err)
-            }
+            Err(stop) => explain(py, guard, stop).map(Err),
         }
     }
 
@@ -252,31 +272,28 @@ impl Connection {
     }
 }
 
-fn duration(name: &str, seconds: f64) -> PyResult<Duration> {
-    if seconds >= 0.0 {
-        Ok(Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX))
-    } else {
-        Err(PyValueError::new_err(format!("`{name}` is a number of seconds, and cannot be {seconds}")))
+/// The object or the exception for a stop. Objects are made once the lock is free.
+fn explain<'py>(py: Python<'py>, mut guard: MutexGuard<'_, Option<Link>>, stop: Stop) -> Object<'py> {
+    let link = guard.as_mut().ok_or_else(closed)?;
+    if let Stop::Wait(ready, deadline) = stop {
+        let wait = link.wait(ready, deadline)?;
+        drop(guard);
+        return wait.into_bound_py_any(py);
+    }
+    let extras = link.reader.extras;
+    drop(guard);
+    match stop {
+        Stop::Gap(gap) => (*gap).into_bound_py_any(py),
+        Stop::Left(left) => rows::left_row(py, &left, extras).map(Bound::into_any),
+        Stop::Current => Current.into_bound_py_any(py),
+        Stop::Warning(text) => text.into_bound_py_any(py),
+        Stop::End => Err(EndOfStream::new_err("the subscription has come to its end")),
+        Stop::Unpaid(error) => Err(paid_exception(&error)),
+        Stop::Failed(error) => Err(exception(&error)),
+        Stop::Wait(..) => unreachable!("it has been returned above"),
     }
 }
 
-fn transport(text: &str) -> PyResult<Transport> {
-    match text {
-        "tcp" => Ok(Transport::Tcp),
-        "udp" => Ok(Transport::Udp),
-        "shm" => Ok(Transport::Shm),
-        _ => Err(PyValueError::new_err(format!("`transport` is \"tcp\", \"udp\" or \"shm\", not {text:?}"))),
-    }
-}
-
-fn policy(text: &str) -> PyResult<OnSlow> {
-    match (text, text.strip_prefix("conflate:")) {
-        ("drop", _) => Ok(OnSlow::Drop),
-        ("disconnect", _) => Ok(OnSlow::Disconnect),
-        ("block", _) => Ok(OnSlow::Block),
-        (_, Some(field)) => Ok(OnSlow::Conflate(field.to_owned())),
-        _ => Err(PyValueError::new_err(format!(
-            "`on_slow` is \"drop\", \"disconnect\", \"block\" or \"conflate:FIELD\", not {text:?}"
-        ))),
-    }
+fn closed() -> PyErr {
+    ClosedError::new_err("it has been closed")
 }

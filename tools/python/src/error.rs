@@ -2,11 +2,13 @@
 
 use std::fmt::Debug;
 
+use pyo3::exceptions::{PyOSError, PyValueError};
 use pyo3::prelude::*;
 use tamis_client::{Code, Error};
 
 pyo3::import_exception!(tamis._errors, ClosedError);
 pyo3::import_exception!(tamis._errors, ConnectError);
+pyo3::import_exception!(tamis._errors, EndOfStream);
 pyo3::import_exception!(tamis._errors, EventError);
 pyo3::import_exception!(tamis._errors, FilterError);
 pyo3::import_exception!(tamis._errors, RefusedError);
@@ -16,9 +18,21 @@ pub fn exception(error: &Error) -> PyErr {
     let (message, code) = (error.to_string(), error.code().map(snake_case));
     match (error, error.code()) {
         (Error::Unconfirmed { .. }, _) => UnconfirmedError::new_err(message),
+        (Error::Misuse(_), _) => RefusedError::new_err(message),
         (Error::Closed(_), _) | (_, None) => ConnectError::new_err((message, code)),
         (_, Some(Code::BadFilter)) => FilterError::new_err((message, code)),
         (_, Some(_)) => RefusedError::new_err((message, code)),
+    }
+}
+
+pub fn paid_exception(error: &tamis_paid::Error) -> PyErr {
+    let message = error.to_string();
+    match error {
+        tamis_paid::Error::Client(error) => exception(error),
+        tamis_paid::Error::Denied(_) => RefusedError::new_err((message, "denied")),
+        tamis_paid::Error::Unanswered => ConnectError::new_err(message),
+        tamis_paid::Error::File { .. } => PyOSError::new_err(message),
+        _ => PyValueError::new_err(message),
     }
 }
 

@@ -4,8 +4,9 @@ use std::sync::{Arc, Mutex};
 
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyString};
-use tamis_client::{BuildError, Event, EventBuilder, FieldId, Publication, Schema};
+use tamis_client::{BuildError, Event, EventBuilder, FieldId, Left, Publication, Schema};
 
+use crate::message::{Extras, Place};
 use crate::request::{Fields, fields_of};
 use crate::values::{self, bad_event};
 
@@ -24,6 +25,11 @@ impl Publisher {
         fields_of(self.publication.schema())
     }
 
+    /// A row as an encoded event, for a seller; or None if it deletes its key.
+    fn encoded(&self, row: &Bound<'_, PyDict>) -> PyResult<Option<Vec<u8>>> {
+        self.encode(row, |event, deletes| (!deletes).then(|| event.as_bytes().to_vec()))
+    }
+
     /// The position of the field with this name.
     fn find(&self, name: &str) -> PyResult<u16> {
         find(self.publication.schema(), name).map(|id| id.0)
@@ -35,12 +41,14 @@ impl Publisher {
         Self { publication, spare: Mutex::default() }
     }
 
-    pub fn encode<T>(&self, row: &Bound<'_, PyDict>, then: impl FnOnce(Event<'_>) -> T) -> PyResult<T> {
+    /// `then` is also told whether the row deletes its key, which is then all that the event has.
+    pub fn encode<T>(&self, row: &Bound<'_, PyDict>, then: impl FnOnce(Event<'_>, bool) -> T) -> PyResult<T> {
         let spare = self.spare.lock().ok().and_then(|mut spare| spare.take());
         let mut builder = spare.unwrap_or_else(|| EventBuilder::new(self.publication.schema().clone()));
         builder.clear();
-        fill(&mut builder, "", row)?;
-        let outcome = then(builder.finish().map_err(bad_event)?);
+        let deletes = fill(&mut builder, "", row)?;
+        let event = if deletes { builder.finish_key() } else { builder.finish() };
+        let outcome = then(event.map_err(bad_event)?, deletes);
         if let Ok(mut spare) = self.spare.lock() {
             *spare = Some(builder);
         }
@@ -48,8 +56,9 @@ impl Publisher {
     }
 }
 
-/// A dict inside a dict stands for dotted names.
-fn fill(builder: &mut EventBuilder, prefix: &str, row: &Bound<'_, PyDict>) -> PyResult<()> {
+/// A dict inside a dict stands for dotted names. Returns whether the row is marked as a delete.
+fn fill(builder: &mut EventBuilder, prefix: &str, row: &Bound<'_, PyDict>) -> PyResult<bool> {
+    let mut deletes = false;
     // A copy, since iterating over a dict that another thread changes would panic.
     for (key, value) in row.copy()? {
         let key =
@@ -64,11 +73,17 @@ fn fill(builder: &mut EventBuilder, prefix: &str, row: &Bound<'_, PyDict>) -> Py
         let inner = value.cast::<PyDict>().ok().map(|inner| (format!("{name}."), inner));
         let fields = builder.schema().fields();
         match inner.filter(|(prefix, _)| fields.iter().any(|field| field.name.starts_with(prefix))) {
-            Some((prefix, inner)) => fill(builder, &prefix, inner)?,
+            Some((prefix, inner)) => _ = fill(builder, &prefix, inner)?,
+            None if matches!(name, "_delete" | "_left") && builder.schema().find(name).is_none() => {
+                let flag = value.extract::<Option<bool>>();
+                deletes |= flag
+                    .map_err(|_| bad_event(format_args!("`{name}` is True or False, not {value:?}")))?
+                    == Some(true);
+            }
             None => values::set(builder, find(builder.schema(), name)?, &value)?,
         }
     }
-    Ok(())
+    Ok(deletes)
 }
 
 fn find(schema: &Schema, name: &str) -> PyResult<FieldId> {
@@ -100,4 +115,28 @@ impl Decoder {
         }
         Ok(row)
     }
+}
+
+pub fn add_extras(
+    row: &Bound<'_, PyDict>,
+    extras: Extras,
+    schema: &Schema,
+    place: Option<&Place>,
+) -> PyResult<()> {
+    for (name, value) in extras.names().zip(extras.values(schema, place)) {
+        row.set_item(name, value.map(|value| values::to_python(row.py(), value)).transpose()?)?;
+    }
+    Ok(())
+}
+
+/// The fields of a key that has left, and `_left`.
+pub fn left_row<'py>(py: Python<'py>, left: &Left, extras: Extras) -> PyResult<Bound<'py, PyDict>> {
+    let (schema, row) = (left.schema(), PyDict::new(py));
+    for &id in schema.key() {
+        let value = left.event().get(id).map(|value| values::to_python(py, value)).transpose()?;
+        row.set_item(&schema.fields()[id.index()].name, value)?;
+    }
+    add_extras(&row, extras, schema, None)?;
+    row.set_item("_left", true)?;
+    Ok(row)
 }

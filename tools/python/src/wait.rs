@@ -18,6 +18,8 @@ pub struct Wait {
     ready: PollFlags,
     deadline: Option<Instant>,
     bell: PipeReader,
+    /// Is readable when a buyer's thread has news.
+    buyer: Option<OwnedFd>,
     _sleeper: Arc<PipeReader>,
 }
 
@@ -25,7 +27,8 @@ pub struct Wait {
 impl Wait {
     #[getter]
     fn readers(&self) -> Vec<RawFd> {
-        self.socket_if(PollFlags::IN).into_iter().chain([self.bell.as_raw_fd()]).collect()
+        let bells = [self.bell.as_raw_fd()].into_iter().chain(self.buyer.as_ref().map(AsRawFd::as_raw_fd));
+        self.socket_if(PollFlags::IN).into_iter().chain(bells).collect()
     }
 
     #[getter]
@@ -53,6 +56,7 @@ impl Bell {
     pub fn wait(
         &mut self,
         socket: BorrowedFd<'_>,
+        buyer: Option<BorrowedFd<'_>>,
         ready: PollFlags,
         deadline: Option<Instant>,
     ) -> io::Result<Wait> {
@@ -61,7 +65,8 @@ impl Bell {
             None => self.0.insert(io::pipe().map(|(reader, writer)| (Arc::new(reader), writer))?),
         };
         let (socket, bell) = (socket.try_clone_to_owned()?, reader.try_clone()?);
-        Ok(Wait { socket, ready, deadline, bell, _sleeper: reader.clone() })
+        let buyer = buyer.map(|bell| bell.try_clone_to_owned()).transpose()?;
+        Ok(Wait { socket, ready, deadline, bell, buyer, _sleeper: reader.clone() })
     }
 
     /// A pipe rings once and stays readable, so every sleeper hears it. Later ones get a new pipe.

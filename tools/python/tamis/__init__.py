@@ -10,11 +10,14 @@ from ._async import AsyncClient, AsyncSubscription, connect_async
 from ._blocking import Client, Subscription, connect
 from ._errors import ClosedError, ConnectError, Error, EventError, FilterError, RefusedError, UnconfirmedError
 from ._fields import Field
+from ._frames import to_pandas
 from ._native import Gap
+from ._options import Buy
 
 __all__ = [
     "AsyncClient",
     "AsyncSubscription",
+    "Buy",
     "Client",
     "ClosedError",
     "ConnectError",
@@ -28,4 +31,5 @@ __all__ = [
     "UnconfirmedError",
     "connect",
     "connect_async",
+    "to_pandas",
 ]

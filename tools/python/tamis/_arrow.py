@@ -38,6 +38,18 @@ def record_batch(rows: int, fields: list[tuple[str, str, bool]], buffers: list[l
     return pa.RecordBatch.from_arrays(arrays, schema=schema)
 
 
+def joined(batches: list[Any]) -> Any:
+    """One table, with the columns of all. Arrow would round numbers that share a name with floats."""
+    kinds: dict[str, set[Any]] = {}
+    for field in (field for batch in batches for field in batch.schema):
+        kinds.setdefault(field.name, set()).add(field.type)
+    for name, found in kinds.items():
+        if len(found) > 1 and not all(map(pa.types.is_integer, found)):
+            raise EventError(f"field `{name}` is of several types here, {sorted(map(str, found))}")
+    tables = [pa.table(batch) for batch in batches] or [pa.table({})]
+    return pa.concat_tables(tables, promote_options="permissive")
+
+
 def table(data: object) -> Any:
     """The columns of a data frame or of anything that speaks Arrow. Structs become dotted names."""
     pandas = sys.modules.get("pandas")
@@ -108,6 +120,8 @@ def _cast(column: Any, field: Field) -> Any:
         if pa.types.is_dictionary(column.type):
             # Arrow cannot look up views, which are what polars makes its categories of.
             column = column.cast(pa.dictionary(column.type.index_type, _TYPES[kind])).cast(_TYPES[kind])
+        if (kind, field.type) == ("string", "json"):
+            return column.cast(target)
         if kind != field.type and not (_is_number(kind) and _is_number(field.type)):
             raise pa.ArrowInvalid(f"its type is {column.type}")
         if kind != field.type and "decimal" in kind + field.type and not pa.types.is_integer(target):

@@ -1,13 +1,16 @@
 """The client for asyncio. Each method is as its namesake in the blocking client."""
 
-from collections.abc import AsyncIterator, Callable, Generator, Iterable
+from collections.abc import AsyncIterator, Callable, Generator, Iterable, Mapping
 from contextlib import AbstractAsyncContextManager
 from typing import Any, Generic, Self, TypeVar, Unpack, overload
 
 from ._errors import ClosedError
 from ._fields import Definition, Field
-from ._operations import BATCH_ROWS, OnGap, Options, Params, Session, Stream
+from ._frames import Decimals, check_decimals, to_pandas
+from ._operations import Session
+from ._options import Duration, File, Filters, Offer, Options, Params, Reading
 from ._steps import Expired, Steps, run_async
+from ._stream import BATCH_ROWS, Stream
 
 T = TypeVar("T")
 Opened = TypeVar("Opened", bound=AbstractAsyncContextManager[Any, None])
@@ -50,6 +53,10 @@ class AsyncSubscription(Generic[T]):
     def lost(self) -> int:
         return self._stream.lost
 
+    @property
+    def cursor(self) -> str | None:
+        return self._stream.connection.cursor
+
     async def get(self, timeout: float | None = None) -> T | None:
         try:
             event = self._stream.buffered()
@@ -70,8 +77,27 @@ class AsyncSubscription(Generic[T]):
         except ClosedError:
             return
 
-    async def update(self, filter: str | None = None, params: Params | None = None) -> None:
-        await run_async(self._stream.update(filter, params))
+    async def to_arrow(self, timeout: float | None = None) -> Any:
+        try:
+            return await run_async(self._stream.table(), timeout)
+        except Expired:
+            return None
+
+    async def to_pandas(self, timeout: float | None = None, *, decimals: Decimals = "exact") -> Any:
+        check_decimals(decimals)
+        table = await self.to_arrow(timeout)
+        return None if table is None else to_pandas(table, decimals=decimals)
+
+    async def subscribe(self, type_name: str, filter: str = "", params: Params | None = None) -> None:
+        await run_async(self._stream.subscribe(type_name, filter, params))
+
+    async def unsubscribe(self, type_name: str) -> None:
+        await run_async(self._stream.unsubscribe(type_name))
+
+    async def update(
+        self, filter: str | None = None, params: Params | None = None, *, type_name: str | None = None
+    ) -> None:
+        await run_async(self._stream.update(type_name, filter, params))
 
     async def close(self) -> None:
         self._stream.connection.close()
@@ -99,11 +125,22 @@ class AsyncClient:
     def __init__(self, session: Session) -> None:
         self._session = session
 
+    @property
+    def repeats(self) -> int:
+        return self._session.repeats
+
     async def describe(self, type_name: str) -> list[Field] | None:
         return await run_async(self._session.describe(type_name))
 
-    async def declare(self, type_name: str, fields: Definition) -> None:
-        await run_async(self._session.declare(type_name, fields))
+    async def declare(
+        self,
+        type_name: str,
+        fields: Definition,
+        *,
+        key: str | Iterable[str] = (),
+        expire: Duration | None = None,
+    ) -> None:
+        await run_async(self._session.declare(type_name, fields, key, expire))
 
     async def publish(self, type_name: str, event: object) -> None:
         await run_async(self._session.publish(type_name, (event,)))
@@ -114,18 +151,21 @@ class AsyncClient:
     async def publish_batch(self, type_name: str, table: object) -> None:
         await run_async(self._session.publish_batch(type_name, table))
 
+    async def delete(self, type_name: str, key: object) -> None:
+        await run_async(self._session.delete(type_name, key))
+
+    async def set_number(self, number: int) -> None:
+        await run_async(self._session.set_number(number))
+
+    async def sell(self, type_name: str, key_file: File, audit_log: File, **offer: Unpack[Offer]) -> None:
+        await run_async(self._session.sell(type_name, key_file, audit_log, offer))
+
     async def flush(self) -> None:
         await run_async(self._session.flush())
 
     @overload
     def subscribe(
-        self,
-        type_name: str,
-        filter: str = "",
-        params: Params | None = None,
-        *,
-        on_slow: str = "drop",
-        on_gap: OnGap | None = None,
+        self, type_name: str, filter: str = "", params: Params | None = None, **options: Unpack[Reading]
     ) -> Opening[AsyncSubscription[dict[str, Any]]]: ...
 
     @overload
@@ -136,8 +176,7 @@ class AsyncClient:
         params: Params | None = None,
         *,
         into: type[T],
-        on_slow: str = "drop",
-        on_gap: OnGap | None = None,
+        **options: Unpack[Reading],
     ) -> Opening[AsyncSubscription[T]]: ...
 
     def subscribe(
@@ -147,12 +186,16 @@ class AsyncClient:
         params: Params | None = None,
         *,
         into: type[T] | None = None,
-        on_slow: str = "drop",
-        on_gap: OnGap | None = None,
+        **options: Unpack[Reading],
     ) -> Opening[AsyncSubscription[Any]]:
         """For `await` or `async with`."""
-        steps = self._session.subscribe(type_name, filter, params, into, on_slow, on_gap)
-        return Opening(steps, AsyncSubscription)
+        return Opening(self._session.subscribe(type_name, filter, params, into, options), AsyncSubscription)
+
+    def subscribe_many(
+        self, filters: Filters, *, into: Mapping[str, type] | None = None, **options: Unpack[Reading]
+    ) -> Opening[AsyncSubscription[Any]]:
+        """For `await` or `async with`."""
+        return Opening(self._session.subscribe_many(filters, into, options), AsyncSubscription)
 
     async def close(self) -> None:
         await run_async(self._session.close())

@@ -30,4 +30,8 @@ class EventError(Error, ValueError):
 
 
 class ClosedError(Error):
-    """The client or subscription has been closed."""
+    """The client or subscription has been closed, or has come to its end."""
+
+
+class EndOfStream(ClosedError):
+    """A subscription has given all that it was asked for."""

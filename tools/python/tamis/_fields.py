@@ -23,6 +23,8 @@ _KINDS: dict[type, str] = {
     str: "string",
     bytes: "bytes",
     bytearray: "bytes",
+    dict: "json",
+    list: "json",
 }
 
 
@@ -101,9 +103,10 @@ def _annotated(name: str, hint: object) -> Field:
         return field._replace(type=next((note for note in args[1:] if isinstance(note, str)), field.type))
     if origin in (typing.Union, types.UnionType) and len(args) == 2 and types.NoneType in args:
         return _annotated(name, args[args[0] is types.NoneType])._replace(optional=True)
-    if kind := _kind(hint):
+    if kind := _kind(origin or hint):
         return Field(name, kind)
-    raise TypeError(f"field `{name}` is a {hint}: use bool, int, float, Decimal, datetime, str or bytes")
+    kinds = "bool, int, float, Decimal, datetime, str, bytes, dict or list"
+    raise TypeError(f"field `{name}` is a {hint}: use {kinds}")
 
 
 def _sampled(prefix: str, row: dict[str, Any]) -> Iterator[Field]:

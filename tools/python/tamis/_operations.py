@@ -1,119 +1,22 @@
-"""What clients and subscriptions do, as steps that either driver can run."""
+"""What clients do, as steps that either driver can run."""
 
-import logging
-import os
+import functools
+import itertools
 import threading
 import weakref
-from collections.abc import Callable, Iterable, Mapping
-from pathlib import Path
-from typing import Any, Generic, Literal, NamedTuple, TypeAlias, TypedDict, TypeVar
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
 
 from . import _fields
-from ._errors import ClosedError, Error, EventError
+from ._errors import ClosedError, Error, EventError, RefusedError
 from ._fields import Definition, Field
-from ._native import Connection, Gap, Publisher, Request, Wait
+from ._native import Connection, Publisher, Request, Seller, Wait
+from ._options import Duration, File, Filters, Offer, Options, Params, Reading, Route, sale, span
 from ._steps import Steps, in_thread, until_done
+from ._stream import Into, Stream
 
-T = TypeVar("T")
-Params: TypeAlias = Mapping[str, object]
-OnGap: TypeAlias = Callable[[Gap], object]
-
-BATCH_ROWS = 65_536
 _EVENTS_PER_TURN = 1024
-
-log = logging.getLogger("tamis")
-
-
-class Options(TypedDict, total=False):
-    name: str
-    token: str | None
-    tls_ca: str | os.PathLike[str] | None
-    transport: Literal["tcp", "udp", "shm"]
-    timeout: float
-    reconnect: float
-
-
-class Route(NamedTuple):
-    """How to reach a router."""
-
-    address: str
-    options: Options
-
-    @classmethod
-    def resolve(cls, address: str | None, given: Options) -> "Route":
-        """What is not given comes from the variables that the `tamis` command reads."""
-        if unknown := given.keys() - Options.__annotations__.keys():
-            raise TypeError(f"`{min(unknown)}` is not an option: use {', '.join(Options.__annotations__)}")
-        token, token_file = given.get("token"), os.environ.get("TAMIS_TOKEN_FILE")
-        if token is None:
-            token = Path(token_file).read_text().strip() if token_file else os.environ.get("TAMIS_TOKEN")
-        options = Options(
-            name=given.get("name", "python"),
-            token=token,
-            tls_ca=given.get("tls_ca") or os.environ.get("TAMIS_TLS_CA"),
-            transport=given.get("transport", "tcp"),
-            timeout=given.get("timeout", 15.0),
-            reconnect=given.get("reconnect", 60.0),
-        )
-        return cls(address or os.environ.get("TAMIS_ROUTER") or "127.0.0.1:7420", options)
-
-    def open(self, on_slow: str = "drop") -> Steps[Connection]:
-        return in_thread(lambda: Connection(self.address, self.options, on_slow))
-
-
-class Stream(Generic[T]):
-    """A subscription, on a connection of its own."""
-
-    def __init__(self, connection: Connection, into: type[T] | None, on_gap: OnGap | None) -> None:
-        self.connection = connection
-        self.lost = 0
-        self._make: Callable[[dict[str, Any]], Any] | None = into and _fields.maker(into)
-        self._on_gap = on_gap or _log_gap
-        self._warnings: list[str] = []
-
-    def buffered(self) -> T | None:
-        """The next event, if that takes no system call."""
-        return self._accept(self.connection.next_event(False))
-
-    def event(self) -> Steps[T]:
-        while (event := self._accept((yield from until_done(self.connection.next_event, True)))) is None:
-            pass
-        return event
-
-    def batch(self, max_rows: int) -> Steps[Any]:
-        from . import _arrow
-
-        if max_rows < 1:
-            raise ValueError(f"`max_rows` must be at least 1, not {max_rows}")
-        while True:
-            found: Any = yield from until_done(self.connection.next_batch, max_rows)
-            if not isinstance(found, Gap):
-                return _arrow.record_batch(*found)
-            self._accept(found)
-
-    def update(self, filter: str | None, params: Params | None) -> Steps[None]:
-        yield from until_done(self.connection.ask, Request.update(filter, params))
-        self.warn()
-
-    def warn(self) -> None:
-        """Logs the likely mistakes in the filter and its parameters, unless they were there before."""
-        known, self._warnings = self._warnings, self.connection.warnings()
-        for warning in self._warnings:
-            if warning not in known:
-                log.warning("%s", warning)
-
-    def _accept(self, found: Any) -> T | None:
-        if type(found) is dict:
-            event: Any = self._make(found) if self._make else found
-            return event  # type: ignore[no-any-return]
-        if found is not None:
-            self.lost += found.count or 0
-            self._on_gap(found)
-        return None
-
-
-def _log_gap(gap: Gap) -> None:
-    log.log(logging.DEBUG if gap.reason == "conflated" else logging.WARNING, "%s", gap)
+_SEALED_PER_TURN = 256
 
 
 class Session:
@@ -123,6 +26,8 @@ class Session:
         self._route = route
         self._connection = connection
         self._publishers: dict[str, Publisher] = {}
+        self._sellers: dict[str, Seller | None] = {}
+        """None while it connects, or if that failed, so that nothing meant for sale goes out clear."""
         self._streams: weakref.WeakSet[Stream[Any]] = weakref.WeakSet()
         self._streams_lock = threading.Lock()
         self._has_published = False
@@ -133,14 +38,40 @@ class Session:
         route = Route.resolve(address, options)
         return cls(route, (yield from route.open()))
 
-    def describe(self, type_name: str) -> Steps[list[Field] | None]:
-        fields = yield from self._ask(Request.describe(type_name))
-        return None if fields is None else _fields.defined(fields)
+    @property
+    def repeats(self) -> int:
+        return self._connection.repeats
 
-    def declare(self, type_name: str, definition: Definition) -> Steps[None]:
-        yield from self._ask(Request.declare(type_name, _fields.defined(definition)))
+    def describe(self, type_name: str) -> Steps[list[Field] | None]:
+        found = yield from self._ask(Request.describe(type_name))
+        return None if found is None else _fields.defined(found[0])
+
+    def declare(
+        self, type_name: str, definition: Definition, key: str | Iterable[str], expire: Duration | None
+    ) -> Steps[None]:
+        names = [key] if isinstance(key, str) else list(key)
+        yield from self._ask(Request.declare(type_name, _fields.defined(definition), names, span(expire)))
+
+    def set_number(self, number: int) -> Steps[None]:
+        yield from until_done(self._connection.set_number, number)
+
+    def delete(self, type_name: str, key: object) -> Steps[None]:
+        row = _fields.as_row(key) | {"_delete": True}
+        if type_name not in self._publishers:
+            yield from self._advertise(type_name, _undeclared, type_name)
+        yield from self.publish(type_name, (row,))
+
+    def sell(self, type_name: str, key_file: File, audit_log: File, offer: Offer) -> Steps[None]:
+        terms = sale(key_file, audit_log, offer)
+        if self._sellers.setdefault(type_name, None) is not None:
+            raise ValueError(f"`{type_name}` is on sale already")
+        publisher = yield from self._advertise(type_name, _undeclared, type_name)
+        self._sellers[type_name] = yield from in_thread(lambda: Seller(*self._route, publisher, terms))
 
     def publish(self, type_name: str, events: Iterable[object]) -> Steps[None]:
+        if type_name in self._sellers:
+            yield from self._sell_rows(type_name, events)
+            return
         add = self._connection.publish
         try:
             for nth, event in enumerate(events, 1):
@@ -170,6 +101,11 @@ class Session:
         publisher = self._publishers.get(type_name)
         if publisher is None or not {field[0] for field in publisher.fields} >= set(table.column_names):
             publisher = yield from self._advertise(type_name, _arrow.inferred, table)
+        if type_name in self._sellers:
+            batches = _arrow.batches(_arrow.fitted(table, publisher), publisher)
+            encoded = (event for batch in batches for event in iter(batch.encode_next, None))
+            yield from self._seal(type_name, publisher, encoded)
+            return
         published = 0
         for batch in _arrow.batches(_arrow.fitted(table, publisher), publisher):
             self._has_published = True
@@ -188,36 +124,27 @@ class Session:
         yield from self._ask(Request.sync())
 
     def subscribe(
-        self,
-        type_name: str,
-        filter: str,
-        params: Params | None,
-        into: type[T] | None,
-        on_slow: str,
-        on_gap: OnGap | None,
-    ) -> Steps[Stream[T]]:
+        self, type_name: str, filter: str, params: Params | None, into: Into, reading: Reading
+    ) -> Steps[Stream[Any]]:
         request = Request.subscribe(type_name, filter, params)
-        connection = yield from self._route.open(on_slow)
-        try:
-            stream = Stream(connection, into, on_gap)
-            with self._streams_lock:
-                if self._is_closed:
-                    raise ClosedError("the client has been closed")
-                self._streams.add(stream)
-            yield from until_done(connection.ask, request)
-        except BaseException:
-            connection.close()
-            raise
-        if connection.waiting:
-            log.warning("the subscription waits for type `%s`, which is not declared yet", type_name)
-        stream.warn()
-        return stream
+        return (yield from self._open([request], into, reading, is_many=type_name.endswith("*")))
+
+    def subscribe_many(self, filters: Filters, into: Into, reading: Reading) -> Steps[Stream[Any]]:
+        requests = [
+            Request.subscribe(name, wording, None)
+            if isinstance(wording, str)
+            else Request.subscribe(name, *wording)
+            for name, wording in filters.items()
+        ]
+        return (yield from self._open(requests, into, reading, is_many=True))
 
     def close(self, cause: BaseException | None = None) -> Steps[None]:
         """`cause` ended a `with` block. No second error hides it, and an interrupt does not wait."""
         try:
             if self._has_published and isinstance(cause, Exception | None):
                 yield from self.flush()
+            if isinstance(cause, Exception | None):
+                yield from self._finish_sales()
         except Error as error:
             if cause is None:
                 raise
@@ -227,6 +154,88 @@ class Session:
                 self._is_closed, self._has_published = True, False
             for connection in [self._connection, *(stream.connection for stream in self._streams)]:
                 connection.close()
+            # A seller that is dropped stops answering.
+            self._sellers.clear()
+
+    def _finish_sales(self) -> Steps[None]:
+        for seller in filter(None, list(self._sellers.values())):
+            yield from in_thread(seller.finish)
+
+    def _open(
+        self, requests: list[Request], into: Into, reading: Reading, is_many: bool
+    ) -> Steps[Stream[Any]]:
+        connection = yield from self._route.open(reading)
+        try:
+            stream: Stream[Any] = Stream(connection, into, reading, is_many)
+            with self._streams_lock:
+                if self._is_closed:
+                    raise ClosedError("the client has been closed")
+                self._streams.add(stream)
+            if is_many:
+                connection.name_types()
+            for request in requests:
+                yield from stream.ask(request)
+        except BaseException:
+            connection.close()
+            raise
+        return stream
+
+    def _sell_rows(self, type_name: str, events: Iterable[object]) -> Steps[None]:
+        """Seals runs of rows. A delete ends one, and so does a row that the type may have grown for."""
+        self._seller(type_name)
+        rows = map(_fields.as_row, events)
+        odd: list[dict[str, Any]] = []
+
+        def fitting(publisher: Publisher) -> Iterator[bytes]:
+            for row in rows:
+                try:
+                    event = publisher.encoded(row)
+                except EventError:
+                    event = None
+                if event is None:
+                    odd.append(row)
+                    return
+                yield event
+
+        while True:
+            publisher = self._publishers[type_name]
+            yield from self._seal(type_name, publisher, fitting(publisher))
+            if not odd:
+                return
+            row = odd.pop()
+            publisher = yield from self._advertise(type_name, _undeclared, type_name)
+            if (event := publisher.encoded(row)) is None:
+                self._has_published = True
+                yield from until_done(self._connection.publish, publisher, row)
+            else:
+                yield from self._seal(type_name, publisher, iter([event]))
+
+    def _seal(self, type_name: str, publisher: Publisher, events: Iterator[bytes]) -> Steps[None]:
+        """Seals and sends the events, also those before one that fails."""
+        seller, failure, is_full = self._seller(type_name), None, True
+        while is_full and failure is None:
+            run: list[bytes] = []
+            try:
+                for event in itertools.islice(events, _SEALED_PER_TURN):
+                    run.append(event)
+            except Exception as error:
+                failure = error
+            is_full = len(run) == _SEALED_PER_TURN
+            try:
+                if run:
+                    self._has_published = True
+                    yield from in_thread(functools.partial(seller.seal, publisher, run))
+            except (Error, ValueError, OSError) as error:
+                failure = error
+            yield from until_done(self._connection.publish_sealed, seller)
+            yield from until_done(self._connection.send)
+        if failure is not None:
+            raise failure
+
+    def _seller(self, type_name: str) -> Seller:
+        if (seller := self._sellers.get(type_name)) is None:
+            raise RefusedError(f"`{type_name}` is to be sealed, and `sell` has not succeeded for it")
+        return seller
 
     def _ask(self, request: Request) -> Steps[Any]:
         return until_done(self._connection.ask, request)
@@ -234,8 +243,8 @@ class Session:
     def _advertise(
         self, type_name: str, infer: Callable[[Any], list[Field]], sample: object
     ) -> Steps[Publisher]:
-        fields = yield from self.describe(type_name)
-        request = Request.advertise(type_name, infer(sample) if fields is None else fields)
+        found = yield from self._ask(Request.describe(type_name))
+        request = Request.advertise(type_name, *(found or (infer(sample), [], None)))
         self._publishers[type_name] = yield from self._ask(request)
         return self._publishers[type_name]
 
@@ -243,3 +252,7 @@ class Session:
         """The events before a bad one are good. After a failed connection, sending would only wait again."""
         if not isinstance(error, ConnectionError | ClosedError):
             yield from until_done(self._connection.send)
+
+
+def _undeclared(type_name: str) -> list[Field]:
+    raise RefusedError(f"type `{type_name}` is not declared: use `declare` first", "not_found")

@@ -40,7 +40,7 @@ def in_thread(call: Callable[[], T]) -> Steps[T]:
         except BaseException as error:
             future.set_exception(error)
 
-    threading.Thread(target=work, name="tamis-connect", daemon=True).start()
+    threading.Thread(target=work, name="tamis", daemon=True).start()
     yield future
     return future.result()
 
@@ -58,6 +58,8 @@ def run(steps: Steps[T], timeout: float | None = None) -> T:
             _sleep(awaited, deadline)
         elif awaited is not None:
             concurrent.futures.wait([awaited])
+        elif time.monotonic() >= deadline:
+            raise Expired
         del awaited
 
 
@@ -73,6 +75,8 @@ async def run_async(steps: Steps[T], timeout: float | None = None) -> T:
             return result
         if isinstance(awaited, Wait):
             await _sleep_async(awaited, deadline)
+        elif awaited is None and time.monotonic() >= deadline:
+            raise Expired
         else:
             await (asyncio.sleep(0) if awaited is None else asyncio.wrap_future(awaited))
         del awaited

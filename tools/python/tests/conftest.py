@@ -22,7 +22,8 @@ class Router:
         command += ["--listen", self.address, "--api", "127.0.0.1:0", *self.flags]
         self.process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
         with self.process.stdout as output:
-            self.address = json.loads(output.readline())["listen"]
+            ready = json.loads(output.readline())
+        self.address, self.api = ready["listen"], ready["api"]
 
     def stop(self):
         self.process.terminate()
