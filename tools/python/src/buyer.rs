@@ -81,7 +81,7 @@ impl Purchase {
             let tell = |outcome| {
                 let is_heard = report.send(outcome).is_ok();
                 // A bell that is full is ringing already.
-                (&ringer).write(&[0]).ok();
+                (&ringer).write_all(&[0]).ok();
                 is_heard
             };
             if let Err(error) = open_all(buyer, &arrivals, |outcome| tell(Ok(outcome))) {
