@@ -131,6 +131,13 @@ impl Client {
         self.connection.session().has_history()
     }
 
+    /// Internal: for the C client, which waits in its own way.
+    #[doc(hidden)]
+    #[inline]
+    pub fn connection(&mut self) -> &mut Connection {
+        &mut self.connection
+    }
+
     /// How many of a source's events the router had had already, as of the last [`sync`](Self::sync).
     pub fn repeats(&self) -> u64 {
         self.connection.session().repeats()

@@ -12,7 +12,34 @@ use crate::{Error, Options};
 pub(crate) enum Socket {
     Plain(TcpStream),
     #[cfg(feature = "tls")]
-    Tls(Box<rustls::StreamOwned<rustls::ClientConnection, TcpStream>>),
+    Tls(Box<rustls::StreamOwned<rustls::ClientConnection, Unsignalled>>),
+}
+
+/// A socket that never raises `SIGPIPE`, which ends a C program. rustls writes several buffers at once, and `TcpStream`
+/// suppresses the signal only for one.
+#[cfg(feature = "tls")]
+pub(crate) struct Unsignalled(TcpStream);
+
+#[cfg(feature = "tls")]
+impl Read for Unsignalled {
+    fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
+        self.0.read(into)
+    }
+}
+
+#[cfg(feature = "tls")]
+impl Write for Unsignalled {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0.write(bytes)
+    }
+
+    fn write_vectored(&mut self, buffers: &[io::IoSlice<'_>]) -> io::Result<usize> {
+        Ok(rustix::net::sendmsg(&self.0, buffers, &mut Default::default(), SendFlags::NOSIGNAL)?)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
 }
 
 impl Socket {
@@ -40,7 +67,7 @@ impl Socket {
     #[cfg(feature = "tls")]
     #[expect(deprecated, reason = "ring has no post-quantum key exchange, and builds far faster than aws-lc")]
     fn secure(
-        mut socket: TcpStream,
+        socket: TcpStream,
         address: &str,
         authorities: &std::path::Path,
         options: &Options,
@@ -68,6 +95,7 @@ impl Socket {
                 .with_no_client_auth();
         let mut tls = rustls::ClientConnection::new(config.into(), name).map_err(|error| failed(&error))?;
         socket.set_read_timeout(Some(options.timeout)).map_err(Error::Broken)?;
+        let mut socket = Unsignalled(socket);
         while tls.is_handshaking() {
             tls.complete_io(&mut socket).map_err(|error| failed(&error))?;
         }
@@ -110,7 +138,7 @@ impl Socket {
         match self {
             Self::Plain(socket) => socket,
             #[cfg(feature = "tls")]
-            Self::Tls(stream) => &stream.sock,
+            Self::Tls(stream) => &stream.sock.0,
         }
     }
 
