@@ -196,10 +196,12 @@ static void the_descriptor_tells_of_all_work_and_then_rests(void) {
     tamis_publication_free(theirs), tamis_publication_free(own), tamis_close(publisher), tamis_close(client);
 }
 
-static void events_cost_no_allocation(void) {
+static void events_cost_no_allocation(bool has_positions) {
     enum { BATCH = 100, ROUNDS = 100 };
-    size_t before = allocations;
-    tamis_client *publisher = open_with("name", "counted"), *client = open_with("positions", "true");
+    // A block from shared memory that overtakes its positions, which come by TCP, is copied while it waits for them.
+    size_t allowed = has_positions && !strcmp(transport, "shm") ? BATCH / 20 : 0, before = allocations;
+    tamis_client *publisher = open_with("name", "counted");
+    tamis_client *client = open_with("positions", has_positions ? "true" : "false");
     HOLDS(allocations > before);
     tamis_publication *events = advertise(publisher, "counted");
     OK(tamis_subscribe(client, "counted", "n >= 0", NULL, NULL));
@@ -219,12 +221,12 @@ static void events_cost_no_allocation(void) {
             OK(tamis_message_values(message, 0, &number, 1));
             OK(tamis_message_field(message, "text", &text));
             OK(tamis_message_matched(message, NULL, 0, &count));
-            HOLDS(tamis_message_position(message, &position) && position.stream.size > 0);
+            HOLDS(has_positions == (tamis_message_position(message, &position) && position.stream.size > 0));
             HOLDS(number.as.i64 == n++ && text.as.text.size == strlen("Søren") && count == 1);
         }
-        clean_rounds += allocations == before;
+        clean_rounds += allocations - before <= allowed;
     }
-    printf("%d of %d rounds allocated nothing\n", clean_rounds, ROUNDS);
+    printf("%d of %d batches had at most %zu allocations\n", clean_rounds, ROUNDS, allowed);
     HOLDS(clean_rounds > ROUNDS / 2);
     tamis_publication_free(events), tamis_close(publisher), tamis_close(client);
 }
@@ -240,7 +242,8 @@ int main(int argc, char **argv) {
     bad_values_are_refused_and_leave_nothing_behind();
     lists_warnings_and_descriptions_work();
     the_descriptor_tells_of_all_work_and_then_rests();
-    events_cost_no_allocation();
+    events_cost_no_allocation(false);
+    events_cost_no_allocation(true);
 
     for (int number = 1; number < 32; number++) {
         HOLDS(sigaction(number, NULL, &after) == 0 && after.sa_handler == before[number].sa_handler);
