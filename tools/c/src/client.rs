@@ -7,7 +7,7 @@ use std::ptr::NonNull;
 
 use tamis_client::{Client, Options, Schema};
 
-use crate::error::{Outcome, Poison, Status, c_string, guard, guard_or};
+use crate::error::{Outcome, Poison, Status, c_string, guard, guard_or, guarded_drop};
 use crate::message::CMessage;
 use crate::pointer::{cleared, required, string};
 use crate::waker::Waker;
@@ -99,7 +99,7 @@ pub unsafe extern "C" fn tamis_connect(
 /// Sends what is left of the batch, and frees the client. Only `tamis_sync` tells whether the router took it.
 #[unsafe(no_mangle)]
 pub extern "C" fn tamis_close(client: Option<Box<CClient>>) {
-    guard_or((), || Ok(client).map(drop))
+    guarded_drop(client)
 }
 
 /// A descriptor for the caller's own loop. Whenever it is readable, call `tamis_recv` with a timeout of 0 until that

@@ -145,6 +145,14 @@ pub fn guard_or<T>(mut fallback: T, body: impl FnOnce() -> Outcome<T>) -> T {
     fallback
 }
 
+/// The same for a function that frees a handle.
+pub fn guarded_drop<T>(handle: T) {
+    guard(|| {
+        drop(handle);
+        Ok(())
+    });
+}
+
 #[cold]
 fn describe_panic(panic: Box<dyn std::any::Any + Send>) -> Failure {
     let cause = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref().copied());

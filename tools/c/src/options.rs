@@ -7,7 +7,7 @@ use std::time::Duration;
 use tamis_client::{Options, Since, Transport};
 use tamis_wire::text;
 
-use crate::error::{Failure, Status, guard, guard_or};
+use crate::error::{Failure, Status, guard, guard_or, guarded_drop};
 use crate::pointer::{required, string};
 
 /// The default options. Free them with `tamis_options_free`.
@@ -34,7 +34,7 @@ pub unsafe extern "C" fn tamis_options_set(
 /// Frees options. A client that was made with them has its own copy.
 #[unsafe(no_mangle)]
 pub extern "C" fn tamis_options_free(options: Option<Box<Options>>) {
-    guard_or((), || Ok(options).map(drop))
+    guarded_drop(options)
 }
 
 fn set(options: &mut Options, name: &str, value: &str) -> Result<(), Box<dyn Error>> {

@@ -4,7 +4,7 @@ use std::ffi::c_char;
 
 use tamis_client::{Param, Params, Value};
 
-use crate::error::{Failure, Outcome, Status, guard, guard_or};
+use crate::error::{Failure, Outcome, Status, guard, guard_or, guarded_drop};
 use crate::pointer::{array, required, string};
 use crate::value::{CValue, Taker};
 
@@ -61,7 +61,7 @@ pub extern "C" fn tamis_params_allow_late_fields(params: Option<&mut Params>) ->
 /// Frees parameters. A subscription that was made with them has its own copy.
 #[unsafe(no_mangle)]
 pub extern "C" fn tamis_params_free(params: Option<Box<Params>>) {
-    guard_or((), || Ok(params).map(drop))
+    guarded_drop(params)
 }
 
 impl Taker for Param {

@@ -5,7 +5,7 @@ use std::mem::MaybeUninit;
 use tamis_client::{BuildError, EventBuilder, FieldId, Publication, Schema, Value};
 
 use crate::client::CClient;
-use crate::error::{Failure, Outcome, Status, guard, guard_or};
+use crate::error::{Failure, Outcome, Status, guard, guarded_drop};
 use crate::pointer::{array, cleared, required};
 use crate::value::{CValue, Taker};
 
@@ -140,7 +140,7 @@ pub extern "C" fn tamis_announce_gap(
 /// Frees a publication, before or after its client is closed.
 #[unsafe(no_mangle)]
 pub extern "C" fn tamis_publication_free(publication: Option<Box<CPublication>>) {
-    guard_or((), || Ok(publication).map(drop))
+    guarded_drop(publication)
 }
 
 /// Gives a source's next event this number, and those after it count up. One that no copy of the source sends is a gap.

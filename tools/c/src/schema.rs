@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use tamis_client::{Field, FieldId, FieldType, Schema};
 
-use crate::error::{Failure, Status, guard, guard_or};
+use crate::error::{Failure, Status, guard, guard_or, guarded_drop};
 use crate::pointer::{array, cleared, required, string};
 use crate::value::{Kind, Text};
 
@@ -136,5 +136,5 @@ pub unsafe extern "C" fn tamis_schema_find(schema: Option<&Schema>, name: *const
 /// Frees a schema from `tamis_schema_new` or `tamis_describe`.
 #[unsafe(no_mangle)]
 pub extern "C" fn tamis_schema_free(schema: Option<Box<Schema>>) {
-    guard_or((), || Ok(schema).map(drop))
+    guarded_drop(schema)
 }

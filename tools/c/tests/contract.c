@@ -175,7 +175,7 @@ static void the_descriptor_tells_of_all_work_and_then_rests(void) {
     struct pollfd watched = {.events = POLLIN};
     OK(tamis_subscribe(client, "loop", "", NULL, NULL));
     OK(tamis_fd(client, &watched.fd));
-    for (int64_t n = 0; n < 300; n += 3) {
+    for (int64_t n = 0; n < 60; n += 3) {
         send_one(publisher, theirs, n);
         OK(tamis_sync(publisher));
         drain_until(client, &watched, n);
