@@ -30,6 +30,13 @@ impl Fingerprint {
     }
 }
 
+/// A token as somebody has shown it. Its name is what lasts when its secret is rotated.
+#[derive(Clone, PartialEq, Eq)]
+pub(crate) struct Shown {
+    pub name: String,
+    pub secret: Fingerprint,
+}
+
 /// The most that all holders of a token may use together.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[allow(missing_docs)]
@@ -65,6 +72,8 @@ pub struct Grant {
     pub administer: bool,
     /// How much its holders may use.
     pub quotas: Quotas,
+    /// Whether connections that were made with an earlier secret end.
+    pub revoke_old_secrets: bool,
 }
 
 impl Grant {
@@ -84,9 +93,17 @@ impl Grant {
         }
     }
 
-    /// Whether the two differ at most in their quotas, which can change under a connection.
-    pub fn has_rights_of(&self, other: &Self) -> bool {
-        *self == Self { quotas: self.quotas, ..other.clone() }
+    /// Whether it allows all that `other` does. Quotas do not count, as they can change under a connection.
+    /// Of two filters that differ, neither is taken to allow what the other does.
+    pub fn includes(&self, other: &Self) -> bool {
+        let rights = |grant: &Self| {
+            let Self { declare, block, history, peer, read, administer, .. } = *grant;
+            [declare, block, history, peer, read || administer, administer]
+        };
+        covers_all(&self.publish, &other.publish)
+            && covers_all(&self.subscribe, &other.subscribe)
+            && (self.filter.is_none() || self.filter == other.filter)
+            && rights(self).into_iter().zip(rights(other)).all(|(own, others)| own || !others)
     }
 
     /// Whether a link with it may do all that any link may.
@@ -137,6 +154,11 @@ fn covers(patterns: &[String], name: &str) -> bool {
         .any(|pattern| pattern.strip_suffix('*').map_or(pattern == name, |prefix| name.starts_with(prefix)))
 }
 
+/// No name has a `*`, so only a prefix that is at least as short covers a pattern that ends in one.
+fn covers_all(patterns: &[String], others: &[String]) -> bool {
+    others.iter().all(|other| covers(patterns, other))
+}
+
 /// The tokens that a router accepts.
 #[derive(Clone)]
 pub enum Access {
@@ -160,6 +182,17 @@ impl Access {
         )
     }
 
+    /// The rights now of one who has `shown` a token before, or none if it has been revoked.
+    pub(crate) fn renew(&self, shown: Option<&Shown>) -> Option<&Arc<Grant>> {
+        let tokens = match self {
+            Self::Open(grant) => return Some(grant),
+            Self::Tokens(tokens) => tokens,
+        };
+        let Shown { name, secret } = shown?;
+        let rotated = || tokens.values().find(|grant| grant.name == *name && !grant.revoke_old_secrets);
+        tokens.get(secret).filter(|grant| grant.name == *name).or_else(rotated)
+    }
+
     /// The rights of whoever shows this token, or none.
     pub fn grant(&self, token: Option<Fingerprint>) -> Result<Arc<Grant>, Refusal> {
         let denied = |message| Refusal::new(Code::Denied, message);
@@ -171,4 +204,26 @@ impl Access {
             }
         }
     }
+}
+
+#[test]
+fn a_grant_includes_another_only_if_nothing_is_taken_away() {
+    let types = |patterns: &[&str]| Grant {
+        subscribe: patterns.iter().map(|&pattern| pattern.to_owned()).collect(),
+        ..Grant::default()
+    };
+    let filtered = |filter: &str| Grant { filter: Some(filter.to_owned()), ..Grant::default() };
+    for (wide, narrow) in [
+        (types(&["*"]), types(&["a*"])),
+        (types(&["a*"]), types(&["ab*", "a"])),
+        (types(&["a*"]), types(&["a"])),
+        (types(&["b", "a"]), types(&["a"])),
+        (Grant { publish: vec!["a".to_owned()], ..Grant::default() }, Grant::default()),
+        (Grant { history: true, ..Grant::default() }, Grant::default()),
+        (Grant { administer: true, ..Grant::default() }, Grant { read: true, ..Grant::default() }),
+        (Grant::default(), filtered("x = 1")),
+    ] {
+        assert!(wide.includes(&narrow) && !narrow.includes(&wide), "{wide:?} {narrow:?}");
+    }
+    assert!(!filtered("x = 1").includes(&filtered("x = 2")));
 }

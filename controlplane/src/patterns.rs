@@ -112,6 +112,16 @@ impl Patterns {
         Ok(())
     }
 
+    /// The client may subscribe to more types now, so each of its patterns looks through them again.
+    pub fn handle_widening(&mut self, session: &Session) {
+        let Some(client) = self.clients.get_mut(&session.id()) else { return };
+        client.grant = session.grant().clone();
+        for (nth, (pattern, _)) in client.patterns.iter().enumerate() {
+            let from = Bound::Included(pattern.prefix.clone());
+            self.searches.push_back(Search { client: session.id(), nth, from, is_single: false });
+        }
+    }
+
     pub fn handle_declared(&mut self, name: &str) {
         for (&client, Client { patterns, .. }) in &self.clients {
             for (nth, _) in patterns.iter().enumerate().filter(|(_, (it, _))| name.starts_with(&it.prefix)) {

@@ -6,6 +6,7 @@ use std::ops::Deref;
 use std::path::PathBuf;
 use std::process::{Command, Output};
 
+use rustix::process::Signal;
 use serde_json::{Value, json};
 use tamis_client::{Client, Error, EventBuilder, Message, Options, Params, Schema};
 use tamis_kit::process::{PATIENCE, Router, eventually, tamis};
@@ -130,6 +131,15 @@ impl Rig {
 
     pub fn await_log(&self, words: &str) -> String {
         eventually(&format!("the log says `{words}`"), || Some(self.log()).filter(|log| log.contains(words)))
+    }
+
+    /// Sends SIGHUP, and returns what is logged until that reload has ended.
+    pub fn reload(&self) -> String {
+        let before = self.log().len();
+        self.router.signal(Signal::HUP);
+        let has_ended =
+            |log: &String| log.contains("reloaded the settings") || log.contains("the old settings stay");
+        eventually("the reload has ended", || Some(self.log().split_off(before)).filter(has_ended))
     }
 
     pub fn connect(&self, adjust: impl FnOnce(&mut Options)) -> Result<Client, Error> {

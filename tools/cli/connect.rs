@@ -31,10 +31,10 @@ enum Transport {
 /// A token is never a flag's value, since every user of a machine can read those.
 #[derive(clap::Args, Clone, Default)]
 pub struct Credentials {
-    /// A file that holds the token; or put the token itself in TAMIS_TOKEN
+    /// A file that holds the token, read again for each reconnection; or put the token itself in TAMIS_TOKEN
     #[arg(long, env = "TAMIS_TOKEN_FILE", value_name = "FILE")]
     token_file: Option<PathBuf>,
-    /// Use TLS, and trust the authorities in this PEM file
+    /// Use TLS, and trust the authorities, or the self-signed certificate, in this PEM file
     #[arg(long, env = "TAMIS_TLS_CA", value_name = "FILE")]
     pub tls_ca: Option<PathBuf>,
 }
@@ -51,6 +51,15 @@ impl Credentials {
         let token =
             std::fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?;
         Ok(Some(token.trim().to_owned()))
+    }
+
+    /// Has `options` use these.
+    pub fn apply(&self, options: &mut Options) -> anyhow::Result<()> {
+        options.token = self.token()?;
+        // A pipe can be read only once.
+        options.token_file = self.token_file.clone().filter(|path| path.is_file());
+        options.tls_ca.clone_from(&self.tls_ca);
+        Ok(())
     }
 }
 
@@ -72,8 +81,7 @@ impl Connect {
         let mut options = Options::default();
         options.name = name.to_owned();
         options.transport = self.transport();
-        options.token = self.credentials.token()?;
-        options.tls_ca.clone_from(&self.credentials.tls_ca);
+        self.credentials.apply(&mut options)?;
         Ok(options)
     }
 }

@@ -5,17 +5,26 @@ metadata:
   name: tamis
 data:
   tamis.toml: |
-    version = 1
+    version = 2
     listen = "0.0.0.0:7420"
     api = "0.0.0.0:7421"
     state = "/var/lib/tamis"
+    history = "/var/lib/tamis-history/events"
+    # The kubelet updates the mounted ConfigMap and Secret, and sends no signal.
+    reload_on_change = true
     log_format = "json"
     tokens = "tokens.toml"
     peer_token_file = "/run/secrets/tamis/peer"
     # Every replica, however many there are, links to these three. Spare links stand by.
     peers = ["tamis-0.tamis-peers:7420", "tamis-1.tamis-peers:7420", "tamis-2.tamis-peers:7420"]
+
+    [tuning]
+    # 8 GiB, on a volume of 10.
+    history.bytes = 8_589_934_592
+    # The longest that a hand-over takes.
+    timeout.drain_ms = 20_000
   tokens.toml: |
-    version = 1
+    version = 2
 
     [[token]]
     name = "peer"
@@ -37,8 +46,13 @@ data:
     secret_file = "/run/secrets/tamis/admin"
     read = true
     administer = true
+
+    [[token]]
+    name = "metrics"
+    secret_file = "/run/secrets/tamis/metrics"
+    read = true
 ---
-# Gives each router a name of its own.
+# Gives each router a name of its own, by which it is linked to and scraped.
 apiVersion: v1
 kind: Service
 metadata:
@@ -51,6 +65,8 @@ spec:
   ports:
     - name: events
       port: 7420
+    - name: http
+      port: 7421
 ---
 # For clients, to whom any router will do.
 apiVersion: v1
@@ -84,6 +100,8 @@ spec:
     spec:
       automountServiceAccountToken: false
       enableServiceLinks: false
+      # More than `preStop` and `timeout.drain_ms` together.
+      terminationGracePeriodSeconds: 35
       securityContext:
         runAsNonRoot: true
         runAsUser: 65532
@@ -112,6 +130,12 @@ spec:
               containerPort: 7420
             - name: http
               containerPort: 7421
+          # The router serves on while the Service forgets this pod. SIGTERM then has it hand over, and the
+          # clients that it sends away reach another. The kubelet does the sleeping, so the image needs no shell.
+          lifecycle:
+            preStop:
+              sleep:
+                seconds: 5
           readinessProbe:
             httpGet:
               path: /readyz
@@ -142,6 +166,8 @@ spec:
               readOnly: true
             - name: state
               mountPath: /var/lib/tamis
+            - name: history
+              mountPath: /var/lib/tamis-history
       volumes:
         - name: config
           configMap:
@@ -158,6 +184,13 @@ spec:
         resources:
           requests:
             storage: 1Gi
+    - metadata:
+        name: history
+      spec:
+        accessModes: [ReadWriteOnce]
+        resources:
+          requests:
+            storage: 10Gi
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget

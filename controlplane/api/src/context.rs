@@ -7,7 +7,7 @@ use tamis_controlplane::Control;
 use tamis_controlplane::tuning::Tuning;
 use tokio::sync::{Mutex, Semaphore, oneshot};
 
-use crate::{Backend, PageOrigin, Problem, State, Stopped};
+use crate::{Backend, Editable, PageOrigin, Problem, ReloadError, State, Stopped, reload};
 
 /// How many threads take callers' long work. One more is kept for operators' changes.
 pub(crate) const WORKERS: usize = 2;
@@ -92,6 +92,11 @@ impl Context {
             work()
         })
         .await
+    }
+
+    /// Takes its turn among the [changes](Self::change). It blocks, so it is not for the API's own thread.
+    pub(crate) fn reconfigure(&self, configured: Editable) -> Result<(), ReloadError> {
+        reload::apply(&*self.router, &mut self.state.blocking_lock(), configured)
     }
 
     /// Makes a change that is kept, one at a time. It is in force and on disk when this returns.

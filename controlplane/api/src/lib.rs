@@ -8,7 +8,7 @@
 //! - `routes`: one module per resource. Each asks the control thread through a [`Context`].
 //! - `backend`: what they need of the running router, as a trait that `tamis-server` implements.
 //! - `connection`: the event routes' own connections to the router. `tunnel` joins a WebSocket to one.
-//! - `state`: the changes that outlast a restart.
+//! - `state`: the changes that outlast a restart. `reload` puts a new configuration under them.
 //! - `problem`: errors, as `application/problem+json`.
 //!
 //! [`log`] writes the router's log. The dashboard's files are in `dashboard/`, beside `src/`.
@@ -25,6 +25,7 @@ pub mod log;
 mod origin;
 mod places;
 mod problem;
+mod reload;
 mod routes;
 mod server;
 mod state;
@@ -36,6 +37,7 @@ pub use context::Context;
 use guard::Caller;
 pub use origin::PageOrigin;
 pub use problem::{Json, Path, Problem, Query};
+pub use reload::ReloadError;
 pub use routes::Routes;
 pub use server::{Api, Options};
 pub use state::{Editable, State, StateError};

@@ -24,7 +24,7 @@ use tower_layer::Layer;
 
 use crate::context::WORKERS;
 use crate::places::{Place, Places};
-use crate::{Backend, Context, PageOrigin, Routes, State};
+use crate::{Backend, Context, Editable, PageOrigin, ReloadError, Routes, State};
 
 /// The most that a connection buffers each way, and so the longest head of a request.
 const BUFFER_BYTES: usize = 80 << 10;
@@ -62,6 +62,7 @@ pub struct Options {
 pub struct Api {
     /// Dropping this is what tells the thread to stop.
     tls: Option<watch::Sender<Certificate>>,
+    context: Context,
     thread: Option<JoinHandle<()>>,
 }
 
@@ -80,10 +81,20 @@ impl Api {
             .build()?;
         listener.set_nonblocking(true)?;
         let listener = runtime.block_on(async { TcpListener::from_std(listener) })?;
-        let app = options.routes.into_app(Context::new(router, options.hosts, options.origins, state));
+        let context = Context::new(router, options.hosts, options.origins, state);
+        let app = options.routes.into_app(context.clone());
         let (tls, certificate) = watch::channel(options.tls);
         let serve = move || runtime.block_on(serve(listener, app, certificate));
-        Ok(Self { tls: Some(tls), thread: Some(thread::Builder::new().name("api".to_owned()).spawn(serve)?) })
+        Ok(Self {
+            tls: Some(tls),
+            context,
+            thread: Some(thread::Builder::new().name("api".to_owned()).spawn(serve)?),
+        })
+    }
+
+    /// Replaces the configuration that the API's changes lie over. It blocks.
+    pub fn reconfigure(&self, configured: Editable) -> Result<(), ReloadError> {
+        self.context.reconfigure(configured)
     }
 
     /// Replaces the certificate for connections yet to be made.

@@ -57,6 +57,23 @@ struct Changes {
     tuning: Map<String, Value>,
 }
 
+impl Changes {
+    /// The tuning that they make of `configured`, or why they cannot lie over it.
+    fn fit(&self, configured: &Editable) -> Result<Tuning, String> {
+        for schema in &configured.schemas {
+            if let Some(kept) = self.types.get(schema.name()) {
+                let kept = Arc::new(kept.clone());
+                let is_other = |_: &_| !kept.supersedes(schema) && kept.fitted_to(schema).is_none();
+                kept.reconcile(schema)
+                    .err()
+                    .filter(is_other)
+                    .map_or(Ok(()), |error| Err(error.to_string()))?;
+            }
+        }
+        tune(configured.tuning, &self.tuning).map_err(|error| error.to_string())
+    }
+}
+
 /// Keys that are set through the API, checked, with the tuning that they give.
 pub(crate) struct Tuned {
     keys: Map<String, Value>,
@@ -99,17 +116,7 @@ impl State {
         let mut changes = read(&path)?;
         changes.peers_removed.retain(|peer| configured.peers.contains(peer));
         let misfit = |cause: String| StateError::Misfit { path: path.clone(), cause };
-        for schema in &configured.schemas {
-            if let Some(kept) = changes.types.get(schema.name()) {
-                let kept = Arc::new(kept.clone());
-                let is_other = |_: &_| !kept.supersedes(schema) && kept.fitted_to(schema).is_none();
-                kept.reconcile(schema)
-                    .err()
-                    .filter(is_other)
-                    .map_or(Ok(()), |error| Err(misfit(error.to_string())))?;
-            }
-        }
-        let tuning = tune(configured.tuning, &changes.tuning).map_err(|error| misfit(error.to_string()))?;
+        let tuning = changes.fit(&configured).map_err(misfit)?;
         for (key, value) in &changes.tuning {
             tracing::info!(key, %value, "keeping a key that was set through the API");
         }
@@ -149,6 +156,30 @@ impl State {
         peers.retain(|peer| !self.changes.peers_removed.contains(peer));
         peers.extend(self.changes.peers_added.iter().cloned());
         Editable { schemas, peers, tuning: self.tuning }
+    }
+
+    pub(crate) fn configured(&self) -> &Editable {
+        &self.configured
+    }
+
+    /// Lays the changes over another configuration, or says why they do not fit it.
+    pub(crate) fn set_configured(&mut self, configured: Editable) -> Result<(), String> {
+        self.tuning = self.changes.fit(&configured)?;
+        let forgotten =
+            self.changes.peers_removed.extract_if(.., |peer| !configured.peers.contains(peer)).count();
+        self.configured = configured;
+        if forgotten > 0
+            && let Err(error) = self.save()
+        {
+            tracing::error!(%error, "cannot save the state");
+        }
+        Ok(())
+    }
+
+    /// Counts a type as configured so, since the router could not follow the configuration's change to it.
+    pub(crate) fn keep_configured_type(&mut self, name: &str, schema: Option<Schema>) {
+        self.configured.schemas.retain(|other| other.name() != name);
+        self.configured.schemas.extend(schema);
     }
 
     pub(crate) fn configured_tuning(&self) -> Tuning {

@@ -12,7 +12,7 @@ use tamis_controlplane::tuning::Tuning;
 use tamis_dataplane::{IoMode, Placement};
 use tamis_wire::Schema;
 
-use crate::exposure::Exposure;
+use crate::exposure::{Exposure, is_loopback};
 use crate::{StartError, Tls, host};
 
 pub const MAX_CORES: usize = 256;
@@ -25,6 +25,8 @@ pub struct Config {
     pub name: String,
     /// Where clients and peers connect.
     pub listen: SocketAddr,
+    /// Where they may also connect without TLS.
+    pub listen_plain: Option<SocketAddr>,
     /// The CPU of each core. If empty, there is one, on the last CPU that the process may use.
     pub cores: Vec<usize>,
     /// How cores talk to the kernel.
@@ -45,12 +47,16 @@ pub struct Config {
     pub access: Access,
     /// The token that it shows to the peers that it dials.
     pub peer_token: Option<Secret>,
+    /// A file from which that token is read again for each call.
+    pub peer_token_file: Option<PathBuf>,
     /// Its certificates.
     pub tls: Tls,
-    /// Whether it may listen beyond loopback without tokens.
+    /// Whether it may listen beyond loopback without tokens, or without TLS although it has a certificate.
     pub insecure: bool,
     /// Where to serve the HTTP API and the dashboard.
     pub api: Option<SocketAddr>,
+    /// Whether the API goes without TLS although there is a certificate.
+    pub api_plain: bool,
     /// The DNS names by which the API of a router without tokens may be called.
     pub api_hosts: Vec<String>,
     /// The pages elsewhere that may use the API's socket and event routes.
@@ -69,6 +75,7 @@ impl Config {
         Self {
             name: String::new(),
             listen: (Ipv4Addr::LOCALHOST, 0).into(),
+            listen_plain: None,
             cores: vec![],
             io: IoMode::Auto,
             udp: None,
@@ -79,9 +86,11 @@ impl Config {
             tuning: Tuning::default(),
             access: Access::default(),
             peer_token: None,
+            peer_token_file: None,
             tls: Tls::default(),
             insecure: false,
             api: None,
+            api_plain: false,
             api_hosts: vec![],
             allowed_origins: vec![],
             state: None,
@@ -107,7 +116,8 @@ impl Config {
         if self.cores.len() > MAX_CORES {
             return Err(StartError::Cores);
         }
-        if self.tls.server.is_some() && (self.udp.is_some() || self.xdp.is_some()) {
+        let is_local = |udp| self.listen_plain.is_some() && is_loopback(udp);
+        if self.tls.server.is_some() && (!self.udp.is_none_or(is_local) || self.xdp.is_some()) {
             return Err(StartError::UdpUnderTls);
         }
         let name = if self.name.is_empty() { self.listen.to_string() } else { self.name.clone() };
@@ -131,7 +141,8 @@ impl Config {
         }
         let exposure = Exposure::of(self);
         exposure.check(&self.access)?;
-        exposure.warn(&self.access, self.tls.server.is_some());
+        exposure.check_plain()?;
+        exposure.warn(&self.access);
         Ok(exposure)
     }
 

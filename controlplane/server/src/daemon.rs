@@ -1,19 +1,30 @@
-//! A router that has its process to itself: SIGHUP reloads its credentials, and SIGINT or SIGTERM stops it.
+//! A router that has its process to itself: SIGHUP reloads its files, and SIGINT or SIGTERM stops it.
 
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
+use tamis_api::Editable;
 use tamis_controlplane::LaneEndpoints;
 use tamis_controlplane::access::{Access, Secret};
 use tracing::field::display;
 
 use crate::{Config, Router, RouterInfo, StartError, Tls, notify};
 
-/// Where a router's credentials come from. Each call reads them afresh.
-pub trait Credentials: Sync {
+/// Where a reload gets its news. Each call reads afresh.
+pub trait Sources: Sync {
     /// The tokens to accept, and the one to show to peers.
     fn tokens(&self) -> anyhow::Result<(Access, Option<Secret>)>;
     /// The certificates.
     fn certificates(&self) -> anyhow::Result<Tls>;
+    /// The rest.
+    fn settings(&self) -> anyhow::Result<Reconfiguration>;
+}
+
+/// A router's settings as they are now.
+pub struct Reconfiguration {
+    /// The part that can change while it runs.
+    pub editable: Editable,
+    /// The other keys that have changed since it started.
+    pub needing_restart: Vec<&'static str>,
 }
 
 /// A router, and the signals that it obeys once it [runs](Self::run).
@@ -30,7 +41,8 @@ impl Daemon {
         let RouterInfo { address, io, lanes: LaneEndpoints { udp, xdp, shm }, cores, .. } =
             router.handle().info();
         let (api, udp) = (router.api_address().map(display), udp.map(display));
-        tracing::info!(listen = %address, api, %io, udp, xdp, shm, cores = cores.len(), "listening");
+        let listen_plain = router.plain_address().map(display);
+        tracing::info!(listen = %address, listen_plain, api, %io, udp, xdp, shm, cores = cores.len(), "listening");
         Ok(Self { router, signals })
     }
 
@@ -40,12 +52,12 @@ impl Daemon {
     }
 
     /// Tells the service manager that the router is ready, and returns when it has stopped or failed.
-    pub fn run(self, credentials: &impl Credentials) -> Result<(), String> {
+    pub fn run(self, sources: &impl Sources) -> Result<(), String> {
         let Self { router, mut signals } = self;
         notify::ready();
         let signal_stream = signals.handle();
         std::thread::scope(|scope| {
-            scope.spawn(|| obey(&mut signals, &router, credentials));
+            scope.spawn(|| obey(&mut signals, &router, sources));
             let outcome = router.wait();
             signal_stream.close();
             outcome
@@ -55,12 +67,12 @@ impl Daemon {
     }
 }
 
-fn obey(signals: &mut Signals, router: &Router, credentials: &impl Credentials) {
+fn obey(signals: &mut Signals, router: &Router, sources: &impl Sources) {
     let mut stopping = false;
     for signal in signals {
         if signal == SIGHUP {
             notify::reloading();
-            reload(router, credentials);
+            reload(router, sources);
             notify::ready();
         } else if stopping {
             signal_hook::low_level::emulate_default_handler(signal).ok();
@@ -74,10 +86,16 @@ fn obey(signals: &mut Signals, router: &Router, credentials: &impl Credentials) 
 }
 
 /// Each is reloaded on its own, so that a bad certificate cannot keep a revoked token alive.
-fn reload(router: &Router, credentials: &impl Credentials) {
-    let tokens = credentials.tokens().and_then(|(access, peer_token)| router.set_access(access, peer_token));
-    let certificates = credentials.certificates().and_then(|tls| Ok(router.set_tls(tls)?));
-    for (what, outcome) in [("tokens", tokens), ("certificates", certificates)] {
+fn reload(router: &Router, sources: &impl Sources) {
+    let tokens = sources.tokens().and_then(|(access, peer_token)| router.set_access(access, peer_token));
+    let certificates = sources.certificates().and_then(|tls| Ok(router.set_tls(tls)?));
+    let settings = sources.settings().and_then(|Reconfiguration { editable, needing_restart }| {
+        if !needing_restart.is_empty() {
+            tracing::warn!(keys = needing_restart.join(", "), "these changed settings need a restart");
+        }
+        router.reconfigure(editable)
+    });
+    for (what, outcome) in [("tokens", tokens), ("certificates", certificates), ("settings", settings)] {
         match outcome {
             Ok(()) => tracing::info!("reloaded the {what}"),
             Err(error) => tracing::error!(cause = format!("{error:#}"), "the old {what} stay in force"),

@@ -2,6 +2,7 @@
 
 use std::io;
 use std::net::{TcpStream, ToSocketAddrs};
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,13 +10,23 @@ use crossbeam::channel::Sender;
 use rustls::pki_types::ServerName;
 use rustls::{ClientConfig, ClientConnection};
 use tamis_controlplane::Origin;
+use tamis_controlplane::access::Secret;
 use tamis_dataplane::Socket;
 
 use crate::driver::Input;
 
-pub fn start(address: String, tls: Option<Arc<ClientConfig>>, timeout: Duration, inputs: Sender<Input>) {
+pub fn start(
+    address: String,
+    tls: Option<Arc<ClientConfig>>,
+    token_file: Option<PathBuf>,
+    timeout: Duration,
+    inputs: Sender<Input>,
+) {
     let (peer, results) = (address.clone(), inputs.clone());
     let attempt = move || {
+        if let Some(token) = token_file.as_deref().and_then(read_token) {
+            results.send(Input::Call(Box::new(|control| control.set_peer_token(token)))).ok();
+        }
         let input = match dial(&peer, tls, timeout) {
             Ok(socket) => Input::Connected(Origin::Dialled(peer), socket),
             Err(error) => Input::DialFailed(peer, error.to_string()),
@@ -25,6 +36,12 @@ pub fn start(address: String, tls: Option<Arc<ClientConfig>>, timeout: Duration,
     if let Err(error) = std::thread::Builder::new().name("dial".to_owned()).spawn(attempt) {
         inputs.send(Input::DialFailed(address, error.to_string())).ok();
     }
+}
+
+/// None while the file is missing or empty, as when it is being replaced. The last token is then shown.
+fn read_token(path: &Path) -> Option<Secret> {
+    let text = std::fs::read_to_string(path).ok()?;
+    Some(Secret(text.trim().to_owned())).filter(|token| !token.0.is_empty())
 }
 
 fn dial(address: &str, tls: Option<Arc<ClientConfig>>, timeout: Duration) -> io::Result<Socket> {

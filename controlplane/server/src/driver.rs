@@ -2,6 +2,7 @@
 
 use std::io::Write;
 use std::net::TcpStream;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -40,6 +41,7 @@ pub struct Driver {
     committer: Committer,
     control: Control,
     tls: Tls,
+    peer_token_file: Option<PathBuf>,
     /// Started by the first connection that needs it.
     tls_acceptor: Option<TlsAcceptor>,
     descriptors: u64,
@@ -59,6 +61,7 @@ impl Driver {
         control: Control,
         dataplane: Dataplane,
         tls: Tls,
+        peer_token_file: Option<PathBuf>,
         descriptors: u64,
         status: Arc<ControlStatus>,
         (inputs, received): (Sender<Input>, Receiver<Input>),
@@ -68,6 +71,7 @@ impl Driver {
             committer: Committer::default(),
             control,
             tls,
+            peer_token_file,
             tls_acceptor: None,
             descriptors,
             status,
@@ -124,7 +128,8 @@ impl Driver {
         self.report_progress();
         while let Some(address) = self.control.poll_dial() {
             let timeout = Duration::from_millis(tuning.handshake_ms);
-            dial::start(address, self.tls.client.clone(), timeout, self.inputs.clone());
+            let (tls, token_file) = (self.tls.client.clone(), self.peer_token_file.clone());
+            dial::start(address, tls, token_file, timeout, self.inputs.clone());
         }
     }
 

@@ -20,6 +20,13 @@ pub enum StartError {
     BillingWithoutState,
     #[error(transparent)]
     Exposed(#[from] Exposed),
+    #[error(
+        "{flag} {address} can be reached from other machines, and would go without the router's TLS. \
+         Use a loopback address, or --insecure on a network that you trust"
+    )]
+    Plain { flag: &'static str, address: SocketAddr },
+    #[error("cannot listen on {address}, which `--listen-plain` changes: {cause}")]
+    PlainListen { address: SocketAddr, cause: io::Error },
     #[error("cannot handle signals: {0}")]
     Signals(io::Error),
     #[error(transparent)]
@@ -37,7 +44,10 @@ pub enum StartError {
     Listen { address: SocketAddr, cause: io::Error },
     #[error("a router has at most {MAX_CORES} cores")]
     Cores,
-    #[error("datagrams are not encrypted, so a router with TLS cannot use `--udp` or `--xdp`")]
+    #[error(
+        "datagrams are not encrypted, so a router with TLS cannot use `--udp` or `--xdp`, \
+         but for `--udp` on loopback beside `--listen-plain`"
+    )]
     UdpUnderTls,
     #[error("cannot take shared memory at {}: {cause}", path.display())]
     Shm { path: PathBuf, cause: io::Error },

@@ -7,7 +7,7 @@
 //! - [`Router`]: puts the planes, billing and the HTTP API together.
 //! - `planes`: starts the cores and the control thread. `driver` is that thread's loop, and a [`Handle`] is how
 //!   other threads talk to it.
-//! - `tls_acceptor`, `dial` and `shm`: what may block while a connection is made, each on a thread of its own.
+//! - `tls_acceptor`, `plain`, `dial` and `shm`: what may block while a connection is made, each on a thread of its own.
 //! - `billing`: the ledger, the key service and their HTTP routes.
 //! - [`Daemon`]: a router that obeys the process's signals. `notify` tells its service manager.
 
@@ -24,6 +24,7 @@ mod exposure;
 mod handle;
 mod host;
 mod notify;
+mod plain;
 mod planes;
 mod router;
 mod shm;
@@ -31,7 +32,7 @@ pub mod tls;
 mod tls_acceptor;
 
 pub use config::Config;
-pub use daemon::{Credentials, Daemon};
+pub use daemon::{Daemon, Reconfiguration, Sources};
 pub use error::StartError;
 pub use exposure::Exposed;
 pub use handle::Handle;

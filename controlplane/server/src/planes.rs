@@ -20,6 +20,7 @@ use tamis_wire::message::Refusal;
 use tamis_wire::message::history::nanos;
 
 use crate::driver::{Driver, Input};
+use crate::plain::PlainListener;
 use crate::shm::ShmListener;
 use crate::{Config, Handle, RouterInfo, StartError};
 
@@ -34,6 +35,7 @@ const PREDECESSOR_PATIENCE: Duration = Duration::from_secs(2);
 pub struct Planes {
     handle: Handle,
     _shm_listener: Option<ShmListener>,
+    plain_listener: Option<PlainListener>,
     control_thread: Mutex<Option<JoinHandle<Result<(), String>>>>,
 }
 
@@ -54,6 +56,11 @@ impl Planes {
         let (inputs, received) = channel::unbounded();
         let reports = inputs.clone();
         let report = move |report| drop(reports.send(Input::Report(report)));
+        let listen_plain = |address| {
+            let started = listen(address).and_then(|listener| PlainListener::start(listener, inputs.clone()));
+            started.map_err(|cause| StartError::PlainListen { address, cause })
+        };
+        let plain_listener = config.listen_plain.map(listen_plain).transpose()?;
         let listen_for_shm = |path: PathBuf| {
             ShmListener::start(&path, inputs.clone()).map_err(|cause| StartError::Shm { path, cause })
         };
@@ -80,7 +87,15 @@ impl Planes {
         let status = info.control.clone();
         status.set_ready(control.is_ready());
         let handle = Handle::new(inputs.clone(), info);
-        let driver = Driver::new(control, dataplane, config.tls, descriptors, status, (inputs, received));
+        let driver = Driver::new(
+            control,
+            dataplane,
+            config.tls,
+            config.peer_token_file,
+            descriptors,
+            status,
+            (inputs, received),
+        );
         let thread = thread::Builder::new()
             .name("control".to_owned())
             // The folder is closed once the cores have stopped, and before anybody is told that they have.
@@ -90,11 +105,20 @@ impl Planes {
                 outcome
             })
             .map_err(StartError::Thread)?;
-        Ok(Self { handle, _shm_listener: shm_listener, control_thread: Mutex::new(Some(thread)) })
+        Ok(Self {
+            handle,
+            _shm_listener: shm_listener,
+            plain_listener,
+            control_thread: Mutex::new(Some(thread)),
+        })
     }
 
     pub fn handle(&self) -> &Handle {
         &self.handle
+    }
+
+    pub fn plain_address(&self) -> Option<SocketAddr> {
+        self.plain_listener.as_ref().map(PlainListener::address)
     }
 
     /// Waits until the control thread has ended. Only the first call learns why.

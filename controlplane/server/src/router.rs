@@ -3,7 +3,8 @@
 use std::net::{SocketAddr, TcpListener};
 use std::sync::Arc;
 
-use tamis_api::{Api, Options, State, log};
+use anyhow::Context;
+use tamis_api::{Api, Editable, Options, State, log};
 use tamis_billing::Ledger;
 use tamis_controlplane::access::{Access, Secret};
 
@@ -17,6 +18,7 @@ pub struct Router {
     // The planes stop first, which ends the API's streams of events.
     planes: Planes,
     api: Option<(SocketAddr, Api)>,
+    is_api_plain: bool,
     billing: Option<Billing>,
     exposure: Exposure,
 }
@@ -33,24 +35,29 @@ impl Router {
             billing.admit(&mut config.access);
         }
         let options = Options {
-            tls: config.tls.server.clone(),
+            tls: config.tls.server.clone().filter(|_| !config.api_plain),
             hosts: config.api_hosts.clone(),
             origins: config.allowed_origins.clone(),
             routes: billing::routes(billing.as_ref().map(|billing| billing.ledger().clone())),
         };
-        let api_address = config.api;
+        let (api_address, is_api_plain) = (config.api, config.api_plain);
         let planes = Planes::start(config)?;
         if let Some(billing) = &mut billing {
             billing.serve(planes.handle().clone())?;
         }
         let api =
             api_address.map(|address| start_api(address, planes.handle(), state, options)).transpose()?;
-        Ok(Self { planes, api, billing, exposure })
+        Ok(Self { planes, api, is_api_plain, billing, exposure })
     }
 
     /// Where clients and peers connect.
     pub fn address(&self) -> SocketAddr {
         self.handle().info().address
+    }
+
+    /// Where they may also connect without TLS.
+    pub fn plain_address(&self) -> Option<SocketAddr> {
+        self.planes.plain_address()
     }
 
     /// Where its HTTP API is, if it has one.
@@ -80,9 +87,17 @@ impl Router {
     /// Replaces the certificates for connections yet to be made.
     pub fn set_tls(&self, tls: Tls) -> Result<(), Stopped> {
         if let Some((_, api)) = &self.api {
-            api.set_tls(tls.server.clone());
+            api.set_tls(tls.server.clone().filter(|_| !self.is_api_plain));
         }
         self.handle().set_tls(tls)
+    }
+
+    /// Replaces the configured types, peers and tuning, or none of them. Logs what cannot take effect.
+    pub fn reconfigure(&self, configured: Editable) -> anyhow::Result<()> {
+        let (_, api) = self.api.as_ref().context("a router without an API cannot be reconfigured")?;
+        let Editable { schemas, peers, tuning } = configured.clone();
+        Config { schemas, peers, tuning, ..Config::ephemeral() }.control()?;
+        Ok(api.reconfigure(configured)?)
     }
 
     /// Waits until it has been [stopped](Handle::stop), or has failed.

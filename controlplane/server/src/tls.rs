@@ -4,15 +4,19 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, bail, ensure};
-use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use rustls::{ClientConfig, RootCertStore, ServerConfig};
+use rustls::{ClientConfig, ServerConfig};
+use x509_parser::certificate::Validity;
+use x509_parser::time::ASN1Time;
+
+/// A certificate that has just been issued may come from a clock that is this far ahead.
+const CLOCK_SKEW_SECONDS: i64 = 300;
 
 /// TLS in each direction, or none.
 #[derive(Clone, Default)]
 pub struct Tls {
-    /// With this, every connection that comes in must use TLS.
+    /// With this, connections that come in must use TLS, but at an address that was asked to be plain.
     pub server: Option<Arc<ServerConfig>>,
     /// With this, every peer is dialled with TLS.
     pub client: Option<Arc<ClientConfig>>,
@@ -35,18 +39,12 @@ impl Tls {
             (None, None) => (None, None),
             _ => bail!("TLS needs both --tls-cert and --tls-key"),
         };
-        Ok(Self { server, client: authorities.map(client).transpose()?.map(Arc::new), expiry })
+        Ok(Self { server, client: authorities.map(client).transpose()?, expiry })
     }
 }
 
-/// The cryptography under every TLS connection.
-#[expect(deprecated, reason = "ring has no post-quantum key exchange, and builds far faster than aws-lc")]
-pub fn provider() -> Arc<CryptoProvider> {
-    rustls::crypto::ring::default_provider().into()
-}
-
 /// The certificates in a file, which holds at least one.
-pub fn certificates(path: &Path) -> anyhow::Result<Vec<CertificateDer<'static>>> {
+fn certificates(path: &Path) -> anyhow::Result<Vec<CertificateDer<'static>>> {
     let all: Result<Vec<_>, _> = CertificateDer::pem_file_iter(path).and_then(Iterator::collect);
     let all = all.with_context(|| format!("cannot read certificates from {}", path.display()))?;
     ensure!(!all.is_empty(), "{} holds no certificate in PEM form", path.display());
@@ -61,8 +59,8 @@ fn server(chain: &Path, key: &Path) -> anyhow::Result<(ServerConfig, Option<i64>
     let private =
         private.with_context(|| format!("{} holds no unencrypted key in PEM form", key.display()))?;
     let certificates = certificates(chain)?;
-    let expiry = certificates.first().and_then(expiry);
-    let config = ServerConfig::builder_with_provider(provider())
+    let expiry = check_dates(&certificates, chain)?;
+    let config = ServerConfig::builder_with_provider(tamis_trust::provider())
         .with_safe_default_protocol_versions()?
         .with_no_client_auth()
         .with_single_cert(certificates, private)
@@ -70,17 +68,29 @@ fn server(chain: &Path, key: &Path) -> anyhow::Result<(ServerConfig, Option<i64>
     Ok((config, expiry))
 }
 
+/// Refuses a chain that callers would refuse for its dates, and gives the expiry of its first certificate.
 /// A certificate that rustls takes is served even if this parser cannot read it.
-fn expiry(certificate: &CertificateDer<'_>) -> Option<i64> {
-    let (_, parsed) = x509_parser::parse_x509_certificate(certificate).ok()?;
-    Some(parsed.validity().not_after.timestamp())
+fn check_dates(chain: &[CertificateDer<'_>], path: &Path) -> anyhow::Result<Option<i64>> {
+    let parse = |nth: usize| Some(x509_parser::parse_x509_certificate(chain.get(nth)?).ok()?.1);
+    let Some(own) = parse(0) else { return Ok(None) };
+    // Callers ignore a root's dates, and may find another way from the issuer up.
+    let issuer = parse(1).filter(|it| it.subject() == own.issuer() && it.subject() != it.issuer());
+    let (now, path) = (ASN1Time::now().timestamp(), path.display());
+    for (what, certificate) in
+        [("the certificate", Some(&own)), ("the issuer's certificate", issuer.as_ref())]
+    {
+        let Some(Validity { not_before, not_after }) = certificate.map(|it| it.validity()) else { continue };
+        ensure!(now <= not_after.timestamp(), "{what} in {path} expired on {not_after}: renew it");
+        ensure!(
+            not_before.timestamp() <= now + CLOCK_SKEW_SECONDS,
+            "{what} in {path} is not valid before {not_before}: wait, or check this host's clock"
+        );
+    }
+    Ok(Some(own.validity().not_after.timestamp()))
 }
 
-fn client(authorities: &Path) -> anyhow::Result<ClientConfig> {
-    let mut roots = RootCertStore::empty();
-    for certificate in certificates(authorities)? {
-        roots.add(certificate).with_context(|| authorities.display().to_string())?;
-    }
-    let builder = ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()?;
-    Ok(builder.with_root_certificates(roots).with_no_client_auth())
+/// For dialling, with trust in the certificates of this file.
+pub fn client(trusted: &Path) -> anyhow::Result<Arc<ClientConfig>> {
+    let config = tamis_trust::client_config(trusted).map_err(anyhow::Error::from_boxed);
+    Ok(config.with_context(|| format!("cannot read certificates from {}", trusted.display()))?.into())
 }

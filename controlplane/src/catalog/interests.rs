@@ -118,6 +118,13 @@ struct Holder {
     places: BTreeMap<u64, Place>,
 }
 
+impl super::Catalog {
+    /// A client has more rights now, and the same filter, so its interests stay as they are.
+    pub fn handle_widening(&mut self, client: InterfaceId, grant: Arc<Grant>) {
+        self.interests.holders[client].party.grant = grant;
+    }
+}
+
 impl Interests {
     pub fn find(&self, interface: InterfaceId, key: u64) -> Option<(Place, &Interest)> {
         let place = *self.holders.get(interface)?.places.get(&key)?;

@@ -61,8 +61,9 @@ impl Control {
             Some(Message::PeerWelcome(greeting)) => {
                 let address = session.origin().address().to_owned();
                 let calls = self.network.links().to(greeting.router).map(|id| &self.sessions[id]);
-                let shown =
-                    calls.filter(|call| !call.origin().is_dialled()).find_map(|call| call.identity().token);
+                let shown = calls
+                    .filter(|call| !call.origin().is_dialled())
+                    .find_map(|call| call.identity().token.clone());
                 let shown = self.network.peers_mut().handle_token(&address, shown);
                 self.handshakes.handle_peer_welcome(&mut self.sessions[from], &greeting, shown)?;
                 self.link_up(from, Adjacency { link: greeting.link, peer: greeting.router });
@@ -90,12 +91,12 @@ impl Control {
         if self.handshakes.has_peer_token() {
             self.network.peers_mut().handle_called(self.now);
         }
-        let Some(token) = self.sessions[call].identity().token else { return };
+        let Some(token) = self.sessions[call].identity().token.clone() else { return };
         for id in Vec::from_iter(self.network.links().to(peer)) {
             let session = &mut self.sessions[id];
             if session.origin().is_dialled() {
-                self.network.peers_mut().handle_token(session.origin().address(), Some(token));
-                if let Err(refusal) = self.handshakes.handle_shown_token(session, token) {
+                self.network.peers_mut().handle_token(session.origin().address(), Some(token.clone()));
+                if let Err(refusal) = self.handshakes.handle_shown_token(session, token.clone()) {
                     self.end(id, Ending::Refused(refusal));
                 }
             }

@@ -14,7 +14,7 @@ use crate::access::{Access, Grant, Secret};
 use crate::admin::Views;
 use crate::catalog::no_type;
 use crate::network::{Link, peer_address};
-use crate::sessions::Origin;
+use crate::sessions::{Origin, Review};
 use crate::tuning::Tuning;
 
 impl Control {
@@ -38,17 +38,30 @@ impl Control {
         self.handshakes.access()
     }
 
-    /// Replaces the tokens, and ends each connection whose token is gone or has other rights.
+    /// Replaces the tokens. A connection ends if its token is gone or allows less, and outlasts a new secret.
     pub fn set_access(&mut self, access: Access, peer_token: Option<Secret>) {
         self.handshakes.set_access(access, peer_token);
-        let refusal = Refusal::new(Code::Denied, "its token was revoked or changed");
-        self.sessions.end_all(
-            |session| self.handshakes.is_revoked(session),
-            &refusal,
-            self.now,
-            &mut self.outbox,
-        );
+        let sessions = self.sessions.iter_from(0);
+        let reviews = sessions.filter_map(|session| Some((session.id(), self.handshakes.review(session)?)));
+        for (id, review) in Vec::from_iter(reviews) {
+            match review {
+                Review::End(refusal) => {
+                    self.sessions.handle_end(id, Ending::Refused(refusal), self.now, &mut self.outbox);
+                }
+                Review::Widen(grant) => {
+                    let session = &mut self.sessions[id];
+                    session.handle_widening(&grant);
+                    self.catalog.handle_widening(id, session.grant().clone());
+                    self.patterns.handle_widening(session);
+                }
+            }
+        }
         self.propagate();
+    }
+
+    /// Replaces the token that is shown to the peers that are dialled from now on.
+    pub fn set_peer_token(&mut self, token: Secret) {
+        self.handshakes.set_peer_token(token);
     }
 
     /// Adds or grows a type.

@@ -7,7 +7,7 @@ use rand::RngExt;
 use rand::rngs::StdRng;
 use tamis_wire::message::{Code, Refusal};
 
-use crate::access::Fingerprint;
+use crate::access::Shown;
 use crate::sessions::Closed;
 use crate::tuning::{Tuning, ms};
 
@@ -47,7 +47,7 @@ pub(crate) struct Peer {
     is_unreachable: bool,
     problem: Option<String>,
     /// What the router at this address has shown in a call of its own.
-    token: Option<Fingerprint>,
+    token: Option<Shown>,
 }
 
 impl Peer {
@@ -177,10 +177,10 @@ impl Peers {
     }
 
     /// The router at this address may have `shown` a token in a call of its own. Returns the last that it has.
-    pub fn handle_token(&mut self, address: &str, shown: Option<Fingerprint>) -> Option<Fingerprint> {
+    pub fn handle_token(&mut self, address: &str, shown: Option<Shown>) -> Option<Shown> {
         let Some(peer) = self.dialled.get_mut(address) else { return shown };
-        peer.token = shown.or(peer.token);
-        peer.token
+        peer.token = shown.or(peer.token.take());
+        peer.token.clone()
     }
 
     /// A router has called, and may be one that could not be reached. It must soon be shown this router's token.

@@ -12,7 +12,7 @@ counters! {
         broken,
         /// It sent a malformed frame.
         protocol,
-        /// Its token was missing, wrong or revoked.
+        /// Its token was missing, wrong, revoked or narrowed.
         denied,
         /// It passed a limit.
         limit,

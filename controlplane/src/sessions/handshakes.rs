@@ -9,7 +9,7 @@ use tamis_wire::message::{Code, Refusal, Reply};
 
 use super::message::ClientHello;
 use super::session::{Identity, Phase, Session};
-use crate::access::{Access, Fingerprint, Grant, Secret};
+use crate::access::{Access, Fingerprint, Grant, Secret, Shown};
 use crate::outbox::Outbox;
 use crate::tokens::Tokens;
 use crate::tuning::Tuning;
@@ -19,6 +19,12 @@ pub(super) const ITSELF: &str = "the address leads to this router itself";
 const NAME_CHARS: usize = 128;
 /// A link takes no events until the whole tree has agreed on it.
 const NEW_LINK: Command = Command::Role(Role::Link { forwarding: false });
+
+/// What becomes of a session whose token has changed.
+pub(crate) enum Review {
+    Widen(Arc<Grant>),
+    End(Refusal),
+}
 
 pub(crate) struct Handshakes {
     /// Those that this router knows.
@@ -55,12 +61,28 @@ impl Handshakes {
         (self.access, self.peer_token) = (access, peer_token);
     }
 
-    /// Whether a session showed a token that is now gone, or has other rights.
-    pub fn is_revoked(&self, session: &Session) -> bool {
+    pub fn set_peer_token(&mut self, token: Secret) {
+        self.peer_token = Some(token);
+    }
+
+    /// What the tokens now in force mean for a session. None if they leave it as it is.
+    pub fn review(&self, session: &Session) -> Option<Review> {
         let Identity { token, grant, .. } = session.identity();
-        let showed_token =
-            if session.origin().is_dialled() { token.is_some() } else { session.phase() != Phase::Greeting };
-        showed_token && !self.access.grant(*token).is_ok_and(|now| now.has_rights_of(grant))
+        let is_named_peer = session.origin().is_dialled() && token.is_none();
+        if is_named_peer || !matches!(session.phase(), Phase::Client | Phase::Link) {
+            return None;
+        }
+        let end = |message| Some(Review::End(Refusal::new(Code::Denied, message)));
+        match self.access.renew(token.as_ref()) {
+            None => end("its token was revoked"),
+            Some(now) if !now.includes(grant) => end("its token was narrowed"),
+            Some(now) if grant.includes(now) => None,
+            // The two ends of a link agree on its types as it starts, and it mends itself.
+            Some(_) if session.phase() == Phase::Link => {
+                end("the link is made again, with its token's new rights")
+            }
+            Some(now) => Some(Review::Widen(now.clone())),
+        }
     }
 
     /// Greets a peer that this router has dialled.
@@ -117,10 +139,13 @@ impl Handshakes {
         &self,
         session: &mut Session,
         peer: &Greeting,
-        shown: Option<Fingerprint>,
+        shown: Option<Shown>,
     ) -> Result<(), Refusal> {
-        let grant =
-            if shown.is_some() { self.access.grant(shown).ok() } else { Some(Grant::everything().into()) };
+        let grant = if shown.is_some() {
+            self.access.renew(shown.as_ref()).cloned()
+        } else {
+            Some(Grant::everything().into())
+        };
         let grant = grant.filter(|grant| grant.peer).ok_or_else(|| {
             let message = "the token that the peer has shown is revoked: give it another, or remove the peer \
                            and add it again to link without one";
@@ -132,9 +157,9 @@ impl Handshakes {
 
     /// The peer at the far end of a link that this router `dialled` has shown a token on another. An error
     /// ends the link, which has had more rights than that.
-    pub fn handle_shown_token(&self, dialled: &mut Session, token: Fingerprint) -> Result<(), Refusal> {
-        let grant = self.access.grant(Some(token))?;
-        if dialled.identity().token == Some(token) {
+    pub fn handle_shown_token(&self, dialled: &mut Session, token: Shown) -> Result<(), Refusal> {
+        let grant = self.access.grant(Some(token.secret))?;
+        if dialled.identity().token.as_ref().is_some_and(|earlier| earlier.name == token.name) {
             return Ok(());
         }
         if !(grant.is_unrestricted_peer() && dialled.grant().is_unrestricted_peer()) {
@@ -154,10 +179,11 @@ impl Handshakes {
             usage.connections.check()?;
             usage.quota.check_bytes(included::CONNECTION_BYTES, "a connection")?;
         }
+        let token = token.map(|secret| Shown { name: grant.name.clone(), secret });
         Ok(Identity { usage, ..self.identity(name, features, token, grant) })
     }
 
-    fn identity(&self, name: &str, features: u64, token: Option<Fingerprint>, grant: Arc<Grant>) -> Identity {
+    fn identity(&self, name: &str, features: u64, token: Option<Shown>, grant: Arc<Grant>) -> Identity {
         let name = name.chars().take(NAME_CHARS).collect();
         Identity { name, token, grant, usage: None, features: features & self.features }
     }

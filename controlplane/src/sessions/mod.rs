@@ -26,8 +26,8 @@ use tamis_wire::frame::TypeId;
 use tamis_wire::message::{Code, HEARTBEATS, OnSlow, Refusal, Reply};
 
 use self::disconnects::Disconnects;
-pub(crate) use self::handshakes::Handshakes;
 use self::handshakes::ITSELF;
+pub(crate) use self::handshakes::{Handshakes, Review};
 use self::ids::InterfaceIds;
 pub use self::lanes::LaneEndpoints;
 pub(crate) use self::lanes::{Lanes, check_lane};

@@ -12,7 +12,7 @@ use tamis_wire::frame::TypeId;
 use tamis_wire::message::{Code, OnSlow, REVISIONS, Refusal, Reply};
 
 use super::watchdog::Watchdog;
-use crate::access::{Fingerprint, Grant};
+use crate::access::{Grant, Shown};
 use crate::outbox::Outbox;
 use crate::tokens::Usage;
 use crate::tuning::{Tuning, ms};
@@ -76,7 +76,7 @@ impl Transport {
 #[derive(Default)]
 pub(crate) struct Identity {
     pub name: String,
-    pub token: Option<Fingerprint>,
+    pub token: Option<Shown>,
     pub grant: Arc<Grant>,
     /// That of the token that it showed.
     pub usage: Option<Arc<Usage>>,
@@ -267,8 +267,15 @@ impl Session {
         (self.phase, self.identity) = (phase, identity);
     }
 
+    /// A client's token allows more now. Its filter stays, since that is a part of each of its subscriptions.
+    pub fn handle_widening(&mut self, grant: &Grant) {
+        debug_assert!(self.phase == Phase::Client && grant.includes(self.grant()));
+        let Grant { name, filter, .. } = Grant::clone(self.grant());
+        self.identity.grant = Arc::new(Grant { name, filter, ..grant.clone() });
+    }
+
     /// A peer that was dialled has shown a token on another link. This one ends when that is revoked.
-    pub(super) fn handle_token(&mut self, token: Fingerprint, grant: Arc<Grant>) {
+    pub(super) fn handle_token(&mut self, token: Shown, grant: Arc<Grant>) {
         debug_assert!(self.origin.is_dialled() && grant.is_unrestricted_peer());
         (self.identity.token, self.identity.grant) = (Some(token), grant);
     }

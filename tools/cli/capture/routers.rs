@@ -61,7 +61,7 @@ impl Routers {
         let publisher = Client::connect_with(address, &options)?;
         let credentials = self.connect.credentials.with_token_file(self.subscribe_token_file.as_deref());
         let mut subscriber_options = self.connect.options(SUBSCRIBER)?;
-        subscriber_options.token = credentials.token()?;
+        credentials.apply(&mut subscriber_options)?;
         let subscribe_at = self.subscribe_at.as_deref();
         let subscribe = || Client::connect_with(subscribe_at.unwrap_or(address), &subscriber_options);
         let subscriber = (!self.publish_only).then(subscribe).transpose()?;

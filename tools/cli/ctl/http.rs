@@ -6,11 +6,12 @@ use std::time::Duration;
 use anyhow::{Context, anyhow, bail, ensure};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
-use tamis_server::tls;
 use ureq::http::{Method, Request, header};
-use ureq::tls::{Certificate, RootCerts, TlsConfig};
+use ureq::unversioned::resolver::DefaultResolver;
+use ureq::unversioned::transport::{Connector, TcpConnector};
 use ureq::{Agent, Body};
 
+use super::https::Https;
 use super::show::printable;
 use crate::connect::Credentials;
 
@@ -33,16 +34,7 @@ impl Api {
         let scheme = if credentials.tls_ca.is_some() { "https" } else { "http" };
         let (asked, host) = address.split_once("://").unwrap_or((scheme, address));
         ensure!(asked == scheme, "{address}: use https:// with --tls-ca, and http:// without");
-        let authorities =
-            credentials.tls_ca.as_deref().map(tls::certificates).transpose()?.unwrap_or_default();
-        let roots = RootCerts::from(authorities.iter().map(|der| Certificate::from_der(der).to_owned()));
         let config = Agent::config_builder()
-            .tls_config(
-                TlsConfig::builder()
-                    .unversioned_rustls_crypto_provider(tls::provider())
-                    .root_certs(roots)
-                    .build(),
-            )
             // The token goes to the router and nowhere else.
             .proxy(None)
             .max_redirects(0)
@@ -50,7 +42,14 @@ impl Api {
             .timeout_connect(Some(CONNECT_TIMEOUT))
             .timeout_recv_response(Some(ANSWER_TIMEOUT));
         let base = format!("{scheme}://{}", host.trim_end_matches('/'));
-        Ok(Self { agent: config.build().into(), base, token: credentials.token()? })
+        let agent = match &credentials.tls_ca {
+            Some(trusted) => {
+                let connector = ().chain(TcpConnector::default()).chain(Https::trusting(trusted)?);
+                Agent::with_parts(config.build(), connector, DefaultResolver::default())
+            }
+            None => config.build().into(),
+        };
+        Ok(Self { agent, base, token: credentials.token()? })
     }
 
     pub fn get(&self, route: &str) -> anyhow::Result<Value> {

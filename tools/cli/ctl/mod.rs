@@ -1,10 +1,11 @@
 //! The HTTP API from the command line.
 //!
-//! - `http`: requests, and problems as errors. `show`: answers as tables or JSON.
+//! - `http`: requests, and problems as errors. `https`: their TLS. `show`: answers as tables or JSON.
 //! - `resources`: what is listed and changed. `events`: explaining, publishing and subscribing.
 
 mod events;
 pub mod http;
+mod https;
 mod resources;
 pub mod show;
 

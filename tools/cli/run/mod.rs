@@ -2,7 +2,9 @@
 //!
 //! - `settings`: the flags and the config file, which share their keys.
 //! - `tokens`: the tokens file, read at the start and again on SIGHUP.
+//! - `files`: what a reload reads, and the watch that starts one.
 
+mod files;
 mod settings;
 mod tokens;
 
@@ -14,6 +16,7 @@ use std::time::Duration;
 use serde_json::json;
 use tamis_server::{Config, Daemon, Router, RouterInfo, log};
 
+use self::files::{Files, Stamps};
 use self::settings::Settings;
 use crate::Outcome;
 
@@ -39,14 +42,14 @@ pub fn run(args: Args) -> anyhow::Result<Outcome> {
     if args.exit_with_parent {
         rustix::process::set_parent_process_death_signal(Some(rustix::process::Signal::KILL))?;
     }
-    let settings = match &args.config {
-        Some(path) => args.settings.over(Settings::read(path)?),
-        None => args.settings,
-    };
+    let files = Files::read(args.config, args.settings)?;
+    let settings = files.settings();
     let _log = log::start(settings.log_format());
+    // Taken first, so that a change during the start is not missed.
+    let watched = settings.reloads_on_change().then(|| files.stamps());
     let config = settings.config()?;
     log::tune(&config.tuning);
-    if args.check { check(config, args.json) } else { serve(&settings, config, args.json) }?;
+    if args.check { check(config, args.json) } else { serve(&files, watched, config, args.json) }?;
     Ok(Outcome::Success)
 }
 
@@ -57,7 +60,7 @@ fn check(config: Config, json: bool) -> anyhow::Result<()> {
     Ok(writeln!(io::stdout(), "{verdict}")?)
 }
 
-fn serve(settings: &Settings, config: Config, json: bool) -> anyhow::Result<()> {
+fn serve(files: &Files, watched: Option<Stamps>, config: Config, json: bool) -> anyhow::Result<()> {
     let daemon = Daemon::start(config)?;
     if json {
         // A router goes on whether or not anybody reads this.
@@ -66,14 +69,21 @@ fn serve(settings: &Settings, config: Config, json: bool) -> anyhow::Result<()> 
     std::thread::scope(|scope| {
         let (_running, stopped) = channel();
         scope.spawn(|| return_memory(stopped));
-        daemon.run(settings).map_err(anyhow::Error::msg)
+        let (_watching, stopped) = channel();
+        if let Some(loaded) = watched {
+            scope.spawn(|| files.watch(loaded, stopped));
+        }
+        daemon.run(files).map_err(anyhow::Error::msg)
     })
 }
 
 fn addresses(router: &Router) -> serde_json::Value {
     let RouterInfo { address, io, lanes, .. } = router.handle().info();
     let api = router.api_address();
-    json!({ "listen": address, "api": api, "io": io, "udp": lanes.udp, "xdp": lanes.xdp, "shm": lanes.shm })
+    json!({
+        "listen": address, "listen_plain": router.plain_address(), "api": api, "io": io,
+        "udp": lanes.udp, "xdp": lanes.xdp, "shm": lanes.shm,
+    })
 }
 
 /// The allocator returns what has been free for a few seconds only in the course of a later call. A

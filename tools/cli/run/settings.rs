@@ -6,21 +6,22 @@ use std::path::{Path, PathBuf};
 use anyhow::Context;
 use serde::{Deserialize, Deserializer};
 use serde_json::{Map, Value};
-use tamis_api::PageOrigin;
+use tamis_api::{Editable, PageOrigin};
 use tamis_controlplane::access::{Access, Secret};
 use tamis_controlplane::tuning::Tuning;
 use tamis_files::Version;
-use tamis_server::{Config, Credentials, IoMode, Tls, log};
+use tamis_server::{Config, IoMode, Tls, log};
 
 use super::tokens;
 
-/// The newest format of the configuration file. Version 1 has no `history` or `allow_origins`.
+/// The newest format of the configuration file. Version 1 has no `history`, `allow_origins`, `listen_plain`,
+/// `api_plain` or `reload_on_change`.
 const VERSION: u64 = 2;
 const LOOPBACK: IpAddr = IpAddr::V4(Ipv4Addr::LOCALHOST);
 const DEFAULT_LISTEN: SocketAddr = SocketAddr::new(LOOPBACK, 7420);
 const DEFAULT_API: SocketAddr = SocketAddr::new(LOOPBACK, 7421);
 
-#[derive(clap::Args, Deserialize, Default)]
+#[derive(clap::Args, Deserialize, Default, Clone)]
 #[serde(default, deny_unknown_fields)]
 pub struct Settings {
     #[arg(skip)]
@@ -73,6 +74,9 @@ pub struct Settings {
     /// How the log on standard error is written [default: text]
     #[arg(long, value_name = "FORMAT")]
     log_format: Option<LogFormat>,
+    /// Reload, as on SIGHUP, whenever the config, a schema, a token or a certificate changes on disk
+    #[arg(long)]
+    reload_on_change: bool,
 
     /// A file of the tokens to accept, with their rights. TAMIS_ADMIN_TOKEN adds one with every right
     #[arg(long, env = "TAMIS_TOKENS", value_name = "FILE", help_heading = "Access")]
@@ -86,10 +90,16 @@ pub struct Settings {
     /// That certificate's private key
     #[arg(long, value_name = "FILE", help_heading = "Access")]
     tls_key: Option<PathBuf>,
-    /// Dial peers with TLS, and trust the authorities in this PEM file
+    /// Take clients and peers without TLS here too, such as a feed on this host
+    #[arg(long, value_name = "ADDR", help_heading = "Access")]
+    listen_plain: Option<SocketAddr>,
+    /// Serve --api without TLS, although there is a certificate
+    #[arg(long, help_heading = "Access")]
+    api_plain: bool,
+    /// Dial peers with TLS, and trust the authorities or self-signed certificates in this PEM file
     #[arg(long, value_name = "FILE", help_heading = "Access")]
     tls_ca: Option<PathBuf>,
-    /// Listen beyond loopback without tokens
+    /// Listen beyond loopback without tokens, or without TLS although there is a certificate
     #[arg(long, help_heading = "Access")]
     insecure: bool,
     /// A DNS name by which the API of a router without tokens may be called
@@ -100,7 +110,7 @@ pub struct Settings {
     allow_origins: Vec<PageOrigin>,
 }
 
-#[derive(clap::ValueEnum, Deserialize, Clone, Copy)]
+#[derive(clap::ValueEnum, Deserialize, Clone, Copy, PartialEq)]
 #[serde(rename_all = "lowercase")]
 enum LogFormat {
     Text,
@@ -140,10 +150,13 @@ impl Settings {
             billing: self.billing || file.billing,
             tuning: [file.tuning, self.tuning].concat(),
             log_format: self.log_format.or(file.log_format),
+            reload_on_change: self.reload_on_change || file.reload_on_change,
             tokens: self.tokens.or(file.tokens),
             peer_token_file: self.peer_token_file.or(file.peer_token_file),
             tls_cert: self.tls_cert.or(file.tls_cert),
             tls_key: self.tls_key.or(file.tls_key),
+            listen_plain: self.listen_plain.or(file.listen_plain),
+            api_plain: self.api_plain || file.api_plain,
             tls_ca: self.tls_ca.or(file.tls_ca),
             insecure: self.insecure || file.insecure,
             api_hosts: [file.api_hosts, self.api_hosts].concat(),
@@ -153,7 +166,7 @@ impl Settings {
 
     /// Reads every file that the settings name, but the state.
     pub fn config(&self) -> anyhow::Result<Config> {
-        let schemas = self.schemas.iter().map(|path| tamis_files::read_schemas(path));
+        let Editable { schemas, peers, tuning } = self.editable()?;
         let (access, peer_token) = self.tokens()?;
         Ok(Config {
             name: self.name.clone().unwrap_or_default(),
@@ -163,12 +176,15 @@ impl Settings {
             udp: self.udp,
             xdp: self.xdp.clone(),
             shm: self.shm.clone(),
-            peers: self.peers.clone(),
-            schemas: schemas.collect::<Result<Vec<_>, _>>()?.concat(),
-            tuning: tune(Tuning::default(), &self.tuning)?,
+            peers,
+            schemas,
+            tuning,
             access,
             peer_token,
+            peer_token_file: self.peer_token_file.clone().filter(|path| path.is_file()),
             tls: self.certificates()?,
+            listen_plain: self.listen_plain,
+            api_plain: self.api_plain,
             insecure: self.insecure,
             api: Some(self.api.unwrap_or(DEFAULT_API)),
             api_hosts: self.api_hosts.clone(),
@@ -185,14 +201,54 @@ impl Settings {
             Some(LogFormat::Text) | None => log::Format::Text,
         }
     }
-}
 
-impl Credentials for Settings {
-    fn tokens(&self) -> anyhow::Result<(Access, Option<Secret>)> {
+    pub fn reloads_on_change(&self) -> bool {
+        self.reload_on_change
+    }
+
+    /// The keys that differ in `newer`, and that only a start reads.
+    pub fn needing_restart(&self, newer: &Self) -> Vec<&'static str> {
+        macro_rules! differing {
+            ($($key:ident),*) => {{
+                // Every key is named, so a new one cannot be forgotten.
+                let Self { _version: _, schemas: _, peers: _, tuning: _, $($key),* } = self;
+                [$((*$key != newer.$key).then_some(stringify!($key))),*].into_iter().flatten().collect()
+            }};
+        }
+        differing! {
+            name, listen, api, cores, io, udp, xdp, shm, state, history, billing, log_format, reload_on_change,
+            tokens, peer_token_file, tls_cert, tls_key, listen_plain, api_plain, tls_ca, insecure, api_hosts,
+            allow_origins
+        }
+    }
+
+    pub fn schema_files(&self) -> &[PathBuf] {
+        &self.schemas
+    }
+
+    /// The files that hold its tokens and certificates.
+    pub fn credential_files(&self) -> Vec<PathBuf> {
+        let named = [&self.tokens, &self.peer_token_file, &self.tls_cert, &self.tls_key, &self.tls_ca];
+        let secrets = self.tokens.iter().flat_map(|path| tokens::secret_files(path));
+        named.into_iter().flatten().cloned().chain(secrets).collect()
+    }
+
+    /// Reads the types, and gives them with the peers and the tuning.
+    pub fn editable(&self) -> anyhow::Result<Editable> {
+        let schemas = self.schemas.iter().map(|path| tamis_files::read_schemas(path));
+        Ok(Editable {
+            schemas: schemas.collect::<Result<Vec<_>, _>>()?.concat(),
+            peers: self.peers.clone(),
+            tuning: tune(Tuning::default(), &self.tuning)?,
+        })
+    }
+
+    pub fn tokens(&self) -> anyhow::Result<(Access, Option<Secret>)> {
         tokens::load(self.tokens.as_deref(), self.peer_token_file.as_deref())
     }
 
-    fn certificates(&self) -> anyhow::Result<Tls> {
+    /// Reads the certificates, with their expiry, or says why they cannot be used.
+    pub fn certificates(&self) -> anyhow::Result<Tls> {
         Tls::load(self.tls_cert.as_deref(), self.tls_key.as_deref(), self.tls_ca.as_deref())
     }
 }

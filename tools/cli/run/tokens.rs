@@ -13,7 +13,7 @@ use tamis_wire::filter::{DEFAULT_NESTING, check_syntax};
 
 use super::settings::beside;
 
-/// The newest format of the tokens file. Version 1 has no quotas, and no `history`.
+/// The newest format of the tokens file. Version 1 has no quotas, `history` or `revoke_old_secrets`.
 const VERSION: u64 = 2;
 const ADMIN_VARIABLE: &str = "TAMIS_ADMIN_TOKEN";
 const PEER_VARIABLE: &str = "TAMIS_PEER_TOKEN";
@@ -35,6 +35,7 @@ struct Entry {
     secret: Option<Value>,
     secret_file: Option<PathBuf>,
     secret_env: Option<String>,
+    revoke_old_secrets: bool,
     publish: Vec<String>,
     subscribe: Vec<String>,
     filter: Option<String>,
@@ -73,6 +74,12 @@ pub fn load(
     Ok((tokens.map(Access::tokens).unwrap_or_default(), peer_token))
 }
 
+/// The files in which a tokens file keeps its secrets, or none if it cannot be read.
+pub fn secret_files(path: &Path) -> Vec<PathBuf> {
+    let entries = tamis_files::read_toml::<TokensFile, VERSION>(path).unwrap_or_default().token;
+    entries.into_iter().filter_map(|entry| Some(beside(path, &entry.secret_file?))).collect()
+}
+
 fn read(path: &Path) -> anyhow::Result<Vec<(Secret, Grant)>> {
     // The error's further lines show the text at fault.
     let first_line =
@@ -101,7 +108,18 @@ impl Entry {
         let Self { max_connections, max_subscriptions, max_memory_bytes, max_events_per_second, .. } = self;
         let quotas = Quotas { max_connections, max_subscriptions, max_memory_bytes, max_events_per_second };
         let Self {
-            name, publish, subscribe, filter, declare, block, history, peer, read, administer, ..
+            name,
+            publish,
+            subscribe,
+            filter,
+            declare,
+            block,
+            history,
+            peer,
+            read,
+            administer,
+            revoke_old_secrets,
+            ..
         } = self;
         ensure!(!name.is_empty(), "give it a `name`");
         ensure!(
@@ -126,6 +144,7 @@ impl Entry {
             read,
             administer,
             quotas,
+            revoke_old_secrets,
         })
     }
 }

@@ -72,7 +72,7 @@ impl Connection {
 
     fn open_first(routers: Routers, options: &Options) -> Result<Self, Error> {
         let mut connection = Self {
-            session: Session::new(FEATURES, options.name.clone(), options.token.clone()),
+            session: Session::new(FEATURES, options.name.clone(), options.read_token()?),
             transport: Stream::connect(routers.first(), options)?,
             sent: 0,
             quiet_since: None,
@@ -248,7 +248,10 @@ impl Connection {
                 return Ok(Step::Wait(PollFlags::IN, None));
             }
             match operation(self) {
-                Err(error) if error.is_outage() && self.options.reconnect > Duration::ZERO => {
+                Err(error)
+                    if (error.is_outage() || error.is_about_token())
+                        && self.options.reconnect > Duration::ZERO =>
+                {
                     self.start_redial()?
                 }
                 step => return step,

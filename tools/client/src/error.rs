@@ -1,6 +1,7 @@
 //! What can go wrong for a client.
 
 use std::io;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use tamis_session::Error as SessionError;
@@ -25,6 +26,8 @@ pub enum Error {
     Transport(String),
     #[error("TLS: {0}")]
     Tls(String),
+    #[error("cannot read the token in {}: {cause}", path.display())]
+    TokenFile { path: PathBuf, cause: io::Error },
     #[error("the router did not answer within {0:?}")]
     Silent(Duration),
     /// The router refused a request.
@@ -65,6 +68,11 @@ impl Error {
             Self::Closed(refusal) => refusal.code == Code::Shutdown,
             _ => false,
         }
+    }
+
+    /// Whether the router ended the connection over its token, or there is no token to show.
+    pub(crate) fn is_about_token(&self) -> bool {
+        matches!(self, Self::TokenFile { .. } | Self::Closed(Refusal { code: Code::Denied, .. }))
     }
 
     pub(crate) fn protocol(cause: impl std::fmt::Display) -> Self {

@@ -1,9 +1,14 @@
 //! How to connect.
 
+use std::fs::File;
+use std::io::{self, Read};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use crate::{OnSlow, Since, Until};
+use crate::{Error, OnSlow, Since, Until};
+
+/// More than any token, in case the path leads to something else.
+const TOKEN_FILE_BYTES: u64 = 64 << 10;
 
 /// What carries a client's events. Its session is on TCP in every case.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -36,7 +41,10 @@ pub struct Options {
     pub name: String,
     /// The token, for a router that asks for one.
     pub token: Option<String>,
-    /// Turns TLS on, trusting the authorities in this PEM file.
+    /// A file that holds the token, in the place of `token`. It is read for each connection, so a client that
+    /// [reconnects](Self::reconnect) follows a rotation, and goes on trying while the router refuses what the file holds.
+    pub token_file: Option<PathBuf>,
+    /// Turns TLS on, trusting the authorities in this PEM file, or the router's own self-signed certificate.
     pub tls_ca: Option<PathBuf>,
     /// What carries the events.
     pub transport: Transport,
@@ -60,7 +68,7 @@ pub struct Options {
     /// an error at once; with [`Duration::MAX`] it never is.
     ///
     /// The client then declares, advertises and subscribes again, and the stream has a [`Gap`](crate::Gap) there
-    /// unless it [resumes](Self::resume).
+    /// unless it [resumes](Self::resume). It also comes back after the router has ended it for a change to its token.
     pub reconnect: Duration,
     /// Makes an update or an unsubscription keep the events that had arrived before it took effect, and fail the new filter.
     /// They are otherwise discarded. Such an event may have [`matched`](crate::Delivery::matched) nothing. Views cannot have it.
@@ -92,6 +100,14 @@ pub struct Options {
 }
 
 impl Options {
+    /// The token to show now.
+    pub(crate) fn read_token(&self) -> Result<Option<String>, Error> {
+        let Some(path) = &self.token_file else { return Ok(self.token.clone()) };
+        let text = File::open(path).and_then(|file| io::read_to_string(file.take(TOKEN_FILE_BYTES)));
+        let text = text.map_err(|cause| Error::TokenFile { path: path.clone(), cause })?;
+        Ok(Some(text.trim().to_owned()))
+    }
+
     /// Whether its subscriptions are views.
     pub(crate) fn has_views(&self) -> bool {
         self.current || !self.every.is_zero()
@@ -111,6 +127,7 @@ impl Default for Options {
         Self {
             name: String::new(),
             token: None,
+            token_file: None,
             tls_ca: None,
             transport: Transport::Tcp,
             spin: Duration::ZERO,

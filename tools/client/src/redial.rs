@@ -56,6 +56,9 @@ impl AsFd for Redial {
 /// None if the client has gone.
 fn dial(routers: &Routers, options: &Options, mut bell: &UnixStream) -> Option<Result<Connection, Error>> {
     let (start, mut pause) = (Instant::now(), FIRST_PAUSE);
+    // In a rotation, the router and the file get the new secret at different times.
+    let is_worth_another_try =
+        |error: &Error| may_pass(error) || (options.token_file.is_some() && error.is_about_token());
     loop {
         // A router that restarts would otherwise have all its clients back in the same instant.
         let jitter = 0.5 + f64::from(RandomState::new().hash_one(start) as u8) / 512.0;
@@ -67,7 +70,7 @@ fn dial(routers: &Routers, options: &Options, mut bell: &UnixStream) -> Option<R
             return None;
         }
         match Connection::open_any(routers.clone(), options) {
-            Err(error) if may_pass(&error) && start.elapsed() < options.reconnect => {}
+            Err(error) if is_worth_another_try(&error) && start.elapsed() < options.reconnect => {}
             outcome => return Some(outcome),
         }
         pause = LONGEST_PAUSE.min(pause * 2);

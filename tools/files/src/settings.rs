@@ -21,7 +21,7 @@ const MAX_BYTES: u64 = 256 << 20;
 const SCHEMA_VERSION: u64 = 2;
 
 /// A file's `version`, which may be left out. Every version up to the newest is read.
-#[derive(Deserialize, Default)]
+#[derive(Deserialize, Default, Clone, Copy)]
 #[serde(try_from = "u64")]
 pub struct Version<const NEWEST: u64>;
 

@@ -41,8 +41,15 @@ impl Billing {
     pub fn admit(&self, access: &mut Access) {
         if let Access::Tokens(tokens) = access {
             let (publish, subscribe) = (vec![REPLIES.to_owned()], vec![CALLS.to_owned()]);
-            let grant =
-                Grant { name: "billing".to_owned(), publish, subscribe, declare: true, ..Grant::default() };
+            // No connection of an operator's token with the same name may pass for this one's.
+            let grant = Grant {
+                name: "billing".to_owned(),
+                publish,
+                subscribe,
+                declare: true,
+                revoke_old_secrets: true,
+                ..Grant::default()
+            };
             tokens.insert(Fingerprint::of(&self.token), Arc::new(grant));
         }
     }

@@ -65,34 +65,20 @@ impl Socket {
     }
 
     #[cfg(feature = "tls")]
-    #[expect(deprecated, reason = "ring has no post-quantum key exchange, and builds far faster than aws-lc")]
     fn secure(
         socket: TcpStream,
         address: &str,
         authorities: &std::path::Path,
         options: &Options,
     ) -> Result<Self, Error> {
-        use rustls::pki_types::pem::PemObject;
-        use rustls::pki_types::{CertificateDer, ServerName};
+        use rustls::pki_types::ServerName;
 
-        let unreadable =
-            |cause: &dyn std::error::Error| Error::Tls(format!("{}: {cause}", authorities.display()));
-        let mut roots = rustls::RootCertStore::empty();
-        for certificate in CertificateDer::pem_file_iter(authorities).map_err(|error| unreadable(&error))? {
-            roots
-                .add(certificate.map_err(|error| unreadable(&error))?)
-                .map_err(|error| unreadable(&error))?;
-        }
+        let config = tamis_trust::client_config(authorities)
+            .map_err(|cause| Error::Tls(format!("{}: {cause}", authorities.display())))?;
         let failed =
             |cause: &dyn std::error::Error| Error::Tls(format!("no handshake with {address}: {cause}"));
         let host = address.rsplit_once(':').map_or(address, |(host, _)| host).trim_matches(['[', ']']);
         let name = ServerName::try_from(host.to_owned()).map_err(|error| failed(&error))?;
-        let config =
-            rustls::ClientConfig::builder_with_provider(rustls::crypto::ring::default_provider().into())
-                .with_safe_default_protocol_versions()
-                .map_err(|error| failed(&error))?
-                .with_root_certificates(roots)
-                .with_no_client_auth();
         let mut tls = rustls::ClientConnection::new(config.into(), name).map_err(|error| failed(&error))?;
         socket.set_read_timeout(Some(options.timeout)).map_err(Error::Broken)?;
         let mut socket = Unsignalled(socket);
