@@ -87,7 +87,7 @@ impl Fast {
         session.set_nodelay(true)?;
         socket.connect(address)?;
         let terms = Self::ask_for_lane(&mut session)?;
-        let program = Program::attach(DEVICE, socket.local_addr()?)?;
+        let program = Program::attach(DEVICE, socket.local_addr()?, tamis_xdp::XdpMode::Auto)?;
         let (splitter, merger, mut frame) = (Splitter::new(terms), Merger::new(terms), vec![]);
         frame::put_event(TypeId(0), event.as_bytes(), &mut frame);
         session.set_nonblocking(true)?;

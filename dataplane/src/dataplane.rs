@@ -16,12 +16,12 @@ use tamis_index::InterfaceId;
 use tamis_lane::shm::Rings;
 use tamis_store::History;
 use tamis_wire::message::lane::LaneKey;
-use tamis_xdp::{Program, Queue, XdpError};
+use tamis_xdp::{Program, Queue, XdpError, XdpMode};
 
 use crate::core::carriers::{self, Carriers};
 use crate::core::{Core, Wiring};
 use crate::counters::CoreCounters;
-use crate::io::{Epoll, Io, Uring};
+use crate::io::{Epoll, Io, NoUring, Uring, await_locked_memory, probe_uring};
 use crate::mesh::Mesh;
 use crate::{Command, Cores, Forwarder, IoMode, Notice, Placement, QueueMemory, Routes, Settings, rcu};
 
@@ -60,11 +60,8 @@ pub enum Order {
 pub enum StartError {
     #[error("cannot pin a core to CPU {cpu}: this process may use only CPUs {allowed:?}")]
     Cpu { cpu: usize, allowed: Vec<usize> },
-    #[error(
-        "io_uring is not available: {0}. It needs Linux 6.0, and a seccomp profile such as Docker's \
-         default forbids it; use `--io auto` or `--io epoll`"
-    )]
-    Uring(io::Error),
+    #[error("{0}; or use `--io auto` or `--io epoll`")]
+    Uring(#[from] NoUring),
     #[error("cannot start a core: {0}")]
     Io(#[from] io::Error),
     #[error(transparent)]
@@ -82,7 +79,7 @@ pub struct Ports {
     /// Where to take datagrams.
     pub udp: Option<SocketAddr>,
     /// The device whose queues are read for them, past the kernel.
-    pub xdp: Option<String>,
+    pub xdp: Option<(String, XdpMode)>,
 }
 
 /// What is one core's alone.
@@ -126,7 +123,7 @@ impl Dataplane {
         (routes, history): (Routes, Arc<History>),
         report: impl Fn(Report) + Send + Sync + 'static,
     ) -> Result<Self, StartError> {
-        let io = choose(ports.io)?;
+        let io = choose(ports.io, cpus.len(), ports.udp.is_some())?;
         let start = if io == IoMode::Uring { Self::start_on::<Uring> } else { Self::start_on::<Epoll> };
         start(cpus, Ports { io, ..ports }, settings, (routes, history), Arc::new(report))
     }
@@ -143,8 +140,11 @@ impl Dataplane {
         let sockets = ports.udp.map(bind).transpose()?.unwrap_or_default();
         let udp = sockets.first().map(|first| first.socket.local_addr()).transpose()?;
         let mut queues: Vec<Vec<Queue>> = cpus.iter().map(|_| vec![]).collect();
-        let xdp =
-            ports.xdp.zip(udp).map(|(device, address)| attach(&device, address, &mut queues)).transpose()?;
+        let xdp = ports
+            .xdp
+            .zip(udp)
+            .map(|((device, mode), address)| attach(&device, address, mode, &mut queues))
+            .transpose()?;
         let (routes, readers) = rcu::cell(routes, cpus.len());
         let (placement, mesh) = (Placement::new(cpus.len()), Arc::new(Mesh::new(cpus.len())?));
         let (cores, unopened, memory) = Default::default();
@@ -281,15 +281,15 @@ impl Drop for Dataplane {
     }
 }
 
-fn choose(mode: IoMode) -> Result<IoMode, StartError> {
+fn choose(mode: IoMode, cores: usize, has_datagrams: bool) -> Result<IoMode, StartError> {
     if mode == IoMode::Epoll {
         return Ok(mode);
     }
-    match Uring::new(None, None) {
-        Ok(_) => Ok(IoMode::Uring),
-        Err(error) if mode == IoMode::Uring => Err(StartError::Uring(error)),
+    match probe_uring(cores, has_datagrams) {
+        Ok(()) => Ok(IoMode::Uring),
+        Err(error) if mode == IoMode::Uring => Err(error.into()),
         Err(error) => {
-            tracing::warn!(%error, "io_uring is not available, so the cores run on epoll");
+            tracing::warn!("the cores run on epoll, since {error}");
             Ok(IoMode::Epoll)
         }
     }
@@ -299,20 +299,33 @@ fn choose(mode: IoMode) -> Result<IoMode, StartError> {
 fn attach(
     device: &str,
     address: SocketAddr,
+    mode: XdpMode,
     cores: &mut [Vec<Queue>],
 ) -> Result<(Program, String), XdpError> {
-    let program = Program::attach(device, address)?;
+    let program = Program::attach(device, address, mode)?;
     for queue in 0..program.queues() {
         cores[queue as usize % cores.len()].push(program.bind(queue)?);
     }
-    let copying = if cores.iter().flatten().all(Queue::is_zero_copy) { "zero-copy" } else { "copy" };
+    let (zero_copy, all) =
+        (cores.iter().flatten().filter(|it| it.is_zero_copy()).count(), program.queues() as usize);
+    if let Some(warning) = program.warning(zero_copy) {
+        tracing::warn!("{warning}");
+    }
+    let copying = match zero_copy {
+        0 => "copy".to_owned(),
+        _ if zero_copy == all => "zero-copy".to_owned(),
+        _ => format!("zero-copy on {zero_copy} of {all} queues"),
+    };
     let mode = format!("{}, {copying}", program.mode());
     Ok((program, mode))
 }
 
 fn open_io<I: Io>(wiring: &Wiring, listener: Option<OwnedFd>, carriers: &Carriers) -> io::Result<I> {
-    let datagrams = carriers.udp.as_ref().map(|udp| udp.socket.as_fd().try_clone_to_owned()).transpose()?;
-    let mut io = I::new(listener, datagrams)?;
+    let mut io = await_locked_memory(|| {
+        let datagrams =
+            carriers.udp.as_ref().map(|udp| udp.socket.as_fd().try_clone_to_owned()).transpose()?;
+        I::new(listener.as_ref().map(OwnedFd::try_clone).transpose()?, datagrams)
+    })?;
     io.watch(wiring.mesh.doorbells[wiring.number].as_fd())?;
     carriers.queues().try_for_each(|queue| io.watch(queue))?;
     Ok(io)

@@ -38,11 +38,12 @@ pub use command::{
 pub use commit::{Commit, Committer, Cores};
 pub use dataplane::{Dataplane, Ports, Report, Socket, StartError};
 pub use forward::{Forwarder, MAX_FRAME_BYTES, Parcel, QueueMemory};
-pub use io::IoMode;
+pub use io::{IoMode, NoUring, probe_uring};
 pub use keyed::KeyedRun;
 pub use pulse::Pulse;
 pub use quota::Quota;
 pub use tamis_index::InterfaceId;
+pub use tamis_xdp as xdp;
 
 /// What `rcu` is built from in its loom test.
 #[cfg(all(test, loom))]

@@ -6,6 +6,7 @@ mod defences;
 mod events;
 mod health;
 mod history;
+mod host;
 mod lifecycle;
 mod monitoring;
 mod observing;

@@ -165,3 +165,40 @@ fn tcp_on_the_same_port_still_works_and_a_killed_router_leaves_no_program() {
     eventually("the program is detached", || (!near.has_program()).then_some(()));
     assert_eq!(lost_on_the_way(&far, &start(&near, ROUTER_V4, &[]), [Transport::Udp; 2]), 0);
 }
+
+#[test]
+#[ignore = "needs root, and iproute2"]
+fn routers_on_one_host_pin_to_cpus_of_their_own_and_the_doctor_sees_them() {
+    let (host, allowed) = (Host::new(), core_affinity::get_core_ids().unwrap());
+    host.run("ip link set lo up");
+    let routers = [(); 2].map(|()| host.enter(|| Router::start(&[])));
+    let cpus = routers.each_ref().map(|router| {
+        let threads = std::fs::read_dir(format!("/proc/{}/task", router.process.id())).unwrap();
+        let mut statuses =
+            threads.filter_map(|it| std::fs::read_to_string(it.unwrap().path().join("status")).ok());
+        let core = statuses.find(|status| status.starts_with("Name:\tcore-0")).unwrap();
+        core.lines().find_map(|line| line.strip_prefix("Cpus_allowed_list:\t")).unwrap().to_owned()
+    });
+    // Under a cgroup's quota, or with one CPU, none is pinned.
+    let has_own_cpus =
+        allowed.len() > 1 && std::thread::available_parallelism().unwrap().get() == allowed.len();
+    assert_eq!(cpus[0] != cpus[1], has_own_cpus, "{cpus:?}");
+    let last = allowed.last().unwrap().id.to_string();
+    let _named = host.enter(|| Router::start(&["--cores", &last]));
+    let doctor =
+        host.enter(|| tamis_kit::process::tamis().args(["doctor", "--cores", &last]).output().unwrap());
+    assert!(String::from_utf8(doctor.stdout).unwrap().contains("have a running router's cores"));
+}
+
+#[test]
+#[ignore = "needs root, AF_XDP, iproute2 and ethtool"]
+fn a_mode_that_is_named_never_falls_back() {
+    let [near, far] = Host::pair(1);
+    let address = format!("{ROUTER_V4}:7420");
+    let args = ["run", "--insecure", "--listen", &address, "--xdp", DEVICE, "--xdp-mode", "zero-copy"];
+    let refusal = near.enter(|| tamis_kit::process::tamis().args(args).output().unwrap()).stderr;
+    assert!(String::from_utf8(refusal).unwrap().contains("no zero-copy mode"));
+    let router = start(&near, ROUTER_V4, &["--xdp-mode", "copy"]);
+    assert_eq!(router.ready["xdp"], "native, copy");
+    assert_eq!(lost_on_the_way(&far, &router, [Transport::Udp; 2]), 0);
+}

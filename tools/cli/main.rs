@@ -33,6 +33,7 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 enum Command {
     /// Run a router
     Run(Box<run::Args>),
+    Doctor(Box<run::Doctor>),
     #[command(flatten)]
     Events(events::Command),
     #[command(flatten)]
@@ -57,6 +58,7 @@ pub enum Outcome {
 fn main() -> ExitCode {
     let outcome = match Command::parse() {
         Command::Run(args) => run::run(*args),
+        Command::Doctor(doctor) => doctor.run(),
         Command::Events(command) => command.run(),
         Command::Capture(command) => command.run(),
         Command::Bench(command) => command.run(),

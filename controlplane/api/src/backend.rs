@@ -6,6 +6,7 @@ use std::os::unix::net::UnixStream;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, Mutex, PoisonError, mpsc};
+use std::time::{Duration, Instant};
 
 use tamis_controlplane::{Control, LaneEndpoints};
 use tamis_dataplane::counters::CoreCounters;
@@ -124,5 +125,20 @@ impl dyn Backend {
         let (reply, result) = mpsc::sync_channel(1);
         self.submit(Box::new(move |control| drop(reply.send(action(control)))))?;
         result.recv().map_err(|_| Stopped)
+    }
+}
+
+impl RouterInfo {
+    /// Well past the compilation of the longest filter.
+    const LONGEST_TURN: Duration = Duration::from_secs(3);
+
+    /// Which thread makes no progress, if any. It asks none, so it answers at once whatever they are doing.
+    pub fn stall(&self, now: Instant) -> Option<String> {
+        let cores = self.cores.iter().enumerate().map(|(number, core)| (Some(number), &core.pulse));
+        let mut silences =
+            cores.chain([(None, &self.control.pulse)]).map(|(core, pulse)| (core, pulse.silence(now)));
+        let (core, silence) = silences.find(|&(_, silence)| silence > Self::LONGEST_TURN)?;
+        let thread = core.map_or("the control thread".to_owned(), |number| format!("core {number}"));
+        Some(format!("{thread} has made no progress for {} ms", silence.as_millis()))
     }
 }

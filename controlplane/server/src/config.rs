@@ -27,7 +27,7 @@ pub struct Config {
     pub listen: SocketAddr,
     /// Where they may also connect without TLS.
     pub listen_plain: Option<SocketAddr>,
-    /// The CPU of each core. If empty, there is one, on the last CPU that the process may use.
+    /// The CPU of each core. If empty, there is one, on the last CPU that no other router has.
     pub cores: Vec<usize>,
     /// How cores talk to the kernel.
     pub io: IoMode,
@@ -35,6 +35,8 @@ pub struct Config {
     pub udp: Option<SocketAddr>,
     /// The device whose queues the cores read for them, past the kernel.
     pub xdp: Option<String>,
+    /// Whether its frames are copied.
+    pub xdp_mode: crate::XdpMode,
     /// The socket at which to take shared-memory lanes.
     pub shm: Option<PathBuf>,
     /// The routers to dial.
@@ -80,6 +82,7 @@ impl Config {
             io: IoMode::Auto,
             udp: None,
             xdp: None,
+            xdp_mode: crate::XdpMode::Auto,
             shm: None,
             peers: vec![],
             schemas: vec![],

@@ -1,5 +1,7 @@
 //! A router that has its process to itself: SIGHUP reloads its files, and SIGINT or SIGTERM stops it.
 
+use std::sync::mpsc;
+
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 use tamis_api::Editable;
@@ -7,7 +9,7 @@ use tamis_controlplane::LaneEndpoints;
 use tamis_controlplane::access::{Access, Secret};
 use tracing::field::display;
 
-use crate::{Config, Router, RouterInfo, StartError, Tls, notify};
+use crate::{Config, Router, RouterInfo, StartError, Tls, notify, watchdog};
 
 /// Where a reload gets its news. Each call reads afresh.
 pub trait Sources: Sync {
@@ -58,6 +60,8 @@ impl Daemon {
         let signal_stream = signals.handle();
         std::thread::scope(|scope| {
             scope.spawn(|| obey(&mut signals, &router, sources));
+            let ((_running, stopped), info) = (mpsc::channel(), router.handle().info());
+            scope.spawn(move || watchdog::run(info, &stopped));
             let outcome = router.wait();
             signal_stream.close();
             outcome

@@ -21,6 +21,10 @@ pub fn reloading() {
     tell(&format!("RELOADING=1\nMONOTONIC_USEC={}\n", now.as_micros()));
 }
 
+pub fn alive() {
+    tell("WATCHDOG=1\n");
+}
+
 pub fn stopping() {
     tell("STOPPING=1\n");
 }

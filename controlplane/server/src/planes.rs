@@ -19,6 +19,7 @@ use tamis_wire::frame::TypeId;
 use tamis_wire::message::Refusal;
 use tamis_wire::message::history::nanos;
 
+use crate::cpus::Cpus;
 use crate::driver::{Driver, Input};
 use crate::plain::PlainListener;
 use crate::shm::ShmListener;
@@ -26,14 +27,15 @@ use crate::{Config, Handle, RouterInfo, StartError};
 
 /// Descriptors that connections leave to the API, to files and to refusing.
 const SPARE_DESCRIPTORS: u64 = 64;
-/// Its ring or epoll instance, and two each for its doorbell and its UDP socket.
-const DESCRIPTORS_PER_CORE: u64 = 5;
+/// Its ring or epoll instance, the claim to its CPU, and two each for its doorbell and its UDP socket.
+const DESCRIPTORS_PER_CORE: u64 = 6;
 /// The kernel closes a killed process's ring, and the sockets in it, a moment after the process has gone.
 const PREDECESSOR_PATIENCE: Duration = Duration::from_secs(2);
 
 /// Both planes, running. Dropping it halts them.
 pub struct Planes {
     handle: Handle,
+    _cpus: Cpus,
     _shm_listener: Option<ShmListener>,
     plain_listener: Option<PlainListener>,
     control_thread: Mutex<Option<JoinHandle<Result<(), String>>>>,
@@ -46,13 +48,9 @@ impl Planes {
         config.listen = listener.local_addr().map_err(unavailable)?;
         let mut control = config.control()?;
         let archive = open_history(&mut control, config.history.as_deref(), config.cores.len().max(1))?;
-        let cpus: Vec<_> = if config.cores.is_empty() {
-            vec![last_cpu()]
-        } else {
-            config.cores.iter().copied().map(Some).collect()
-        };
+        let cpus = Cpus::choose(&config.cores);
         let descriptors = raise_descriptor_limit()
-            .saturating_sub(SPARE_DESCRIPTORS + DESCRIPTORS_PER_CORE * cpus.len() as u64);
+            .saturating_sub(SPARE_DESCRIPTORS + DESCRIPTORS_PER_CORE * cpus.chosen().len() as u64);
         let (inputs, received) = channel::unbounded();
         let reports = inputs.clone();
         let report = move |report| drop(reports.send(Input::Report(report)));
@@ -66,9 +64,10 @@ impl Planes {
         };
         let shm_listener = config.shm.map(listen_for_shm).transpose()?;
         let udp = config.udp.or(config.xdp.is_some().then_some(config.listen));
-        let ports = Ports { io: config.io, listener, udp, xdp: config.xdp };
+        let ports =
+            Ports { io: config.io, listener, udp, xdp: config.xdp.map(|device| (device, config.xdp_mode)) };
         let shared = (control.routes(), control.history().clone());
-        let dataplane = Dataplane::start(&cpus, ports, control.settings(), shared, report)?;
+        let dataplane = Dataplane::start(cpus.chosen(), ports, control.settings(), shared, report)?;
         let shm = shm_listener.as_ref().map(|listener| listener.path().display().to_string());
         let lanes =
             LaneEndpoints { udp: dataplane.udp_address(), xdp: dataplane.xdp_mode().map(str::to_owned), shm };
@@ -107,6 +106,7 @@ impl Planes {
             .map_err(StartError::Thread)?;
         Ok(Self {
             handle,
+            _cpus: cpus,
             _shm_listener: shm_listener,
             plain_listener,
             control_thread: Mutex::new(Some(thread)),
@@ -202,12 +202,6 @@ fn listen(address: SocketAddr) -> io::Result<TcpListener> {
     // The kernel lowers this to `net.core.somaxconn`.
     socket.listen(i32::MAX)?;
     Ok(socket.into())
-}
-
-/// The last, because the first tends to serve the most interrupts.
-fn last_cpu() -> Option<usize> {
-    let allowed = rustix::thread::sched_getaffinity(None).ok()?;
-    (0..rustix::thread::CpuSet::MAX_CPU).rfind(|&cpu| allowed.is_set(cpu))
 }
 
 fn raise_descriptor_limit() -> u64 {

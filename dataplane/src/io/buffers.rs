@@ -65,6 +65,11 @@ impl Buffers {
         Ok(buffers)
     }
 
+    /// How many sockets can receive before the buffers come back, where that does not depend on how much they receive.
+    pub fn receivers(&self) -> usize {
+        if self.group.flags & INCREMENTAL == 0 { self.group.count.into() } else { usize::MAX }
+    }
+
     /// Lends out the bytes of a receive's completion, and then returns its buffer to the kernel.
     pub fn consume(&mut self, completion: &cqueue::Entry, read: impl FnOnce(&[u8])) {
         let Some(id) = cqueue::buffer_select(completion.flags()) else { return };

@@ -3,6 +3,7 @@
 
 mod buffers;
 mod epoll;
+mod probe;
 mod steering;
 mod tcp;
 mod uring;
@@ -20,6 +21,7 @@ use serde::{Deserialize, Serialize};
 use tamis_index::InterfaceId;
 
 pub use self::epoll::Epoll;
+pub use self::probe::{NoUring, await_locked_memory, probe_uring};
 pub use self::steering::steer_by_byte;
 pub use self::tcp::{probe_within, tcp_state};
 pub use self::uring::Uring;

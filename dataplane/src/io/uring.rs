@@ -9,6 +9,7 @@
 #![allow(unsafe_code)]
 
 use std::cmp::Reverse;
+use std::collections::BinaryHeap;
 use std::io;
 use std::net::{Ipv6Addr, SocketAddr, SocketAddrV6};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
@@ -67,6 +68,8 @@ enum Receive {
     Idle,
     Armed,
     Cancelling,
+    /// It has stopped, and waits for its turn in `stopped`.
+    Stopped,
     Ended,
 }
 
@@ -103,8 +106,8 @@ pub struct Uring {
     started: Vec<squeue::Entry>,
     completed: Vec<cqueue::Entry>,
     receives: u64,
-    /// The sockets whose receive has stopped in this turn, each with its `last_receive`.
-    to_rearm: Vec<(u64, usize)>,
+    /// The sockets whose receive has stopped, each after its `last_receive`.
+    stopped: BinaryHeap<Reverse<(u64, usize)>>,
 }
 
 impl Io for Uring {
@@ -133,7 +136,7 @@ impl Io for Uring {
             listener,
             started: vec![],
             receives: 0,
-            to_rearm: vec![],
+            stopped: BinaryHeap::new(),
             completed: Vec::with_capacity(COMPLETIONS as usize),
         };
         uring.receive_datagrams();
@@ -210,7 +213,7 @@ impl Io for Uring {
     }
 
     fn wait(&mut self, timeout: Option<Duration>) -> io::Result<()> {
-        let all_queued = self.queue_started()?;
+        let all_queued = self.queue_started()? && self.stopped.is_empty();
         let submission = self.ring.submission();
         let kernel_has_work = !submission.is_empty() || submission.taskrun() || submission.cq_overflow();
         drop(submission);
@@ -241,17 +244,22 @@ impl Io for Uring {
             }
         }
         self.completed = completed;
-        // The first to be armed can take every buffer, so that is whoever has waited longest.
-        self.to_rearm.sort_unstable_by_key(|&(last_receive, _)| Reverse(last_receive));
-        while let Some((_, key)) = self.to_rearm.pop() {
-            self.sockets[key].receive = Receive::Idle;
-            self.review(key);
-        }
+        self.rearm();
         any
     }
 }
 
 impl Uring {
+    /// The first to be armed can take every buffer, so that is whoever has waited longest. To arm more than the
+    /// buffers can serve would only have the rest stop again, in every turn.
+    fn rearm(&mut self) {
+        for _ in 0..self.buffers.receivers() {
+            let Some(Reverse((_, key))) = self.stopped.pop() else { return };
+            self.sockets[key].receive = Receive::Idle;
+            self.review(key);
+        }
+    }
+
     fn start(&mut self, entry: squeue::Entry, operation: Operation) {
         self.started.push(entry.user_data(operation.to_bits()));
     }
@@ -350,7 +358,8 @@ impl Uring {
         // A multishot also stops when the buffers or the completion queue run out.
         let result = entry.result();
         if result > 0 || [libc::ENOBUFS, libc::ECANCELED, libc::EINTR, libc::EAGAIN].contains(&-result) {
-            return self.to_rearm.push((socket.last_receive, key));
+            socket.receive = Receive::Stopped;
+            return self.stopped.push(Reverse((socket.last_receive, key)));
         }
         socket.receive = Receive::Ended;
         if let Some(interface) = socket.interface {
@@ -409,4 +418,26 @@ fn tolerate(result: io::Result<usize>) -> io::Result<usize> {
         Err(Some(libc::EINTR | libc::ETIME | libc::EBUSY | libc::EAGAIN | libc::ECANCELED)) => Ok(0),
         _ => result,
     }
+}
+
+#[test]
+fn a_crowd_of_readable_sockets_is_armed_a_few_times_each_with_whole_buffers() {
+    const SOCKETS: usize = 400;
+    // Where io_uring is forbidden, the tests of that mode fail too.
+    let mut uring = Uring::new(None, None).unwrap();
+    uring.ring.submitter().unregister_buf_ring(buffers::STREAMS.id).unwrap();
+    uring.buffers = Buffers::register(&uring.ring, buffers::STREAMS_IN_WHOLE_BUFFERS).unwrap();
+    for nth in 0..SOCKETS {
+        let (near, mut far) = std::os::unix::net::UnixStream::pair().unwrap();
+        io::Write::write_all(&mut far, b"x").unwrap();
+        let key = uring.attach(InterfaceId(nth as u32), Arc::new(near.into()));
+        uring.set_receiving(key, true);
+    }
+    let (mut armed, mut ended) = (0, 0);
+    while ended < SOCKETS {
+        armed += uring.started.len();
+        uring.wait(None).unwrap();
+        uring.complete(|completion| ended += usize::from(matches!(completion, Completion::Ended(..))));
+    }
+    assert!(armed <= 4 * SOCKETS, "{armed}");
 }

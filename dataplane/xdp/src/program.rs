@@ -3,7 +3,6 @@
 use std::io;
 use std::net::{IpAddr, SocketAddr};
 use std::os::fd::{AsFd, OwnedFd};
-use std::os::unix::net::UnixDatagram;
 use std::time::{Duration, Instant};
 
 use rustix::io::Errno;
@@ -12,20 +11,21 @@ use rustix::thread::CapabilitySet;
 use crate::filter::{self, Local};
 use crate::socket::Socket;
 use crate::sys::{self, Mode};
-use crate::{Queue, XdpError};
+use crate::{Device, Queue, XdpError, XdpMode};
 
 /// The filter tries them in turn. Datagrams to any further ones go through the kernel.
 const MAX_ADDRESSES: usize = 32;
-/// The kernel frees a closed socket's queue a little later, so a restarted router finds it busy.
+/// The kernel frees a device and its queues a little after their router has ended, so the next one finds them busy.
 const BUSY_PATIENCE: Duration = Duration::from_secs(2);
 
 /// Steers one port's datagrams to [`Queue`]s until it is dropped, or the process ends.
 #[derive(Debug)]
 pub struct Program {
-    device: String,
-    index: u32,
-    queues: u32,
-    mode: Mode,
+    device: Device,
+    port: u16,
+    wanted: XdpMode,
+    /// Why the program runs in the network stack, and not in the driver.
+    native_refusal: Option<io::Error>,
     sockets: OwnedFd,
     _link: OwnedFd,
 }
@@ -34,57 +34,88 @@ impl Program {
     /// Attaches in the driver if it can, and else in the network stack.
     ///
     /// An unspecified address stands for those that the host has now; `[::]` for both versions of IP.
-    pub fn attach(device: &str, local: SocketAddr) -> Result<Self, XdpError> {
-        let any = UnixDatagram::unbound().map_err(failed(device, "open a socket"))?;
-        let index = rustix::net::netdevice::name_to_index(&any, device);
-        let index = index.map_err(|_| XdpError::NoDevice(device.to_owned()))?;
-        if !sys::is_ethernet(any.as_fd(), device).map_err(failed(device, "read its kind"))? {
-            return Err(XdpError::NotEthernet(device.to_owned()));
+    pub fn attach(name: &str, local: SocketAddr, wanted: XdpMode) -> Result<Self, XdpError> {
+        let device = Device::inspect(name)?;
+        if wanted == XdpMode::ZeroCopy {
+            device.check_mtu()?;
         }
-        let locals = addresses(local.ip(), index).map_err(failed(device, "list this host's addresses"))?;
+        let locals =
+            addresses(local.ip(), device.index).map_err(failed(name, "list this host's addresses"))?;
         if locals.is_empty() {
             return Err(XdpError::NoAddress(local.ip()));
         }
-        let queues = sys::receive_queues(any.as_fd(), device);
-        let sockets = sys::create_socket_map(queues).map_err(failed(device, "create a BPF map"))?;
+        let sockets = sys::create_socket_map(device.queues()).map_err(failed(name, "create a BPF map"))?;
         let attach = |mode| {
             let program = sys::load_program(&filter::assemble(&locals, local.port(), mode, sockets.as_fd()));
-            let program = program.map_err(failed(device, "load the BPF program"))?;
-            let link = sys::attach(program.as_fd(), index, mode)
-                .map_err(failed(device, "attach the BPF program"))?;
-            Ok::<_, XdpError>((mode, link))
+            let program = program.map_err(failed(name, "load the BPF program"))?;
+            once_free(|| sys::attach(program.as_fd(), device.index, mode))
+                .map_err(failed(name, "attach the BPF program"))
         };
-        let (mode, link) = attach(Mode::Native).or_else(|_| attach(Mode::Generic))?;
-        Ok(Self { device: device.to_owned(), index, queues, mode, sockets, _link: link })
+        let (link, native_refusal) = match attach(Mode::Native) {
+            Err(XdpError::System { cause, .. }) if wanted != XdpMode::ZeroCopy && !is_busy(&cause) => {
+                (attach(Mode::Generic)?, Some(cause))
+            }
+            native => (native?, None),
+        };
+        Ok(Self { device, port: local.port(), wanted, native_refusal, sockets, _link: link })
     }
 
     /// How many receive queues the device has. Those that are not bound go through the kernel.
     pub fn queues(&self) -> u32 {
-        self.queues
+        self.device.queues()
     }
 
     /// `native` or `generic`.
     pub fn mode(&self) -> &'static str {
-        if self.mode == Mode::Native { "native" } else { "generic" }
+        if self.native_refusal.is_none() { "native" } else { "generic" }
     }
 
-    /// Takes over one queue, without copying if the driver can.
+    /// What the operator should know, if so many queues have been bound without copying.
+    pub fn warning(&self, zero_copy_queues: usize) -> Option<String> {
+        if let Some(refusal) = &self.native_refusal {
+            let name = &self.device.name;
+            return Some(format!(
+                "the driver of `{name}` runs no XDP program, or none at this MTU: {refusal}. In generic mode the kernel \
+                 turns GRO and LRO off for the device, which slows all of its TCP; `--udp` alone is likely to be faster"
+            ));
+        }
+        let too_large = self.device.check_mtu().err().filter(|_| self.wanted == XdpMode::Auto);
+        let stall =
+            || (zero_copy_queues > self.device.spare_queues()).then(|| self.device.stall_warning(self.port));
+        too_large.map(|error| error.to_string()).or_else(stall)
+    }
+
+    /// A zero-copy queue stops when its router does. So where the host leaves queues spare, its own are copied from.
+    fn mode_of(&self, queue: u32) -> XdpMode {
+        let is_the_hosts = self.device.spare_queues() > 0 && !self.device.is_spare(queue);
+        let should_copy = self.wanted == XdpMode::Auto && (is_the_hosts || self.device.check_mtu().is_err());
+        if should_copy || self.native_refusal.is_some() { XdpMode::Copy } else { self.wanted }
+    }
+
+    /// Takes over one queue.
     pub fn bind(&self, queue: u32) -> Result<Queue, XdpError> {
-        let began = Instant::now();
-        let socket = loop {
-            match Socket::bind(self.index, queue, self.mode) {
-                Err(error)
-                    if Errno::from_io_error(&error) == Some(Errno::BUSY)
-                        && began.elapsed() < BUSY_PATIENCE =>
-                {
-                    std::thread::sleep(BUSY_PATIENCE / 100);
-                }
-                bound => break bound.map_err(failed(&self.device, "bind a socket to a queue"))?,
-            }
-        };
+        let socket = once_free(|| Socket::bind(self.device.index, queue, self.mode_of(queue)))
+            .map_err(failed(&self.device.name, "bind a socket to a queue"))?;
         sys::insert_socket(self.sockets.as_fd(), queue, socket.as_fd())
-            .map_err(failed(&self.device, "steer a queue to its socket"))?;
-        Ok(Queue::new(socket, self.index))
+            .map_err(failed(&self.device.name, "steer a queue to its socket"))?;
+        Ok(Queue::new(socket, self.device.index))
+    }
+}
+
+fn is_busy(error: &io::Error) -> bool {
+    matches!(Errno::from_io_error(error), Some(Errno::BUSY | Errno::EXIST))
+}
+
+/// Tries again for a while, if another program or socket holds what `take` wants.
+fn once_free<T>(take: impl Fn() -> io::Result<T>) -> io::Result<T> {
+    let began = Instant::now();
+    loop {
+        match take() {
+            Err(error) if is_busy(&error) && began.elapsed() < BUSY_PATIENCE => {
+                std::thread::sleep(BUSY_PATIENCE / 100);
+            }
+            taken => return taken,
+        }
     }
 }
 
@@ -102,7 +133,7 @@ fn addresses(wanted: IpAddr, device: u32) -> io::Result<Vec<Local>> {
 }
 
 /// Explains a failed step by a missing privilege, if one is missing.
-fn failed(device: &str, step: &'static str) -> impl FnOnce(io::Error) -> XdpError {
+pub(crate) fn failed(device: &str, step: &'static str) -> impl FnOnce(io::Error) -> XdpError {
     move |cause| {
         let (device, errno) = (device.to_owned(), Errno::from_io_error(&cause));
         let hint = match errno {
@@ -113,6 +144,7 @@ fn failed(device: &str, step: &'static str) -> impl FnOnce(io::Error) -> XdpErro
             Some(Errno::BUSY | Errno::EXIST) => {
                 ". Another XDP program or socket has the device; `ip link` shows it"
             }
+            Some(Errno::OPNOTSUPP) => ". Its driver has no zero-copy mode; use `--xdp-mode auto`",
             Some(Errno::AFNOSUPPORT) => ". The kernel was built without CONFIG_XDP_SOCKETS",
             _ => "",
         };
@@ -120,7 +152,8 @@ fn failed(device: &str, step: &'static str) -> impl FnOnce(io::Error) -> XdpErro
     }
 }
 
-fn missing_privileges() -> String {
+/// The capabilities that AF_XDP needs and this process lacks, between commas.
+pub fn missing_privileges() -> String {
     let held = rustix::thread::capabilities(None).map_or(CapabilitySet::empty(), |sets| sets.effective);
     let needed = [
         ("CAP_NET_RAW", CapabilitySet::NET_RAW),

@@ -15,12 +15,14 @@ use rustix::net::xdp::{
 };
 use rustix::net::{self, AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType, sockopt};
 
+use crate::XdpMode;
 use crate::ring::{Consumer, ENTRIES, Producer};
-use crate::sys::Mode;
 
-const FRAME_BYTES: usize = 2048;
+const FRAME_BYTES: usize = 4096;
 /// The kernel keeps the start of each frame as headroom.
 pub(crate) const MAX_RECEIVED_BYTES: usize = FRAME_BYTES - 256;
+/// A card may take its buffers' size only in whole KiB, as Intel's do.
+pub(crate) const MAX_ZERO_COPY_BYTES: u32 = MAX_RECEIVED_BYTES as u32 / 1024 * 1024;
 
 /// The kernel's `struct xdp_desc`.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -43,7 +45,7 @@ pub(crate) struct Socket {
 }
 
 impl Socket {
-    pub fn bind(device: u32, queue: u32, mode: Mode) -> io::Result<Self> {
+    pub fn bind(device: u32, queue: u32, mode: XdpMode) -> io::Result<Self> {
         let fd = net::socket_with(AddressFamily::XDP, SocketType::RAW, SocketFlags::CLOEXEC, None)?;
         let frames = MmapRaw::from(MmapOptions::new().len(2 * ENTRIES as usize * FRAME_BYTES).map_anon()?);
         let region = XdpUmemReg {
@@ -74,7 +76,8 @@ impl Socket {
         socket.fill.publish();
         // Unless told to copy, the kernel tries zero-copy first.
         let mut flags = SocketAddrXdpFlags::XDP_USE_NEED_WAKEUP;
-        flags.set(SocketAddrXdpFlags::XDP_COPY, mode == Mode::Generic);
+        flags.set(SocketAddrXdpFlags::XDP_COPY, mode == XdpMode::Copy);
+        flags.set(SocketAddrXdpFlags::XDP_ZEROCOPY, mode == XdpMode::ZeroCopy);
         net::bind(&socket.fd, &SocketAddrXdp::new(flags, device, queue))?;
         Ok(socket)
     }

@@ -1,5 +1,6 @@
 //! The calls for which there is no safe wrapper: `bpf`, and a device's `ioctl`s.
 
+use std::ffi::CStr;
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 
@@ -12,7 +13,14 @@ const LINK_CREATE: u32 = 28;
 const MAP_TYPE_XSKMAP: u32 = 17;
 const PROG_TYPE_XDP: u32 = 6;
 const ATTACH_TYPE_XDP: u32 = 37;
+const ETHTOOL_GDRVINFO: u32 = 0x03;
+const ETHTOOL_GRXFHINDIR: u32 = 0x38;
 const ETHTOOL_GCHANNELS: u32 = 0x3c;
+/// The longest RSS table that is read.
+const MAX_TABLE: usize = 4096;
+
+/// Room for the answer to any of these requests.
+type Words = [u32; 2 + MAX_TABLE];
 
 /// Where a program runs. The values are the kernel's `XDP_FLAGS_*_MODE`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -103,7 +111,7 @@ fn ask(
     socket: BorrowedFd<'_>,
     device: &str,
     request: libc::Ioctl,
-    words: &mut [u32; 9],
+    words: &mut Words,
 ) -> io::Result<[u8; 24]> {
     #[repr(C, align(8))]
     struct Request {
@@ -113,8 +121,8 @@ fn ask(
     let mut asked = Request { name: [0; _], union: [0; _] };
     asked.name[..libc::IFNAMSIZ - 1].iter_mut().zip(device.bytes()).for_each(|(to, byte)| *to = byte);
     asked.union[..size_of::<usize>()].copy_from_slice(&(words.as_mut_ptr() as usize).to_ne_bytes());
-    // SAFETY: `asked` is at least as large as `struct ifreq`. Of this module's requests only the one for
-    // channels follows the pointer, and `words` is as large as the `struct ethtool_channels` that it writes.
+    // SAFETY: `asked` is at least as large as `struct ifreq`. Of this module's requests only ethtool's
+    // follow the pointer. `words` is larger than their structs, and the one for a table states its room.
     match unsafe { libc::ioctl(socket.as_raw_fd(), request, &raw mut asked) } {
         0 => Ok(asked.union),
         _ => Err(io::Error::last_os_error()),
@@ -126,10 +134,31 @@ pub(crate) fn is_ethernet(socket: BorrowedFd<'_>, device: &str) -> io::Result<bo
     Ok(u16::from_ne_bytes([low, high]) == libc::ARPHRD_ETHER)
 }
 
+pub(crate) fn mtu(socket: BorrowedFd<'_>, device: &str) -> io::Result<u32> {
+    let [a, b, c, d, ..] = ask(socket, device, libc::SIOCGIFMTU as _, &mut [0; _])?;
+    Ok(u32::from_ne_bytes([a, b, c, d]))
+}
+
+/// The answer to a request that begins with these words.
+fn ethtool(socket: BorrowedFd<'_>, device: &str, start: &[u32]) -> Option<Words> {
+    let mut words = [0; _];
+    words[..start.len()].copy_from_slice(start);
+    ask(socket, device, libc::SIOCETHTOOL as _, &mut words).ok().map(|_| words)
+}
+
+pub(crate) fn driver(socket: BorrowedFd<'_>, device: &str) -> Option<String> {
+    let words = ethtool(socket, device, &[ETHTOOL_GDRVINFO])?;
+    Some(CStr::from_bytes_until_nul(bytemuck::cast_slice(&words[1..9])).ok()?.to_string_lossy().into_owned())
+}
+
 /// A driver that cannot say has one.
 pub(crate) fn receive_queues(socket: BorrowedFd<'_>, device: &str) -> u32 {
-    let mut channels = [ETHTOOL_GCHANNELS, 0, 0, 0, 0, 0, 0, 0, 0];
-    ask(socket, device, libc::SIOCETHTOOL as _, &mut channels).ok();
-    let [.., receive_only, _, _, combined] = channels;
-    (receive_only + combined).max(1)
+    let channels = ethtool(socket, device, &[ETHTOOL_GCHANNELS]);
+    channels.map_or(0, |[_, _, _, _, _, receive_only, _, _, combined, ..]| receive_only + combined).max(1)
+}
+
+/// The RSS table: the queues that the card picks from by a flow's hash.
+pub(crate) fn spread(socket: BorrowedFd<'_>, device: &str) -> Option<Vec<u32>> {
+    let [_, length, table @ ..] = ethtool(socket, device, &[ETHTOOL_GRXFHINDIR, MAX_TABLE as u32])?;
+    table.get(..length as usize).filter(|table| !table.is_empty()).map(<[u32]>::to_vec)
 }

@@ -8,7 +8,7 @@ use etherparse::{PacketBuilder, SlicedPacket, TransportSlice, VlanId};
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::thread::CapabilitySet;
 use tamis_kit::hosts::{DEVICE, Host, ROUTER_V4, ROUTER_V6};
-use tamis_xdp::{MAX_PAYLOAD, Path, Program, Queue};
+use tamis_xdp::{MAX_PAYLOAD, Path, Program, Queue, XdpMode};
 
 const PATIENCE: Duration = Duration::from_secs(20);
 const PORT: u16 = 7000;
@@ -44,7 +44,7 @@ impl Link {
         let [near, far] = Host::pair(1);
         near_commands.iter().for_each(|line| _ = near.run(line));
         far_commands.iter().for_each(|line| _ = far.run(line));
-        let program = near.enter(|| Program::attach(DEVICE, any())).unwrap();
+        let program = near.enter(|| Program::attach(DEVICE, any(), XdpMode::Auto)).unwrap();
         let queue = near.enter(|| program.bind(0)).unwrap();
         Self { queue, program, kernel: socket(&near, any()), near, far }
     }
@@ -147,10 +147,10 @@ fn a_jumbo_device_runs_generic_and_leaves_large_datagrams_and_batches_to_the_ker
     assert_eq!(link.program.mode(), "generic");
     link.check_echoes();
     let client = link.client(ROUTER_V4);
-    client.send(&[1; 1750]).unwrap();
-    assert_eq!(link.receive()[0].1.len(), 1750);
-    client.send(&[1; 1751]).unwrap();
-    assert_eq!(next(&link.kernel).len(), 1751);
+    client.send(&[1; 3798]).unwrap();
+    assert_eq!(link.receive()[0].1.len(), 3798);
+    client.send(&[1; 3799]).unwrap();
+    assert_eq!(next(&link.kernel).len(), 3799);
     link.far.run("ethtool -K wire tx on");
     for router in [ROUTER_V4, ROUTER_V6] {
         link.client(router).send(b"could be a batch").unwrap();
@@ -183,20 +183,34 @@ fn a_tagged_frame_is_answered_through_its_next_hop_unless_its_checksum_is_bad() 
 #[ignore = "needs root, AF_XDP, iproute2 and ethtool"]
 fn the_program_goes_with_its_owner_and_can_come_back_at_once() {
     let Link { queue, program, kernel, near, far } = Link::new(&[], &[]);
-    let second = near.enter(|| Program::attach(DEVICE, any())).unwrap_err().to_string();
+    let second = near.enter(|| Program::attach(DEVICE, any(), XdpMode::Auto)).unwrap_err().to_string();
     assert!(near.has_program() && second.contains("Another XDP program"), "{second}");
     drop((queue, program));
-    let program = near.enter(|| Program::attach(DEVICE, any())).unwrap();
+    let program = near.enter(|| Program::attach(DEVICE, any(), XdpMode::Auto)).unwrap();
     let queue = near.enter(|| program.bind(0)).unwrap();
     Link { queue, program, kernel, near, far }.check_echoes();
 }
 
 #[test]
 #[ignore = "needs root, AF_XDP, iproute2 and ethtool"]
+fn a_program_waits_for_one_that_is_leaving_and_stays_in_the_driver() {
+    let [near, _far] = Host::pair(1);
+    let attach = || near.enter(|| Program::attach(DEVICE, any(), XdpMode::Auto)).unwrap();
+    let leaving = attach();
+    std::thread::spawn(move || {
+        std::thread::sleep(std::time::Duration::from_millis(200));
+        drop(leaving);
+    });
+    assert_eq!(attach().mode(), "native");
+}
+
+#[test]
+#[ignore = "needs root, AF_XDP, iproute2 and ethtool"]
 fn every_queue_can_be_bound_with_four_privileges_and_a_missing_one_is_named() {
     let [near, _far] = Host::pair(3);
-    let refusal =
-        |device, local: &str| near.enter(|| Program::attach(device, local.parse().unwrap())).unwrap_err();
+    let refusal = |device, local: &str| {
+        near.enter(|| Program::attach(device, local.parse().unwrap(), XdpMode::Auto)).unwrap_err()
+    };
     assert!(refusal("nowhere", "0.0.0.0:1").to_string().contains("no network device"));
     assert!(refusal("lo", "0.0.0.0:1").to_string().contains("Ethernet"));
     assert!(refusal(DEVICE, "127.0.0.1:1").to_string().contains("not loopback"));
@@ -204,7 +218,7 @@ fn every_queue_can_be_bound_with_four_privileges_and_a_missing_one_is_named() {
     let bind_all_with = |effective| {
         let all = rustix::thread::capabilities(None).unwrap();
         rustix::thread::set_capabilities(None, rustix::thread::CapabilitySets { effective, ..all }).unwrap();
-        let bound = Program::attach(DEVICE, any()).and_then(|program| {
+        let bound = Program::attach(DEVICE, any(), XdpMode::Auto).and_then(|program| {
             (0..program.queues()).map(|nth| program.bind(nth)).collect::<Result<Vec<_>, _>>()
         });
         rustix::thread::set_capabilities(None, all).unwrap();

@@ -28,7 +28,7 @@ pub struct Stamps(Vec<Option<(u64, u64, i64, i64)>>);
 
 impl Files {
     pub fn read(config: Option<PathBuf>, flags: Settings) -> anyhow::Result<Self> {
-        Ok(Self { started: over_file(&flags, config.as_deref())?, config, flags })
+        Ok(Self { started: flags.clone().over_file(config.as_deref())?, config, flags })
     }
 
     pub fn settings(&self) -> &Settings {
@@ -61,7 +61,7 @@ impl Files {
 
     fn present_settings(&self) -> anyhow::Result<Settings> {
         self.config.as_deref().map_or(Ok(()), check_readable_again)?;
-        over_file(&self.flags, self.config.as_deref())
+        self.flags.clone().over_file(self.config.as_deref())
     }
 }
 
@@ -82,13 +82,6 @@ impl Sources for Files {
             needing_restart: self.started.needing_restart(&settings),
         })
     }
-}
-
-fn over_file(flags: &Settings, config: Option<&Path>) -> anyhow::Result<Settings> {
-    Ok(match config {
-        Some(path) => flags.clone().over(Settings::read(path)?),
-        None => flags.clone(),
-    })
 }
 
 /// A pipe that has been read would pass for a file from which everything was removed.

@@ -3,7 +3,9 @@
 //! - `settings`: the flags and the config file, which share their keys.
 //! - `tokens`: the tokens file, read at the start and again on SIGHUP.
 //! - `files`: what a reload reads, and the watch that starts one.
+//! - `doctor`: `tamis doctor`, which takes the same settings.
 
+mod doctor;
 mod files;
 mod settings;
 mod tokens;
@@ -16,6 +18,7 @@ use std::time::Duration;
 use serde_json::json;
 use tamis_server::{Config, Daemon, Router, RouterInfo, log};
 
+pub use self::doctor::Doctor;
 use self::files::{Files, Stamps};
 use self::settings::Settings;
 use crate::Outcome;

@@ -10,7 +10,7 @@ use tamis_api::{Editable, PageOrigin};
 use tamis_controlplane::access::{Access, Secret};
 use tamis_controlplane::tuning::Tuning;
 use tamis_files::Version;
-use tamis_server::{Config, IoMode, Tls, log};
+use tamis_server::{Config, IoMode, Tls, XdpMode, log};
 
 use super::tokens;
 
@@ -42,7 +42,7 @@ pub struct Settings {
     /// Another router's --listen address; naming it on one side is enough. Traffic takes the links of least cost
     #[arg(long = "peer", value_name = "ADDR[,cost=N]")]
     peers: Vec<String>,
-    /// One dataplane thread for each of these CPUs [default: the last]
+    /// One dataplane thread for each of these CPUs [default: the last that no other router has]
     #[arg(long, value_name = "LIST", value_delimiter = ',')]
     cores: Vec<usize>,
     /// auto, uring or epoll [default: auto]
@@ -55,6 +55,10 @@ pub struct Settings {
     /// Read those datagrams straight from this device's queues, at --udp or else at --listen
     #[arg(long, value_name = "DEVICE")]
     xdp: Option<String>,
+    /// Whether that device's frames are copied: auto, copy or zero-copy. The last never falls back [default: auto]
+    #[arg(long, value_name = "MODE")]
+    #[serde(deserialize_with = "xdp_mode")]
+    xdp_mode: Option<XdpMode>,
     /// Take shared memory from clients on this host, at a socket with this path
     #[arg(long, value_name = "PATH")]
     shm: Option<PathBuf>,
@@ -119,7 +123,7 @@ enum LogFormat {
 
 impl Settings {
     /// Reads a config file. The paths in it start from its directory.
-    pub fn read(path: &Path) -> anyhow::Result<Self> {
+    fn read(path: &Path) -> anyhow::Result<Self> {
         let mut file = tamis_files::read_toml::<Self, VERSION>(path)?;
         tune(Tuning::default(), &file.tuning).with_context(|| path.display().to_string())?;
         let Self { schemas, shm, state, history, tokens, peer_token_file, tls_cert, tls_key, tls_ca, .. } =
@@ -131,8 +135,16 @@ impl Settings {
         Ok(file)
     }
 
+    /// These settings over those of a config file, if there is one.
+    pub fn over_file(self, path: Option<&Path>) -> anyhow::Result<Self> {
+        Ok(match path {
+            Some(path) => self.over(Self::read(path)?),
+            None => self,
+        })
+    }
+
     /// These settings, with those of `file` where they say nothing.
-    pub fn over(self, file: Self) -> Self {
+    fn over(self, file: Self) -> Self {
         Self {
             _version: Version,
             name: self.name.or(file.name),
@@ -144,6 +156,7 @@ impl Settings {
             io: self.io.or(file.io),
             udp: self.udp.or(file.udp),
             xdp: self.xdp.or(file.xdp),
+            xdp_mode: self.xdp_mode.or(file.xdp_mode),
             shm: self.shm.or(file.shm),
             state: self.state.or(file.state),
             history: self.history.or(file.history),
@@ -175,6 +188,7 @@ impl Settings {
             io: self.io.unwrap_or_default(),
             udp: self.udp,
             xdp: self.xdp.clone(),
+            xdp_mode: self.xdp_mode.unwrap_or_default(),
             shm: self.shm.clone(),
             peers,
             schemas,
@@ -216,9 +230,9 @@ impl Settings {
             }};
         }
         differing! {
-            name, listen, api, cores, io, udp, xdp, shm, state, history, billing, log_format, reload_on_change,
-            tokens, peer_token_file, tls_cert, tls_key, listen_plain, api_plain, tls_ca, insecure, api_hosts,
-            allow_origins
+            name, listen, api, cores, io, udp, xdp, xdp_mode, shm, state, history, billing, log_format,
+            reload_on_change, tokens, peer_token_file, tls_cert, tls_key, listen_plain, api_plain, tls_ca, insecure,
+            api_hosts, allow_origins
         }
     }
 
@@ -275,4 +289,8 @@ fn tuning<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<(String, Value)>, D:
         value => vec![(group, value)],
     };
     Ok(Map::deserialize(from)?.into_iter().flat_map(dotted).collect())
+}
+
+fn xdp_mode<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<XdpMode>, D::Error> {
+    String::deserialize(deserializer)?.parse().map(Some).map_err(serde::de::Error::custom)
 }

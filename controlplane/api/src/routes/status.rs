@@ -1,7 +1,7 @@
 //! Probes, and the router's totals.
 
 use std::collections::BTreeMap;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use axum::extract::State;
 use axum::http::StatusCode;
@@ -13,9 +13,6 @@ use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use crate::{Context, Json, Problem, RouterInfo};
-
-/// Well past the compilation of the longest filter.
-const LONGEST_TURN: Duration = Duration::from_secs(3);
 
 pub fn probes() -> OpenApiRouter<Context> {
     OpenApiRouter::new().routes(routes!(health)).routes(routes!(readiness))
@@ -49,18 +46,8 @@ async fn readiness(State(context): State<Context>) -> Result<&'static str, Probl
     check_progress(router, Instant::now()).map(|()| "ready\n")
 }
 
-/// It asks no thread, so it answers at once whatever they are doing.
-fn check_progress(RouterInfo { control, cores, .. }: &RouterInfo, now: Instant) -> Result<(), Problem> {
-    let cores = cores.iter().enumerate().map(|(number, core)| (Some(number), &core.pulse));
-    for (core, pulse) in cores.chain([(None, &control.pulse)]) {
-        let silence = pulse.silence(now);
-        if silence > LONGEST_TURN {
-            let thread = core.map_or("the control thread".to_owned(), |number| format!("core {number}"));
-            let detail = format!("{thread} has made no progress for {} ms", silence.as_millis());
-            return Err(Problem::new(StatusCode::SERVICE_UNAVAILABLE, detail));
-        }
-    }
-    Ok(())
+fn check_progress(router: &RouterInfo, now: Instant) -> Result<(), Problem> {
+    router.stall(now).map_or(Ok(()), |stall| Err(Problem::new(StatusCode::SERVICE_UNAVAILABLE, stall)))
 }
 
 /// Counts by name.
