@@ -84,7 +84,7 @@ impl From<Error> for Failure {
     #[cold]
     fn from(error: Error) -> Self {
         let (status, number) = match error {
-            Error::Misuse(_) => (Status::Misuse, 0),
+            Error::Misuse(_) | Error::TokenFile { .. } => (Status::Misuse, 0),
             Error::Misfit(_) => (Status::Misfit, 0),
             Error::Refused(_) | Error::Subscription { .. } => (Status::Refused, 0),
             Error::Rejected { nth, .. } => (Status::Rejected, nth),

@@ -43,6 +43,7 @@ fn set(options: &mut Options, name: &str, value: &str) -> Result<(), Box<dyn Err
     match name {
         "name" => options.name = value.to_owned(),
         "token" => options.token = Some(value.to_owned()),
+        "token_file" => options.token_file = Some(value.into()),
         "tls_ca" => options.tls_ca = Some(value.into()),
         "transport" => options.transport = transport(value)?,
         "spin" => options.spin = duration()?,

@@ -18,6 +18,7 @@ pub fn exception(error: &Error) -> PyErr {
     let (message, code) = (error.to_string(), error.code().map(snake_case));
     match (error, error.code()) {
         (Error::Unconfirmed { .. }, _) => UnconfirmedError::new_err(message),
+        (Error::TokenFile { cause, .. }, _) => std::io::Error::new(cause.kind(), message).into(),
         (Error::Misuse(_), _) => RefusedError::new_err(message),
         (Error::Closed(_), _) | (_, None) => ConnectError::new_err((message, code)),
         (_, Some(Code::BadFilter)) => FilterError::new_err((message, code)),

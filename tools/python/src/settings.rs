@@ -16,6 +16,7 @@ use tamis_wire::text;
 pub struct Settings {
     name: String,
     token: Option<String>,
+    token_file: Option<PathBuf>,
     tls_ca: Option<PathBuf>,
     transport: String,
     timeout: f64,
@@ -30,6 +31,7 @@ impl Settings {
         let mut options = Options::default();
         options.name = self.name.clone();
         options.token = self.token.clone();
+        options.token_file = self.token_file.clone();
         options.tls_ca = self.tls_ca.clone();
         options.timeout = seconds("timeout", self.timeout)?;
         options.reconnect = seconds("reconnect", self.reconnect)?;

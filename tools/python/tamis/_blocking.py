@@ -21,6 +21,7 @@ def connect(address: str | None = None, **options: Unpack[Options]) -> "Client":
 
     name: what operators see the connections as.
     token: by default from $TAMIS_TOKEN_FILE or $TAMIS_TOKEN.
+    token_file: holds the token in its place, and is read for each connection.
     tls_ca: turns TLS on, trusting the authorities in this PEM file; by default $TAMIS_TLS_CA.
     transport: what carries events: "tcp", or "udp" or "shm" if the router offers it.
     timeout: seconds to wait for a connection, or for an answer from a silent router (15).

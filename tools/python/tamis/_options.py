@@ -4,7 +4,6 @@ import os
 from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass
 from datetime import UTC, datetime, timedelta
-from pathlib import Path
 from typing import Any, Literal, NamedTuple, TypeAlias, TypedDict
 
 from ._native import Connection, Gap
@@ -21,6 +20,7 @@ File: TypeAlias = str | os.PathLike[str]
 class Options(TypedDict, total=False):
     name: str
     token: str | None
+    token_file: File | None
     tls_ca: File | None
     transport: Literal["tcp", "udp", "shm"]
     timeout: float
@@ -84,12 +84,13 @@ class Route(NamedTuple):
     def resolve(cls, address: str | None, given: Options) -> "Route":
         """What is not given comes from the variables that the `tamis` command reads."""
         _check_names(given, Options)
-        token, token_file = given.get("token"), os.environ.get("TAMIS_TOKEN_FILE")
-        if token is None:
-            token = Path(token_file).read_text().strip() if token_file else os.environ.get("TAMIS_TOKEN")
+        token, token_file = given.get("token"), given.get("token_file")
+        if token is None and token_file is None:
+            token, token_file = os.environ.get("TAMIS_TOKEN"), os.environ.get("TAMIS_TOKEN_FILE") or None
         options = Options(
             name=given.get("name", "python"),
             token=token,
+            token_file=token_file,
             tls_ca=given.get("tls_ca") or os.environ.get("TAMIS_TLS_CA"),
             transport=given.get("transport", "tcp"),
             timeout=given.get("timeout", 15.0),

@@ -30,6 +30,18 @@ def test_a_token_from_a_file_has_only_its_rights(guarded, tmp_path, monkeypatch)
     assert refusal.value.code == "denied"
 
 
+def test_a_token_file_is_read_for_each_connection(guarded, tmp_path):
+    file = tmp_path / "token"
+    with pytest.raises(FileNotFoundError):
+        tamis.connect(guarded.address, token_file=file)
+    file.write_text(SECRET)
+    with tamis.connect(guarded.address, token_file=file) as client:
+        file.write_text("wrong")
+        with pytest.raises(tamis.ConnectError) as refusal:
+            client.subscribe("tick")
+    assert refusal.value.code == "denied"
+
+
 def test_events_cross_tls(start_router, tmp_path):
     cert, key = tmp_path / "cert.pem", tmp_path / "key.pem"
     request = "openssl req -x509 -newkey ed25519 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
