@@ -65,8 +65,8 @@ pub extern "C" fn tamis_params_free(params: Option<Box<Params>>) {
 }
 
 impl Taker for Param {
-    fn take(&mut self, value: Value<'_>) -> Outcome {
-        *self = match value {
+    fn take<'v>(&mut self, value: impl Into<Value<'v>>) -> Outcome {
+        *self = match value.into() {
             Value::Bool(value) => value.into(),
             Value::Int(value) => value.into(),
             Value::UInt(value) => value.into(),

@@ -18,9 +18,11 @@ pub struct CPublication {
 }
 
 impl CPublication {
+    /// There is one copy of this, so that the builder's code for each type of value is inlined in it.
+    ///
     /// # Safety
     /// `values` is null or has `count` items, and each holds what its kind says.
-    #[inline(always)]
+    #[inline(never)]
     unsafe fn fill(&mut self, values: *const CValue, count: usize) -> Outcome {
         if count > self.fields.len() {
             return Err(self.too_many(count));
@@ -55,7 +57,7 @@ struct Slot<'a> {
 
 impl Taker for Slot<'_> {
     #[inline(always)]
-    fn take(&mut self, value: Value<'_>) -> Outcome {
+    fn take<'v>(&mut self, value: impl Into<Value<'v>>) -> Outcome {
         self.builder.set(self.field, value).map(drop).map_err(|error| named(error, self.name))
     }
 }

@@ -120,17 +120,17 @@ impl CValue {
             let bytes = || array(content.text.data.cast::<u8>(), content.text.size, name);
             match self.kind {
                 ABSENT => Ok(()),
-                BOOL => take.take(Value::Bool(*std::ptr::from_ref(content).cast::<u8>() != 0)),
-                INT => take.take(Value::Int(content.i64)),
-                UINT => take.take(Value::UInt(content.u64)),
-                FLOAT => take.take(Value::Float(content.f64)),
+                BOOL => take.take(*std::ptr::from_ref(content).cast::<u8>() != 0),
+                INT => take.take(content.i64),
+                UINT => take.take(content.u64),
+                FLOAT => take.take(content.f64),
                 DECIMAL if self.scale <= Decimal::MAX_SCALE.into() => {
-                    take.take(Value::Decimal(Decimal::new(content.i64, self.scale as u8)))
+                    take.take(Decimal::new(content.i64, self.scale as u8))
                 }
                 DECIMAL => Err(Failure::misuse(format_args!("`{name}` has a scale above 18"))),
                 TIMESTAMP => take.take(Value::Timestamp(content.i64)),
-                STRING => take.take(Value::Str(utf8(bytes()?, name)?)),
-                BYTES => take.take(Value::Bytes(bytes()?)),
+                STRING => take.take(utf8(bytes()?, name)?),
+                BYTES => take.take(bytes()?),
                 JSON => take.take(Value::Json(utf8(bytes()?, name)?)),
                 kind => Err(Failure::misuse(format_args!("`{name}` has the unknown kind {kind}"))),
             }
@@ -138,7 +138,7 @@ impl CValue {
     }
 }
 
-/// Takes a checked value. Unlike a closure, it can be inlined for certain.
+/// Takes a checked value. Unlike a closure, it is compiled for each type of value.
 pub trait Taker {
-    fn take(&mut self, value: Value<'_>) -> Outcome;
+    fn take<'v>(&mut self, value: impl Into<Value<'v>>) -> Outcome;
 }
