@@ -1,5 +1,5 @@
 //! The capture benchmark: the decoder against the `itchy` crate, a whole replay against NATS, and the
-//! heap against the capture's size. `docs/captures.md` has the method and the figures.
+//! heap against the capture's size. `docs/measurements.md` has the method and the figures.
 
 use std::hint::black_box;
 use std::path::{Path, PathBuf};

@@ -1,4 +1,5 @@
-//! Storing and replaying, beside NATS JetStream and a plain file. `docs/history.md` has the method and the figures.
+//! Storing and replaying, beside NATS JetStream and a plain file. `docs/measurements.md` has the method and the
+//! figures.
 
 mod tamis;
 

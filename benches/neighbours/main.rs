@@ -1,4 +1,5 @@
-//! A quiet subscriber beside each kind of bad neighbour, on one core. `docs/limits.md` has the method and the figures.
+//! A quiet subscriber beside each kind of bad neighbour, on one core. `docs/measurements.md` has the method and the
+//! figures.
 
 mod bystander;
 mod neighbours;

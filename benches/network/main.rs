@@ -1,5 +1,5 @@
 //! Networks of routers: the paper's workloads, simulated and real, and what links must bear.
-//! `docs/network.md` has the method and the figures.
+//! `docs/measurements.md` has the method and the figures.
 
 mod cable;
 mod links;

@@ -1,4 +1,4 @@
-//! The two workloads of section IV-D of "Split and Subsume". `docs/network.md` says which of
+//! The two workloads of section IV-D of "Split and Subsume". `docs/measurements.md` says which of
 //! their numbers are the paper's.
 
 use std::sync::Arc;

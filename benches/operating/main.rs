@@ -1,5 +1,5 @@
 //! The operating benchmark: what a stalled subscriber, and an operator's watching, cost everybody else.
-//! `docs/operating.md` describes the rows.
+//! `docs/measurements.md` describes the rows.
 
 mod router;
 

@@ -1,4 +1,4 @@
-//! Current values: publishing, moving a view, and memory. `docs/values.md` has the method and the figures.
+//! Current values: publishing, moving a view, and memory. `docs/measurements.md` has the method and the figures.
 
 mod fleet;
 

@@ -1,5 +1,5 @@
 //! The AF_XDP benchmark: one router on `--udp` and one on `--xdp`, each behind a veth pair.
-//! `docs/xdp.md` has the method and the figures.
+//! `docs/measurements.md` has the method and the figures.
 
 mod ends;
 

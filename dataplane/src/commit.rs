@@ -3,6 +3,9 @@
 //! This is what makes an update atomic. With several cores, a barrier stands on each side of the
 //! swap of the routes: a subscriber knows its type before any core can match an event for it, and an
 //! answer follows every event that any core matched against the old filter.
+//!
+//! The committer does not wait at a barrier, but goes on when the last core reports. A lone core keeps the order by
+//! itself, and reports only after it has told a client of a new type.
 
 use std::collections::VecDeque;
 

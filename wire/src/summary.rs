@@ -1,7 +1,7 @@
 //! Internal. How a summary travels: as changes to boxes that keep their identity.
 //!
 //! For each field of a box, the receiver holds a few registers and two sets, and each [`Step`]
-//! sets one register or changes one set. They start out passing everything. `docs/summaries.md`
+//! sets one register or changes one set. They start out passing everything. `docs/link-protocol.md`
 //! has the bytes.
 
 use crate::filter::boxes::Text;

@@ -1,4 +1,4 @@
-//! This router among others. `docs/network.md` tells the whole story. The [`Network`] passes each of a
+//! This router among others. `docs/routing.md` tells the whole story. The [`Network`] passes each of a
 //! peer's messages to the part that it is for, and has the parts transmit in the order that is safe.
 //!
 //! - `peers`: whom to dial. `link`: the connections to routers, each with its `heartbeat`.

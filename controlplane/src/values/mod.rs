@@ -1,4 +1,4 @@
-//! Current values: the newest event for each key, and the views that follow them. `docs/values.md` tells the whole story.
+//! Current values: the newest event for each key, and the views that follow them. `docs/delivery.md` has the rules.
 //!
 //! In the order that a keyed event meets them:
 //!
@@ -9,6 +9,17 @@
 //!
 //! Between routers, `feeds` carry views and `claims` toward the origins, and `askers` are their far ends. `exchange` takes
 //! the messages of both.
+//!
+//! A core puts a copy of each keyed event among its publisher's requests. Values therefore share that publisher's turns
+//! and its bounded backlog, and a sync is answered behind them. A type without a key pays for one test in each burst.
+//!
+//! While a view's reader keeps up, each change goes out at once. At most 256 KiB wait in a client's queue, and 128 KiB
+//! on a link. A table builds a grid when a view first bounds its fields. A type has up to eight grids, and one that is
+//! unused for 5 to 10 minutes is dropped.
+//!
+//! The far router of a feed serves its boxes as views of its own, with the link as their reader, and passes them on.
+//! The near router keeps what comes back as copies, and serves its views from those with their exact filters. A version
+//! is a time and a digest of the origin's identity. When two parts of a network meet, all keys are claimed again.
 
 mod askers;
 mod changes;

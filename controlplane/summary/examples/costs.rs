@@ -1,5 +1,5 @@
 //! Measures what a summary costs: `costs WORKLOAD MEMBERS BUDGET` prints one row of the table in
-//! `docs/summaries.md`. Memory is read from `/proc`, so each row needs a process of its own.
+//! `docs/measurements.md`. Memory is read from `/proc`, so each row needs a process of its own.
 
 use std::error::Error;
 use std::hint::black_box;

@@ -1,5 +1,5 @@
 //! Lanes: a session's events on a faster transport, while all else stays on its TCP connection.
-//! Internal to Tamis, and used alike by routers and clients. `docs/transports.md` has the protocol.
+//! Internal to Tamis, and used alike by routers and clients. `docs/lanes.md` has the protocol.
 //!
 //! A side's stream of frames is cut in two, and the other side joins it again. What is above a lane
 //! sees one ordered stream, with a gap notice where a datagram was lost and could not be sent again.

@@ -23,7 +23,7 @@ fn event(body: &[u8]) -> Vec<u8> {
     frame
 }
 
-/// Gives the merger a datagram laid out as in `docs/transports.md`, and returns what it handed on.
+/// Gives the merger a datagram laid out as in `docs/lanes.md`, and returns what it handed on.
 fn receive(merger: &mut Merger, number: u32, payload: &[u8]) -> Vec<u8> {
     let mut bytes: Vec<u8> = [&Datagram::proof(KEY)[..], payload].concat();
     bytes[2..4].copy_from_slice(&(payload.len() as u16).to_le_bytes());

@@ -3,6 +3,11 @@
 //! - `connections`: its sockets, each a `connection`, some with a `lane` over the core's `carriers`.
 //! - `liveness`: noticing a host that has vanished.
 //! - `spin`: when it sleeps.
+//!
+//! It flushes when input has run dry, which is after one round of buffers. If over 512 sends are due and no queue is
+//! long, it reads on while there is input, for at most the 5 µs apiece that those sends would take. Events are sent or
+//! copied at once, so a slow subscriber holds no receive buffer. When buffers run short, the socket that has waited
+//! longest reads first.
 
 pub mod carriers;
 mod connection;

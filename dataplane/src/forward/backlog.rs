@@ -2,6 +2,10 @@
 //!
 //! An interface whose filters cost more than its share gets a backlog. All that is for it then waits
 //! there, in order, and its own core tests it a slice at a time. So a costly subscriber is a slow one.
+//!
+//! An answer overtakes a backlog, which may be minutes long. Updates stay atomic, because every event that it overtook
+//! is then tested against the filters in force. An answer does not overtake conflated events: it waits behind them,
+//! while newer events go on replacing them.
 
 use std::collections::VecDeque;
 use std::ops::Range;

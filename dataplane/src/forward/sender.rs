@@ -1,4 +1,7 @@
 //! An interface's queue, with its accounts: the memory that it takes, and what has passed through it.
+//!
+//! If a plain TCP interface wants 24 KiB in a row and has no backlog, they go to its socket from where they lie. Only
+//! what the socket does not take is copied.
 
 use std::sync::Arc;
 

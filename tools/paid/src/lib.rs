@@ -1,4 +1,4 @@
-//! Sells, buys and audits paid streams. `docs/paid.md` has the protocol, and what it cannot do.
+//! Sells, buys and audits paid streams. `docs/paid-reference.md` has the protocol, and what it cannot do.
 //!
 //! ```no_run
 //! use std::time::Duration;

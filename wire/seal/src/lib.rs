@@ -1,6 +1,6 @@
 //! Internal to Tamis: what the three parties to a paid stream share. No I/O and no clock.
 //!
-//! In the order that a sale meets them; `docs/paid.md` tells the whole story:
+//! In the order that a sale meets them; `docs/paid-reference.md` tells the whole story:
 //!
 //! - [`Wallet`]: an account's secret, and the network that it deals with.
 //! - [`Header`]: what a publisher signs for each content key, with its shuffled [`Slot`]s.

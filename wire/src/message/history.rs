@@ -1,4 +1,4 @@
-//! Positions, and where a subscriber begins and ends. `docs/history.md` explains them.
+//! Positions, and where a subscriber begins and ends. `docs/protocol.md` explains them.
 
 use std::fmt;
 use std::str::FromStr;

@@ -1,4 +1,4 @@
-//! Internal. Messages between routers; `docs/network.md` explains them. Type ids are the sender's.
+//! Internal. Messages between routers; `docs/link-protocol.md` explains them. Type ids are the sender's.
 
 use std::fmt;
 use std::sync::Arc;

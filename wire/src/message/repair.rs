@@ -1,4 +1,4 @@
-//! Internal. What routers tell each other so that no event is lost; `docs/repair.md` explains it.
+//! Internal. What routers tell each other so that no event is lost; `docs/link-protocol.md` explains it.
 
 use super::link::RouterId;
 use super::progress::{Progress, Stamp};

@@ -1,4 +1,4 @@
-//! Internal. Views, and what routers tell each other of current values; `docs/values.md` explains it.
+//! Internal. Views, and what routers tell each other of current values; `docs/link-protocol.md` explains it.
 
 use std::time::Duration;
 

@@ -1,4 +1,4 @@
-//! How a type changes without any of its events becoming unreadable. `docs/types.md` tells the whole story.
+//! How a type changes without any of its events becoming unreadable. `docs/architecture.md` has the design.
 //!
 //! A type's **columns** are the slots of its events. They are only ever appended, so an old event is an event of every later
 //! definition. A **revision** renames a column, drops it, or replaces it by a new one, which inherits its values.

@@ -1,4 +1,4 @@
-//! Getting every origin's events, whatever becomes of the links. `docs/repair.md` tells the whole story.
+//! Getting every origin's events, whatever becomes of the links. `docs/routing.md` tells the whole story.
 //!
 //! - `own`: what this router says of itself as an origin. `origins`: what the others say, and which have gone.
 //! - `joins`: the link by which each origin's events come.

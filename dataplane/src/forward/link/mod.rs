@@ -1,4 +1,4 @@
-//! A link that numbers its events. `docs/repair.md` tells the whole story.
+//! A link that numbers its events. `docs/routing.md` tells the whole story.
 //!
 //! - `output`: a trail for each origin that the peer has joined, and `pages` of this router's history.
 //! - `flows`: a queue for each stream, taking turns by `round_robin`, while the `window` is open.

@@ -1,4 +1,4 @@
-//! The files of a folder. `docs/history.md` has them byte by byte.
+//! The files of a folder. `docs/storage.md` has them byte by byte.
 //!
 //! ```text
 //! version                     the format's version, and the secret that passes are signed with
