@@ -24,9 +24,8 @@ use crate::{BURST, InterfaceId};
 const MOST_FIELDS: usize = 8;
 const MOST_COLUMNS: usize = MOST_FIELDS + 1 + Column::SIGNATURE.len();
 
-/// The cache lines that are asked for ahead of a scan. Many scans end within them, and asking for
-/// more holds up the next leaves.
-const HOT_LINES: usize = 6;
+/// The most cache lines that are asked for ahead of a scan. Asking for more holds up the next leaves.
+const HOT_LINES: usize = 12;
 
 /// The strips after those of the columns.
 const INTERFACES: usize = 0;
@@ -144,10 +143,12 @@ impl Leaf {
         self.block.head().len.into()
     }
 
-    /// Starts to load what a scan reads first.
+    /// Starts to load what a scan reads: all but the last two strips, which are about a quarter. A small leaf's last
+    /// line is asked for again and again, since a loop that stopped there would be mispredicted.
     #[inline(always)]
     pub fn prefetch(&self) {
-        (0..HOT_LINES).for_each(|line| prefetch(self.block.address().wrapping_add(64 * line)));
+        let last = size_of::<Row>() + size_of_val(self.block.items()) * 3 / 4;
+        (0..HOT_LINES).for_each(|line| prefetch(self.block.address().wrapping_add(last.min(64 * line))));
     }
 
     /// Starts to load all of it, for a change.

@@ -17,7 +17,7 @@ use crate::split::{MAIN, REST, SPREAD_BITS, Split};
 use crate::{BURST, InterfaceId, Meter, Progress, Trial};
 
 /// How many leaves ahead of the one being compared are being loaded.
-const LEAVES_AHEAD: usize = 4;
+const LEAVES_AHEAD: usize = 8;
 /// The work of reaching a leaf and scanning it.
 const LEAF_WORK: usize = 8;
 
