@@ -25,6 +25,10 @@ pub(crate) enum Scope {
     Everywhere {
         arrived: Instant,
     },
+    /// The same for one filter, which waits for nothing but other routers.
+    Upstream {
+        arrived: Instant,
+    },
 }
 
 /// A held answer whose wait is over.
@@ -47,6 +51,8 @@ pub(crate) struct Acks {
     /// When each change arrived whose answer is in a commit that is yet to be applied.
     unapplied: Vec<Instant>,
     delay: Histogram,
+    /// Whether the router has ever had a peer.
+    is_networked: bool,
 }
 
 struct Recipient {
@@ -77,10 +83,14 @@ impl Acks {
         self.recipients.insert(id, Recipient { connection, held: 0, charge });
     }
 
+    pub fn handle_networked(&mut self) {
+        self.is_networked = true;
+    }
+
     /// An error ends the connection: it asks on while the network is slow to answer, and memory is short.
     pub fn check_room(&self, id: InterfaceId) -> Result<(), Refusal> {
         let Recipient { held, charge, .. } = &self.recipients[id];
-        let bytes = (held + 1) * ANSWER_BYTES;
+        let bytes = memory_bytes(held + 1);
         let has_room = charge.allows(bytes, Term::Brief) || charge.is_possible(bytes);
         if has_room { Ok(()) } else { Err(charge.refusal(bytes, "the answers that wait for other routers")) }
     }
@@ -95,10 +105,14 @@ impl Acks {
         let recipient = &mut self.recipients[to];
         match (scope, recipient.held) {
             (Scope::Here, 0) => outbox.after().answer(to, &reply),
+            (Scope::Upstream { arrived }, 0) if !self.is_networked => {
+                self.unapplied.push(arrived);
+                outbox.after().answer(to, &reply);
+            }
             (Scope::Synced, 0) => outbox.after().reply(to, &reply),
             _ => {
                 recipient.held += 1;
-                recipient.charge.resize(recipient.held * ANSWER_BYTES);
+                recipient.charge.resize(memory_bytes(recipient.held));
                 self.gathered.push_back(Answer { to, connection: recipient.connection, reply, scope });
             }
         }
@@ -142,7 +156,7 @@ impl Acks {
             if let Some(recipient) = recipient.filter(|it| it.connection == answer.connection) {
                 debug_assert!(recipient.held > 0);
                 recipient.held -= 1;
-                recipient.charge.resize(recipient.held * ANSWER_BYTES);
+                recipient.charge.resize(memory_bytes(recipient.held));
                 return Some((answer.to, self.release(answer, timed_out)));
             }
         }
@@ -166,7 +180,7 @@ impl Acks {
         let arrived = match scope {
             Scope::Here => return Due::Reply(reply),
             Scope::Synced => return Due::Synced(reply),
-            Scope::Everywhere { arrived } => arrived,
+            Scope::Everywhere { arrived } | Scope::Upstream { arrived } => arrived,
         };
         let reply = match (reply, timed_out) {
             (Reply::Active { id }, Some(_)) => return Due::UnconfirmedActivation(id, scope),
@@ -181,6 +195,11 @@ impl Acks {
         self.unapplied.push(arrived);
         Due::Reply(reply)
     }
+}
+
+/// What so many held answers are charged. It moves in steps, since each change touches counts that all threads share.
+fn memory_bytes(answers: usize) -> usize {
+    (answers * ANSWER_BYTES).next_multiple_of(included::REQUEST_BYTES)
 }
 
 #[cfg(test)]

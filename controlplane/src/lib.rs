@@ -7,6 +7,7 @@
 //! - `scheduler`: whose frames are served next.
 //! - `sessions`: the connections, each with the rights that [`access`] gave it.
 //! - `tokens`: what the holders of each token use together.
+//! - `greetings`: how one becomes a client or a link.
 //! - `requests`: what a client asks for.
 //! - `positions`: where a subscriber may begin in history, by its `passes`. `sources`: the streams that publishers name.
 //! - `patterns`: subscriptions to several types.
@@ -16,7 +17,7 @@
 //! - `acks`: answers, held until what they acknowledge is in force.
 //! - `outbox`: the commands that all this produces, gathered into a commit for the cores.
 //!
-//! [`admin`] is what operators see of them, and [`tuning`] what they can set. `tamis-server` runs it
+//! [`admin`] is what operators see and change of them, and [`tuning`] what they can set. `tamis-server` runs it
 //! all on a thread beside the cores.
 
 #![doc(hidden)]
@@ -27,6 +28,7 @@ mod acks;
 pub mod admin;
 mod catalog;
 mod control;
+mod greetings;
 mod history_watch;
 mod network;
 mod outbox;

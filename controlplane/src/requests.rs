@@ -49,6 +49,8 @@ enum Granted {
     Synced,
     /// It is acknowledged when the network has it.
     Everywhere,
+    /// The same for a filter that is in force here.
+    Upstream,
     Waiting,
 }
 
@@ -115,6 +117,7 @@ impl Requests<'_> {
             Ok(Granted::Here) => self.answer(Reply::Done { request }, Scope::Here),
             Ok(Granted::Synced) => self.answer(Reply::Done { request }, Scope::Synced),
             Ok(Granted::Everywhere) => self.answer(Reply::Done { request }, Scope::Everywhere { arrived }),
+            Ok(Granted::Upstream) => self.answer(Reply::Done { request }, Scope::Upstream { arrived }),
             Ok(Granted::Waiting) => self.answer(Reply::Waiting { request }, Scope::Here),
             Err(refusal) => self.answer(Reply::Refused { request, refusal }, Scope::Here),
         }
@@ -367,7 +370,7 @@ impl Requests<'_> {
 
     /// A view loses nothing while it spreads, and its marker says when that is over.
     fn in_force(&self) -> Granted {
-        if self.values.is_viewer(self.client) { Granted::Here } else { Granted::Everywhere }
+        if self.values.is_viewer(self.client) { Granted::Here } else { Granted::Upstream }
     }
 
     fn unsubscribe(&mut self, id: SubscriptionId) -> Result<Granted, Refusal> {
@@ -430,6 +433,10 @@ fn conflation_has_no_positions() -> Refusal {
 /// The most that compiling a filter's regular expressions can take.
 fn pattern_work(filter: &str) -> usize {
     const WORK_PER_PATTERN: usize = 64;
-    let words = filter.as_bytes().array_windows::<6>().filter(|word| word[4] | 0x20 == b'x');
+    // Most filters have no `x`, which a loop without an early end sees many bytes at a time.
+    if !filter.bytes().fold(false, |has_x, byte| has_x | (byte | 0x20 == b'x')) {
+        return 0;
+    }
+    let words = filter.as_bytes().array_windows::<6>();
     words.filter(|word| word.eq_ignore_ascii_case(b"regexp")).count() * WORK_PER_PATTERN
 }

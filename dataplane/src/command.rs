@@ -217,8 +217,10 @@ pub enum Command {
     Interrupt(TypeId),
     /// Sets what happens when its queue is full.
     OnSlow(OnSlow),
-    /// Lets its client open a lane.
+    /// Lets its client, or the peer that has called, open a lane.
     OfferLane(Terms),
+    /// Opens a link's lane, to this UDP port of the peer. Nothing is sent on the connection until the peer has it too.
+    DialLane(Terms, u16),
     /// Queues control frames, behind the events so far.
     Send(Vec<u8>),
     /// The same for frames that many interfaces get.

@@ -96,6 +96,7 @@ struct Parts {
 pub struct Dataplane {
     mode: IoMode,
     udp: Option<SocketAddr>,
+    udp_window: u32,
     /// Attached for as long as it exists, with a description of how.
     xdp: Option<(Program, String)>,
     placement: Placement,
@@ -139,6 +140,7 @@ impl Dataplane {
             |address| carriers::bind(address, cpus.len()).map_err(|cause| StartError::Udp { address, cause });
         let sockets = ports.udp.map(bind).transpose()?.unwrap_or_default();
         let udp = sockets.first().map(|first| first.socket.local_addr()).transpose()?;
+        let udp_window = sockets.first().map_or(Ok(0), |first| first.window())?;
         let mut queues: Vec<Vec<Queue>> = cpus.iter().map(|_| vec![]).collect();
         let xdp = ports
             .xdp
@@ -149,7 +151,7 @@ impl Dataplane {
         let (placement, mesh) = (Placement::new(cpus.len()), Arc::new(Mesh::new(cpus.len())?));
         let (cores, unopened, memory) = Default::default();
         let mut dataplane =
-            Self { mode: ports.io, udp, xdp, placement, mesh, routes, cores, unopened, memory };
+            Self { mode: ports.io, udp, udp_window, xdp, placement, mesh, routes, cores, unopened, memory };
         let (mut listener, mut sockets) = (Some(ports.listener.into()), sockets.into_iter());
         for ((&cpu, routes), queues) in cpus.iter().zip(readers).zip(queues) {
             let parts = Parts {
@@ -200,6 +202,11 @@ impl Dataplane {
     /// Where datagrams are taken.
     pub fn udp_address(&self) -> Option<SocketAddr> {
         self.udp
+    }
+
+    /// How many datagrams of the usual size fit the buffer of a core's socket there.
+    pub fn udp_window(&self) -> u32 {
+        self.udp_window
     }
 
     /// The mode really in use.

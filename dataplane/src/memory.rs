@@ -167,7 +167,14 @@ impl Charge {
         self.has_room_in_router(bytes, Term::Brief)
     }
 
-    /// The same on either term.
+    /// The same once so much of what others hold has been given back.
+    pub fn is_possible_without(&self, bytes: usize, passing_bytes: usize) -> bool {
+        let memory = &self.account.memory;
+        let free = memory.limit().saturating_sub(memory.taken().saturating_sub(passing_bytes));
+        bytes <= self.ceiling_within(free.saturating_sub(self.booked) / 2)
+    }
+
+    /// The same as [`is_possible`](Self::is_possible), on either term.
     pub fn has_room_in_router(&self, bytes: usize, term: Term) -> bool {
         bytes <= self.ceiling_within(self.growth(term))
     }

@@ -192,7 +192,7 @@ fn events_that_come_before_every_subscription_is_back_fall_into_the_gap() {
 
     // Until this peer answers or hangs up, a subscription is in force here and not acknowledged.
     let (handle, address) = (router.handle(), mute_peer.local_addr().unwrap().to_string());
-    handle.call(move |control| control.add_peer(&address)).unwrap().unwrap();
+    handle.call(move |control| control.operate(|it| it.add_peer(&address))).unwrap().unwrap();
     let old = handle
         .call(|control| control.view().subscriptions(0, SubscriptionId(0)).next().unwrap().connection)
         .unwrap();

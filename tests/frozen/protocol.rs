@@ -21,6 +21,7 @@ const TERMS: Terms = Terms {
     datagram_bytes: 96,
     window: Some(8),
     resends: false,
+    peer: None,
 };
 
 /// The recorded link depends on the router's id, which this seed must go on giving.

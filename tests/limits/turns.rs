@@ -95,7 +95,7 @@ fn huge() -> String {
 #[test]
 fn clients_that_keep_changing_huge_filters_delay_another_by_one_change() {
     let mut plane = Plane::new(0);
-    plane.0.declare(schema().into()).unwrap();
+    plane.0.operate(|it| it.declare(schema().into())).unwrap();
     let (heavy, light) = ([(); 3].map(|()| plane.client()), plane.client());
     heavy.iter().for_each(|&client| plane.subscribe(client, 0, huge()));
     plane.settle();
@@ -118,7 +118,7 @@ fn huge_filters_come_into_force_and_go_one_in_a_step() {
     let client = plane.client();
     (0..3).for_each(|id| plane.subscribe(client, id, huge()));
     plane.settle();
-    plane.0.declare(schema().into()).unwrap();
+    plane.0.operate(|it| it.declare(schema().into())).unwrap();
     assert_eq!([plane.step_and_answer(), plane.step_and_answer()].concat(), []);
     assert_eq!(plane.step_and_answer(), [client; 3]);
     plane.0.handle_notice(client, Notice::Ended(Ending::Closed));
@@ -132,7 +132,7 @@ fn huge_filters_come_into_force_and_go_one_in_a_step() {
 fn a_dead_link_s_boxes_go_a_few_in_a_step() {
     const BOXES: usize = 2_000;
     let (mut source, mut sink) = (Plane::new(1), Plane::new(2));
-    sink.0.add_peer("source:1").unwrap();
+    sink.0.operate(|it| it.add_peer("source:1")).unwrap();
     let links = [source.accept(), sink.0.open(Origin::Dialled("source:1".to_owned()), u64::MAX).unwrap()];
     let (publisher, subscriber) = (source.client(), sink.client());
     source.ask(publisher, Request::Advertise { request: REQUEST, schema: schema().into() });

@@ -2,6 +2,8 @@
 
 mod derived;
 mod failover;
+mod lanes;
+mod mixed;
 mod promises;
 mod real_data;
 mod repair;

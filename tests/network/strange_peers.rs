@@ -20,7 +20,7 @@ fn stage(kinds: &[FieldType]) -> Arc<Schema> {
 fn a_peer_that_takes_back_a_field_cannot_bring_its_interest_in_that_field_to_another_type() {
     use FieldType::{Bool, I64, String};
     let mut router = Machine::new(1, Tuning::default());
-    router.control.declare(stage(&[I64, Bool])).unwrap();
+    router.control.operate(|it| it.declare(stage(&[I64, Bool]))).unwrap();
     let (id, link) = (TypeId(0), LinkId { generation: 1, nonce: 1 });
     let greeting = Greeting { features: 0, router: RouterId(1), name: "strange".into(), link };
     let edits = vec![Edit { field: FieldId(2), step: Step::Absent(false) }];
@@ -42,7 +42,7 @@ fn a_peer_that_takes_back_a_field_cannot_bring_its_interest_in_that_field_to_ano
 /// What a peer with these features is told of a subscription to `f0 * f0 > 4`.
 fn summary_for(features: u64) -> Vec<Change> {
     let (mut router, schema) = (Machine::new(1, Tuning::default()), stage(&[FieldType::I64]));
-    router.control.declare(schema.clone()).unwrap();
+    router.control.operate(|it| it.declare(schema.clone())).unwrap();
     let (client, mut stream) = (router.accept(), PREAMBLE.to_vec());
     Request::Hello { features: 0, name: String::new(), token: None }.put_frame(&mut stream);
     let (request, id, type_name, filter) =

@@ -65,7 +65,8 @@ fn udp_publisher(router: &Router) -> (Raw, UdpSocket, Splitter) {
         socket.connect(&address).unwrap();
         socket.send(&Datagram::proof(key)).unwrap();
     }
-    let splitter = advertise(&mut raw, Terms { key, datagram_bytes, window: Some(window), resends: false });
+    let splitter =
+        advertise(&mut raw, Terms { key, datagram_bytes, window: Some(window), resends: false, peer: None });
     (raw, socket, splitter)
 }
 

@@ -8,7 +8,9 @@ use rustix::process::Signal;
 use tamis_client::{
     Client, EventBuilder, Field, FieldType, GapReason, Message, Options, Params, Schema, Transport, Value,
 };
+use tamis_kit::feed::{Feed, TYPES, expect, subscribed};
 use tamis_kit::hosts::{DEVICE, Host, ROUTER_V4, ROUTER_V6};
+use tamis_kit::network::await_links;
 use tamis_kit::process::{PATIENCE, Router, eventually};
 
 const EVENTS: u64 = 5000;
@@ -65,6 +67,42 @@ fn lost_on_the_way(far: &Host, router: &Router, transports: [Transport; 2]) -> u
     EVENTS - delivered
 }
 
+/// Runs a test on two hosts, between which every seventh datagram is dropped and every eleventh damaged.
+fn with_a_bad_cable(test: impl FnOnce(&Host, &Host)) {
+    let [near, cable, far] = [(); 3].map(|()| Host::new());
+    for (host, end, number) in [(&near, "near", 1), (&far, "far", 2)] {
+        host.connect(&cable, end, 1);
+        host.configure(number);
+        // So that frames are as they would be on a wire: whole checksums, and no batches.
+        host.run("ethtool -K wire tx off");
+    }
+    let ends = ["near", "far"].map(|end| cable.tap(end, Duration::from_millis(50)));
+    let unplugged = AtomicBool::new(false);
+    let carry = |mut from: &std::fs::File, mut to: &std::fs::File| {
+        let (mut frame, mut datagrams, began) = ([0; 2048], 0, std::time::Instant::now());
+        while !unplugged.load(Relaxed) && began.elapsed() < PATIENCE {
+            let Ok(length) = from.read(&mut frame) else { continue };
+            let has_events = frame[12..14] == [0x08, 0x00] && frame[23] == 17 && length > 200;
+            if has_events {
+                // Padding that is stated and missing would spoil datagrams that a receiver has joined.
+                let stated = [44, 46].map(|at| usize::from(u16::from_le_bytes([frame[at], frame[at + 1]])));
+                assert_eq!(length, 42 + tamis_lane::HEADER_BYTES + stated[0] + stated[1]);
+            }
+            datagrams += u32::from(has_events);
+            frame[100] ^= u8::from(has_events && datagrams % 11 == 0);
+            if !has_events || datagrams % 7 != 0 {
+                to.write_all(&frame[..length]).ok();
+            }
+        }
+    };
+    std::thread::scope(|scope| {
+        scope.spawn(|| carry(&ends[0], &ends[1]));
+        scope.spawn(|| carry(&ends[1], &ends[0]));
+        test(&near, &far);
+        unplugged.store(true, Relaxed);
+    });
+}
+
 /// The UDP datagrams that a host's kernel has taken and sent, of both versions of IP.
 fn kernel_datagrams(host: &Host) -> u64 {
     let counters = host.run("nstat -asz UdpInDatagrams UdpOutDatagrams Udp6InDatagrams Udp6OutDatagrams");
@@ -98,43 +136,46 @@ fn a_datagram_finds_its_core_whichever_queue_it_comes_on() {
 #[test]
 #[ignore = "needs root, AF_XDP, iproute2 and ethtool"]
 fn a_cable_that_drops_and_damages_datagrams_loses_no_event() {
-    let [near, cable, far] = [(); 3].map(|()| Host::new());
-    for (host, end, number) in [(&near, "near", 1), (&far, "far", 2)] {
-        host.connect(&cable, end, 1);
-        host.configure(number);
-        // So that frames are as they would be on a wire: whole checksums, and no batches.
-        host.run("ethtool -K wire tx off");
-    }
-    let ends = ["near", "far"].map(|end| cable.tap(end, Duration::from_millis(50)));
-    let unplugged = AtomicBool::new(false);
-    let carry = |mut from: &std::fs::File, mut to: &std::fs::File| {
-        let (mut frame, mut datagrams, began) = ([0; 2048], 0, std::time::Instant::now());
-        while !unplugged.load(Relaxed) && began.elapsed() < PATIENCE {
-            let Ok(length) = from.read(&mut frame) else { continue };
-            let has_events = frame[12..14] == [0x08, 0x00] && frame[23] == 17 && length > 200;
-            if has_events {
-                // Padding that is stated and missing would spoil datagrams that a receiver has joined.
-                let stated = [44, 46].map(|at| usize::from(u16::from_le_bytes([frame[at], frame[at + 1]])));
-                assert_eq!(length, 42 + tamis_lane::HEADER_BYTES + stated[0] + stated[1]);
-            }
-            datagrams += u32::from(has_events);
-            frame[100] ^= u8::from(has_events && datagrams % 11 == 0);
-            if !has_events || datagrams % 7 != 0 {
-                to.write_all(&frame[..length]).ok();
-            }
-        }
-    };
-    let router = start(&near, ROUTER_V4, &[]);
-    let lost = std::thread::scope(|scope| {
-        scope.spawn(|| carry(&ends[0], &ends[1]));
-        scope.spawn(|| carry(&ends[1], &ends[0]));
+    with_a_bad_cable(|near, far| {
+        let router = start(near, ROUTER_V4, &[]);
         let directions = [[Transport::Udp, Transport::Tcp], [Transport::Tcp, Transport::Udp]];
-        let lost = directions.map(|transports| lost_on_the_way(&far, &router, transports));
-        unplugged.store(true, Relaxed);
-        lost
+        assert_eq!(directions.map(|transports| lost_on_the_way(far, &router, transports)), [0, 0]);
+        assert!(near.enter(|| router.get("/v1/stats"))["datagrams"]["early"].as_u64().unwrap() > 0);
     });
-    assert_eq!(lost, [0, 0]);
-    assert!(near.enter(|| router.get("/v1/stats"))["datagrams"]["early"].as_u64().unwrap() > 0);
+}
+
+/// Links a router on each host by datagrams, and sends a feed each way. Returns the one that was dialled.
+fn feed_over_a_link(hosts: [&Host; 2]) -> Router {
+    let called = start(hosts[0], ROUTER_V4, &[]);
+    let caller = start(hosts[1], "192.0.2.2", &["--peer", &format!("{},transport=udp", called.address)]);
+    hosts[1].enter(|| await_links(&caller, 1, 0));
+    let client = |nth: usize| connect(hosts[nth], [&called, &caller][nth], Transport::Tcp);
+    for (source, sink) in [(0, 1), (1, 0)] {
+        let (mut feed, mut subscriber) =
+            (Feed::new(client(source)), subscribed(client(sink), 0..TYPES, "n % 5 > 0"));
+        feed.publish(0..EVENTS);
+        expect(&mut subscriber, (0..EVENTS).filter(|n| n % 5 > 0));
+    }
+    called
+}
+
+#[test]
+#[ignore = "needs root, AF_XDP, iproute2 and ethtool"]
+fn a_link_carries_its_events_past_the_kernels_of_both_routers() {
+    let [near, far] = Host::pair(1);
+    let called = feed_over_a_link([&near, &far]);
+    assert!(near.enter(|| called.get("/v1/stats"))["datagrams"]["due"].as_u64().unwrap() > 100);
+    // The dialler's first datagrams leave through its kernel, which knows the way.
+    assert!(kernel_datagrams(&near) == 0 && kernel_datagrams(&far) < 50);
+}
+
+#[test]
+#[ignore = "needs root, AF_XDP, iproute2 and ethtool"]
+fn a_link_over_a_cable_that_drops_and_damages_datagrams_loses_no_event() {
+    with_a_bad_cable(|near, far| {
+        let called = feed_over_a_link([near, far]);
+        assert!(near.enter(|| called.get("/v1/stats"))["datagrams"]["early"].as_u64().unwrap() > 0);
+    });
 }
 
 #[test]

@@ -3,9 +3,11 @@
 mod check;
 mod inherited;
 mod keys;
+mod template;
 
 use std::fmt;
 
+pub use self::template::Template;
 use crate::layout::{HEAD_BYTES, SPARSE_FLAG, SPARSE_ID_BYTES, SPARSE_SLOT_BYTES, Slot, Span, read};
 use crate::{Decimal, FieldId, FieldType, Schema, Value, key};
 

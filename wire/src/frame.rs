@@ -134,6 +134,17 @@ impl<'a> Frame<'a> {
     }
 }
 
+/// Takes the first frames off `bytes`, as far as they are of one kind and type. Gives that type, them, and their count.
+#[doc(hidden)]
+#[inline]
+pub fn split_off_type<'a>(bytes: &mut &'a [u8]) -> Option<(TypeId, &'a [u8], u32)> {
+    let (whole, first, mut count) = (*bytes, Frame::split_off(bytes)?.header, 1);
+    while Header::peek(bytes).is_some_and(|next| next.continues(first)) && Frame::split_off(bytes).is_some() {
+        count += 1;
+    }
+    Some((first.type_id(), &whole[..whole.len() - bytes.len()], count))
+}
+
 /// Appends an event's frame.
 #[inline]
 pub fn put_event(type_id: TypeId, event: &[u8], out: &mut Vec<u8>) {

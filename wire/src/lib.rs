@@ -38,6 +38,8 @@ pub mod text;
 mod value;
 
 pub use builder::{BuildError, EventBuilder};
+#[doc(hidden)]
+pub use event::Template;
 pub use event::{Event, EventError};
 pub use schema::{Field, FieldId, FieldType, Schema, SchemaError};
 #[doc(hidden)]

@@ -35,6 +35,9 @@ pub const REPAIR: u64 = 1 << 3;
 pub const VALUES: u64 = 1 << 4;
 /// The feature of revised types and of `json` fields.
 pub const REVISIONS: u64 = 1 << 5;
+/// Not among [`FEATURES`]: a router names it only in a call that asks for a lane.
+#[doc(hidden)]
+pub const WANTS_LANE: u64 = 1 << 6;
 
 /// A client's name for one of its subscriptions.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]

@@ -370,6 +370,10 @@ impl Schema {
     /// The field with exactly this name.
     #[doc(hidden)]
     pub fn exact(&self, name: &str) -> Option<FieldId> {
+        // So few names are compared sooner than one is hashed.
+        if self.fields.len() <= 16 {
+            return self.iter().find(|(_, field)| field.name == name).map(|(id, _)| id);
+        }
         self.by_name.get(name).copied()
     }
 }

@@ -63,13 +63,13 @@ fn link(router: &Router, before: &[String], after: &[String]) -> Result<(), Stop
     });
     router.call(move |control| {
         for (_, peer) in after.iter().filter(|&(address, peer)| before.get(address) != Some(peer)) {
-            match control.add_peer(peer) {
+            match control.operate(|it| it.add_peer(peer)) {
                 Ok(_) => tracing::info!(peer, "dialling a peer"),
                 Err(cause) => tracing::error!(peer, %cause, "cannot dial a peer"),
             }
         }
         for peer in before.keys().filter(|&address| !after.contains_key(address)) {
-            control.remove_peer(peer).ok();
+            control.operate(|it| it.remove_peer(peer)).ok();
             tracing::info!(peer, "no longer dialling a peer");
         }
     })
@@ -85,7 +85,7 @@ fn declare(
     for schema in new.iter().filter(|&schema| !old.iter().any(|old| json!(old) == json!(schema))) {
         let (name, wanted) = (schema.name(), Arc::new(schema.clone()));
         let declared = router.call(move |control| {
-            control.declare(wanted.clone())?;
+            control.operate(|it| it.declare(wanted.clone()))?;
             control.view().type_named(wanted.name()).map(|view| view.schema)
         })?;
         let cause = match declared {

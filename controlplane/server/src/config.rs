@@ -128,9 +128,11 @@ impl Config {
         let mut control = Control::new(name, self.tuning, placement, rand::random(), Instant::now());
         // The other half is for the allocator, the kernel's socket buffers, and what no client makes grow.
         control.set_default_memory((host::memory_bytes() / 2) as usize);
-        control.set_access(self.access.clone(), self.peer_token.clone());
-        self.schemas.iter().try_for_each(|schema| control.declare(Arc::new(schema.clone())))?;
-        self.peers.iter().try_for_each(|peer| control.add_peer(peer).map(drop))?;
+        control.operate(|it| it.set_access(self.access.clone(), self.peer_token.clone()));
+        self.schemas
+            .iter()
+            .try_for_each(|schema| control.operate(|it| it.declare(Arc::new(schema.clone()))))?;
+        self.peers.iter().try_for_each(|peer| control.operate(|it| it.add_peer(peer)).map(drop))?;
         Ok(control)
     }
 

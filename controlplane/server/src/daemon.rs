@@ -40,7 +40,7 @@ impl Daemon {
     pub fn start(config: Config) -> Result<Self, StartError> {
         let signals = Signals::new([SIGHUP, SIGINT, SIGTERM]).map_err(StartError::Signals)?;
         let router = Router::start(config)?;
-        let RouterInfo { address, io, lanes: LaneEndpoints { udp, xdp, shm }, cores, .. } =
+        let RouterInfo { address, io, lanes: LaneEndpoints { udp, xdp, shm, .. }, cores, .. } =
             router.handle().info();
         let (api, udp) = (router.api_address().map(display), udp.map(display));
         let listen_plain = router.plain_address().map(display);

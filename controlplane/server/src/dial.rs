@@ -25,7 +25,9 @@ pub fn start(
     let (peer, results) = (address.clone(), inputs.clone());
     let attempt = move || {
         if let Some(token) = token_file.as_deref().and_then(read_token) {
-            results.send(Input::Call(Box::new(|control| control.set_peer_token(token)))).ok();
+            results
+                .send(Input::Call(Box::new(|control| control.operate(|it| it.set_peer_token(token)))))
+                .ok();
         }
         let input = match dial(&peer, tls, timeout) {
             Ok(socket) => Input::Connected(Origin::Dialled(peer), socket),

@@ -69,8 +69,12 @@ impl Planes {
         let shared = (control.routes(), control.history().clone());
         let dataplane = Dataplane::start(cpus.chosen(), ports, control.settings(), shared, report)?;
         let shm = shm_listener.as_ref().map(|listener| listener.path().display().to_string());
-        let lanes =
-            LaneEndpoints { udp: dataplane.udp_address(), xdp: dataplane.xdp_mode().map(str::to_owned), shm };
+        let lanes = LaneEndpoints {
+            udp: dataplane.udp_address(),
+            udp_window: dataplane.udp_window(),
+            xdp: dataplane.xdp_mode().map(str::to_owned),
+            shm,
+        };
         control.set_lane_endpoints(lanes.clone());
         let info = RouterInfo {
             address: config.listen,
@@ -163,9 +167,9 @@ fn open_history(
 
 /// An operator may have given the type another expiry since.
 fn declare_stored(control: &mut Control, schema: &Arc<Schema>) -> Result<TypeId, Refusal> {
-    control.declare_with_id(schema.clone()).or_else(|refusal| {
+    control.operate(|it| it.declare_with_id(schema.clone())).or_else(|refusal| {
         let lasting = Schema::clone(schema).with_key(schema.key_names(), None).map_err(|_| refusal)?;
-        control.declare_with_id(lasting.into())
+        control.operate(|it| it.declare_with_id(lasting.into()))
     })
 }
 

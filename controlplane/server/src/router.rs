@@ -81,7 +81,7 @@ impl Router {
         if let Some(billing) = &self.billing {
             billing.admit(&mut access);
         }
-        Ok(self.handle().call(|control| control.set_access(access, peer_token))?)
+        Ok(self.handle().call(|control| control.operate(|it| it.set_access(access, peer_token)))?)
     }
 
     /// Replaces the certificates for connections yet to be made.

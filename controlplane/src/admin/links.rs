@@ -31,6 +31,8 @@ pub struct LinkView {
     pub name: Option<String>,
     /// Its cost, where this router is the one that dials.
     pub cost: Option<u32>,
+    /// What carries its events while it is up: `tcp` or `udp`.
+    pub transport: Option<&'static str>,
     /// Whether this router is the one that dials.
     pub dialled: bool,
     /// Its number among the connections.
@@ -140,6 +142,7 @@ fn link_view(link: &Link, session: &Session, network: &Network, catalog: &Catalo
             .get(session.origin().address())
             .filter(|_| session.origin().is_dialled())
             .map(|peer| peer.cost()),
+        transport: Some(session.transport().name()),
         connection: Some(session.connection()),
         problem: None,
         conflicts: types.conflicts().map(str::to_owned).collect(),

@@ -118,13 +118,6 @@ struct Holder {
     places: BTreeMap<u64, Place>,
 }
 
-impl super::Catalog {
-    /// A client has more rights now, and the same filter, so its interests stay as they are.
-    pub fn handle_widening(&mut self, client: InterfaceId, grant: Arc<Grant>) {
-        self.interests.holders[client].party.grant = grant;
-    }
-}
-
 impl Interests {
     pub fn find(&self, interface: InterfaceId, key: u64) -> Option<(Place, &Interest)> {
         let place = *self.holders.get(interface)?.places.get(&key)?;
@@ -198,6 +191,10 @@ impl Interests {
     pub(super) fn add_holder(&mut self, interface: InterfaceId, party: Party) {
         let charge = Charge::including(included::SUBSCRIPTION_BYTES, party.traffic.account.clone());
         self.holders.insert(interface, Holder { party, charge, is_viewer: false, places: BTreeMap::new() });
+    }
+
+    pub(super) fn set_grant(&mut self, client: InterfaceId, grant: Arc<Grant>) {
+        self.holders[client].party.grant = grant;
     }
 
     pub(super) fn set_viewer(&mut self, client: InterfaceId) {

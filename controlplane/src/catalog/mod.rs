@@ -53,6 +53,7 @@ use self::upstream::Older;
 pub(crate) use self::upstream::Upstream;
 use self::wants::Readers;
 use self::wording::Shapes;
+use crate::access::Grant;
 use crate::tuning::{Tuning, past_limit};
 
 pub(crate) struct Catalog {
@@ -112,6 +113,11 @@ impl Catalog {
     pub fn handle_handshake(&mut self, interface: InterfaceId, party: Party) {
         self.indexes.set_link(interface, party.is_link);
         self.interests.add_holder(interface, party);
+    }
+
+    /// A client has more rights now, and the same filter, so its interests stay as they are.
+    pub fn handle_widening(&mut self, client: InterfaceId, grant: Arc<Grant>) {
+        self.interests.set_grant(client, grant);
     }
 
     /// Forgets an interface whose interests have all been removed.

@@ -55,6 +55,8 @@ pub(crate) struct Shapes {
     shared: HashSet<Shape>,
     /// How many found no room since the unused ones were last cleared out.
     turned_away: usize,
+    /// The last that was found among the shared ones. The next filter mostly has it too.
+    last: Option<Arc<Box<[u8]>>>,
     scratch: [Vec<u8>; 2],
 }
 
@@ -71,7 +73,11 @@ impl std::borrow::Borrow<[u8]> for Shape {
 impl Shapes {
     pub fn word(&mut self, text: &str, params: &Params, max_bytes: u64) -> Result<Wording, Refusal> {
         let [mut shape, mut values] = std::mem::take(&mut self.scratch);
-        split(text, &mut shape, &mut values);
+        let known = self.last.as_ref().filter(|last| split_as(last, text, &mut values)).cloned();
+        if known.is_none() {
+            split(text, &mut shape, &mut values);
+        }
+        pack(&mut values);
         let numbers_bytes = values.len();
         if *params != Params::new() {
             params.put(&mut values);
@@ -81,14 +87,17 @@ impl Shapes {
             let message = format!("the filter has {bytes} bytes, and `limit.filter_bytes` is {max_bytes}");
             return Err(Refusal::new(Code::Limit, message));
         }
-        let wording = Wording { shape: self.share(&shape), values: SmallVec::from_slice(&values) };
+        let wording = Wording {
+            shape: known.unwrap_or_else(|| self.share(&shape)),
+            values: SmallVec::from_slice(&values),
+        };
         self.scratch = [shape, values];
         Ok(wording)
     }
 
     fn share(&mut self, shape: &[u8]) -> Arc<Box<[u8]>> {
         if let Some(shared) = self.shared.get(shape) {
-            return shared.0.clone();
+            return self.last.insert(shared.0.clone()).clone();
         }
         let shape = Arc::new(Box::<[u8]>::from(shape));
         if self.shared.len() < SHARED_SHAPES && shape.len() <= SHARED_SHAPE_BYTES {
@@ -103,20 +112,51 @@ impl Shapes {
     }
 }
 
+fn is_digit(byte: &u8) -> bool {
+    byte.is_ascii_digit() || *byte == b'.'
+}
+
+/// Takes the number that starts `text` off it, and appends a byte for each half-byte of that.
+#[inline]
+fn move_number(text: &mut &[u8], numbers: &mut Vec<u8>) {
+    while let [digit, rest @ ..] = *text
+        && is_digit(digit)
+    {
+        numbers.push(if *digit == b'.' { 10 } else { digit - b'0' });
+        *text = rest;
+    }
+    numbers.push(END_OF_NUMBER);
+}
+
 fn split(text: &str, shape: &mut Vec<u8>, numbers: &mut Vec<u8>) {
     shape.clear();
     numbers.clear();
-    let is_digit = |byte: &u8| byte.is_ascii_digit() || *byte == b'.';
     let mut rest = text.as_bytes();
     while let Some(start) = rest.iter().position(is_digit) {
-        let end = start + rest[start..].iter().take_while(|byte| is_digit(byte)).count();
         shape.extend_from_slice(&rest[..start]);
         shape.push(NUMBER);
-        numbers.extend(rest[start..end].iter().map(|&digit| if digit == b'.' { 10 } else { digit - b'0' }));
-        numbers.push(END_OF_NUMBER);
-        rest = &rest[end..];
+        rest = &rest[start..];
+        move_number(&mut rest, numbers);
     }
     shape.extend_from_slice(rest);
+}
+
+/// The same for a text that has this shape. Returns whether it has.
+fn split_as(shape: &[u8], text: &str, numbers: &mut Vec<u8>) -> bool {
+    numbers.clear();
+    let mut rest = text.as_bytes();
+    for &wanted in shape {
+        match rest {
+            [byte, after @ ..] if *byte == wanted => rest = after,
+            [byte, ..] if wanted == NUMBER && is_digit(byte) => move_number(&mut rest, numbers),
+            _ => return false,
+        }
+    }
+    rest.is_empty()
+}
+
+/// Puts two half-bytes into each byte.
+fn pack(numbers: &mut Vec<u8>) {
     let bytes = numbers.len().div_ceil(2);
     for at in 0..bytes {
         numbers[at] = numbers[2 * at] << 4 | numbers.get(2 * at + 1).unwrap_or(&0);
@@ -137,6 +177,23 @@ mod tests {
                     shapes.word(text, &params, 1_000).unwrap().read().unwrap(),
                     (text.to_owned(), params)
                 );
+            }
+        }
+    }
+
+    #[test]
+    fn a_text_fits_a_shape_exactly_if_it_splits_into_that() {
+        let texts = ["", "1", "1.", "a", "a1", "a12", "a1b", "a1b2", "a.b..", "ab", "1a", "é1", "a1 "];
+        let parts = texts.map(|text| {
+            let (mut shape, mut numbers) = (vec![], vec![]);
+            split(text, &mut shape, &mut numbers);
+            (shape, numbers)
+        });
+        for (text, (own_shape, own_numbers)) in texts.iter().zip(&parts) {
+            for (shape, _) in &parts {
+                let mut numbers = vec![];
+                let fits = split_as(shape, text, &mut numbers);
+                assert_eq!(fits.then_some(&numbers), (shape == own_shape).then_some(own_numbers), "{text}");
             }
         }
     }

@@ -4,20 +4,35 @@ use tamis_dataplane::{InterfaceId, LinkCommand};
 use tamis_wire::message::link::{CostedState, LinkMessage};
 use tamis_wire::message::{Code, Refusal};
 
-use super::topology::State;
-use super::{Context, Network};
+use super::Context;
+use super::blocking::Blocking;
+use super::confirmations::Confirmations;
+use super::link::Links;
+use super::peer_types::PeerTypes;
+use super::repair::Repair;
+use super::summary_sender::SummarySender;
+use super::sweep::Sweep;
+use super::topology::{State, Topology};
 
-impl Network {
+/// One link, with the parts that its messages reach.
+pub(super) struct Messages<'a> {
+    pub from: InterfaceId,
+    pub types: &'a mut PeerTypes,
+    pub links: &'a mut Links,
+    pub topology: &'a mut Topology,
+    pub sweep: &'a mut Sweep,
+    pub repair: &'a mut Repair,
+    pub summary_sender: &'a mut SummarySender,
+    pub blocking: &'a mut Blocking,
+    pub confirmations: &'a mut Confirmations,
+}
+
+impl Messages<'_> {
     /// An error ends the link.
-    pub fn handle_message(
-        &mut self,
-        from: InterfaceId,
-        message: LinkMessage,
-        context: &mut Context<'_>,
-    ) -> Result<(), Refusal> {
-        let (link, types) = (&mut self.links[from], &mut self.peer_types[from]);
+    pub fn handle_message(self, message: LinkMessage, context: &mut Context<'_>) -> Result<(), Refusal> {
+        let (from, link, types) = (self.from, &mut self.links[self.from], self.types);
         match message {
-            LinkMessage::Hello { .. } | LinkMessage::Welcome { .. } => {
+            LinkMessage::Hello { .. } | LinkMessage::Lane { .. } | LinkMessage::Welcome { .. } => {
                 return Err(Refusal::new(Code::Protocol, "the peer greeted twice"));
             }
             LinkMessage::Heartbeat { interval_ms } => link.handle_heartbeat(interval_ms),
@@ -32,14 +47,14 @@ impl Network {
                 // The last round needs nothing more said. An offer right behind it is from a publisher
                 // that has waited for it, and must find the links open, or they would announce a gap.
                 if self.sweep.is_ending() {
-                    self.sweep.poll_transmit(&mut self.links, context.outbox);
+                    self.sweep.poll_transmit(self.links, context.outbox);
                 }
             }
             LinkMessage::Standby => {
                 link.set_forwarding(false, context.outbox);
                 types.handle_standby(context.catalog);
                 self.blocking.handle_void(link, context.outbox);
-                self.repair.handle_link_left(from, &mut self.links, context);
+                self.repair.handle_link_left(from, self.links, context);
             }
             LinkMessage::Type { id, schema } => {
                 types.handle_type(id, schema, context.catalog, context.tuning)?
@@ -78,7 +93,6 @@ impl Network {
                 );
             }
         }
-        self.propagate(from, context);
         Ok(())
     }
 }

@@ -49,6 +49,7 @@ pub(crate) use self::context::Context;
 use self::flooding::Flooding;
 pub(crate) use self::link::Link;
 use self::link::Links;
+use self::messages::Messages;
 use self::offers::Offers;
 use self::own_links::OwnLinks;
 use self::peer_types::{Event, PeerTypes};
@@ -182,7 +183,7 @@ impl Network {
         self.peers.deadline().into_iter().chain(narrowing).chain(self.own_links.deadline()).min()
     }
 
-    /// Starts dialling `HOST:PORT[,cost=N]`, or gives its link that cost. Returns whether it is a new peer.
+    /// Starts dialling a peer, or gives its `link` the cost that is named. Returns whether it is a new peer.
     pub fn add_peer(&mut self, peer: &str, link: Option<InterfaceId>, now: Instant) -> Result<bool, Refusal> {
         let is_new = self.peers.add(peer, now)?;
         if let Some((link, peer)) = link.zip(self.peers.get(peer_address(peer))) {
@@ -232,6 +233,23 @@ impl Network {
         if !closed.origin.is_dialled() && self.links.iter().all(|link| link.peer_name() != name) {
             self.peers.handle_caller_lost(&name, closed);
         }
+    }
+
+    /// An error ends the link.
+    pub fn handle_message(
+        &mut self,
+        from: InterfaceId,
+        message: LinkMessage,
+        context: &mut Context<'_>,
+    ) -> Result<(), Refusal> {
+        let Self {
+            peer_types, links, topology, sweep, repair, summary_sender, blocking, confirmations, ..
+        } = self;
+        let types = &mut peer_types[from];
+        Messages { from, types, links, topology, sweep, repair, summary_sender, blocking, confirmations }
+            .handle_message(message, context)?;
+        self.propagate(from, context);
+        Ok(())
     }
 
     /// Takes a core's news of the events of other routers.

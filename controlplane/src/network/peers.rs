@@ -8,7 +8,7 @@ use rand::rngs::StdRng;
 use tamis_wire::message::{Code, Refusal};
 
 use crate::access::Shown;
-use crate::sessions::Closed;
+use crate::sessions::{Closed, Transport};
 use crate::tuning::{Tuning, ms};
 
 const FIRST_RETRY: Duration = Duration::from_millis(50);
@@ -20,9 +20,33 @@ const MAX_COST: u32 = 65_535;
 /// The most routers that are remembered for having called and gone.
 const MAX_LOST_CALLERS: usize = 1_024;
 
-/// The address in a peer as operators write it: `HOST:PORT`, perhaps followed by `,cost=N`.
+/// The address in a peer as operators write it: `HOST:PORT`, perhaps followed by `,cost=N` and `,transport=udp`.
 pub fn peer_address(peer: &str) -> &str {
     peer.split_once(',').map_or(peer, |(address, _)| address)
+}
+
+/// What may follow that address.
+#[derive(Clone, Copy)]
+struct Options {
+    cost: u32,
+    transport: Transport,
+}
+
+impl Options {
+    fn parse(peer: &str) -> Option<Self> {
+        let mut options = Self { cost: DEFAULT_COST, transport: Transport::Tcp };
+        for option in peer.split(',').skip(1) {
+            match option.split_once('=')? {
+                ("cost", cost) => {
+                    options.cost = cost.parse().ok().filter(|it| (1..=MAX_COST).contains(it))?
+                }
+                ("transport", "tcp") => options.transport = Transport::Tcp,
+                ("transport", "udp") => options.transport = Transport::Udp,
+                _ => return None,
+            }
+        }
+        Some(options)
+    }
 }
 
 #[derive(Default)]
@@ -37,7 +61,7 @@ pub(crate) struct Peer {
     /// When to dial next. None while it is being dialled, or is linked.
     due: Option<Instant>,
     backoff: Duration,
-    cost: u32,
+    options: Options,
     /// The name of the router that was last linked there.
     name: Option<String>,
     /// Whether the first attempt has ended, either way.
@@ -58,7 +82,12 @@ impl Peer {
     }
 
     pub fn cost(&self) -> u32 {
-        self.cost
+        self.options.cost
+    }
+
+    /// What is to carry the link's events.
+    pub fn transport(&self) -> Transport {
+        self.options.transport
     }
 
     /// The name of the router that was last linked there.
@@ -86,16 +115,13 @@ impl Peer {
 }
 
 impl Peers {
-    /// Starts dialling `HOST:PORT[,cost=N]`, or gives it that cost. Returns whether it is new.
+    /// Starts dialling a peer, or gives it other options. Returns whether it is new.
     pub fn add(&mut self, peer: &str, now: Instant) -> Result<bool, Refusal> {
         let address = peer_address(peer);
-        let cost = match &peer[address.len()..] {
-            "" => Some(DEFAULT_COST),
-            option => option.strip_prefix(",cost=").and_then(|cost| cost.parse().ok()),
-        };
-        let Some(cost @ 1..=MAX_COST) = cost else {
+        let Some(options) = Options::parse(peer) else {
             let message = format!(
-                "{peer:.300?} is no peer: use HOST:PORT or HOST:PORT,cost=N, with N from 1 to {MAX_COST}"
+                "{peer:.300?} is no peer: use HOST:PORT, perhaps followed by `,cost=N` with N from 1 to {MAX_COST}, \
+                 and by `,transport=udp`"
             );
             return Err(Refusal::new(Code::Protocol, message));
         };
@@ -108,13 +134,13 @@ impl Peers {
             return Err(Refusal::new(Code::Protocol, message));
         }
         if let Some(known) = self.dialled.get_mut(address) {
-            known.cost = cost;
+            known.options = options;
             return Ok(false);
         }
         let peer = Peer {
             due: Some(now),
             backoff: FIRST_RETRY,
-            cost,
+            options,
             name: None,
             is_tried: false,
             leads_here: false,
@@ -194,7 +220,7 @@ impl Peers {
     pub fn handle_linked(&mut self, address: &str, name: &str) -> (u32, bool) {
         let Some(peer) = self.dialled.get_mut(address) else { return (DEFAULT_COST, false) };
         (peer.is_tried, peer.leads_here, peer.problem) = (true, false, None);
-        (peer.cost, peer.name.replace(name.to_owned()).is_some())
+        (peer.cost(), peer.name.replace(name.to_owned()).is_some())
     }
 
     /// No connection came of an attempt.

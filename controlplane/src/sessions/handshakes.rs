@@ -4,8 +4,11 @@ use std::sync::Arc;
 
 use tamis_dataplane::memory::included;
 use tamis_dataplane::{Command, InterfaceId, Role};
-use tamis_wire::message::link::{Greeting, LinkMessage};
-use tamis_wire::message::{Code, Refusal, Reply};
+use tamis_wire::codec::Codec;
+use tamis_wire::frame::{Kind, TypeId, put_frame};
+use tamis_wire::message::lane::LinkLane;
+use tamis_wire::message::link::{Greeting, LinkMessage, RouterId};
+use tamis_wire::message::{Code, Refusal, Reply, WANTS_LANE};
 
 use super::message::ClientHello;
 use super::session::{Identity, Phase, Session};
@@ -85,11 +88,22 @@ impl Handshakes {
         }
     }
 
-    /// Greets a peer that this router has dialled.
-    pub fn handle_dialled(&self, id: InterfaceId, greeting: Greeting, outbox: &mut Outbox) {
-        let token = self.peer_token.clone().map(|secret| secret.0);
+    /// Greets a peer that this router has dialled, and perhaps asks it for a `lane`.
+    pub fn handle_dialled(
+        &self,
+        id: InterfaceId,
+        mut greeting: Greeting,
+        lane: Option<LinkLane>,
+        outbox: &mut Outbox,
+    ) {
+        let (token, mut frame) = (self.peer_token.clone().map(|secret| secret.0), vec![]);
+        greeting.features |= lane.map_or(0, |_| WANTS_LANE);
+        let mut body = vec![];
+        LinkMessage::Hello { greeting, token }.put(&mut body);
+        lane.iter().for_each(|lane| lane.put(&mut body));
+        put_frame(Kind::LINK, TypeId(0), &body, &mut frame);
         outbox.before().push(id, NEW_LINK);
-        outbox.before().tell(id, &LinkMessage::Hello { greeting, token });
+        outbox.before().push(id, Command::Send(frame));
     }
 
     /// `router` is this router's name.
@@ -114,6 +128,21 @@ impl Handshakes {
         Ok(())
     }
 
+    /// Who has called this router, whose id is `own`, if it may link.
+    pub fn authenticate_peer(
+        &self,
+        peer: &Greeting,
+        token: Option<String>,
+        own: RouterId,
+    ) -> Result<Identity, Refusal> {
+        if peer.router == own {
+            return Err(Refusal::new(Code::Conflict, ITSELF));
+        }
+        let identity = self.authenticate(&peer.name, peer.features, token)?;
+        identity.grant.require(identity.grant.peer, "link as a router")?;
+        Ok(identity)
+    }
+
     /// Answers a peer's greeting with this router's `own`.
     pub fn handle_peer_hello(
         &self,
@@ -123,12 +152,7 @@ impl Handshakes {
         own: Greeting,
         outbox: &mut Outbox,
     ) -> Result<(), Refusal> {
-        if peer.router == own.router {
-            return Err(Refusal::new(Code::Conflict, ITSELF));
-        }
-        let identity = self.authenticate(&peer.name, peer.features, token)?;
-        identity.grant.require(identity.grant.peer, "link as a router")?;
-        session.handle_handshake(Phase::Link, identity);
+        session.handle_handshake(Phase::Link, self.authenticate_peer(peer, token, own.router)?);
         outbox.before().push(session.id(), NEW_LINK);
         outbox.before().tell(session.id(), &LinkMessage::Welcome { greeting: own });
         Ok(())
@@ -141,6 +165,10 @@ impl Handshakes {
         peer: &Greeting,
         shown: Option<Shown>,
     ) -> Result<(), Refusal> {
+        if session.take_lane_wish().is_some() {
+            let message = "the peer is of a release whose links have no lanes: upgrade it, or leave out `transport=udp`";
+            return Err(Refusal::new(Code::NotFound, message));
+        }
         let grant = if shown.is_some() {
             self.access.renew(shown.as_ref()).cloned()
         } else {
@@ -194,7 +222,7 @@ mod tests {
     use std::time::Instant;
 
     use tamis_dataplane::memory::Charge;
-    use tamis_wire::message::link::{LinkId, RouterId};
+    use tamis_wire::message::link::LinkId;
 
     use super::*;
     use crate::Origin;

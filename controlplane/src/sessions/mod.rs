@@ -31,7 +31,7 @@ pub(crate) use self::handshakes::{Handshakes, Review};
 use self::ids::InterfaceIds;
 pub use self::lanes::LaneEndpoints;
 pub(crate) use self::lanes::{Lanes, check_lane};
-pub(crate) use self::message::Message;
+pub(crate) use self::message::{Message, Opening};
 use self::session::Deadline;
 pub use self::session::Origin;
 pub(crate) use self::session::{Phase, Session, Transport};

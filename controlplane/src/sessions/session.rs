@@ -9,6 +9,7 @@ use tamis_dataplane::counters::Traffic;
 use tamis_dataplane::memory::{Charge, Term};
 use tamis_wire::Schema;
 use tamis_wire::frame::TypeId;
+use tamis_wire::message::lane::LinkLane;
 use tamis_wire::message::{Code, OnSlow, REVISIONS, Refusal, Reply};
 
 use super::watchdog::Watchdog;
@@ -106,6 +107,8 @@ pub(crate) struct Session {
     phase: Phase,
     identity: Identity,
     transport: Transport,
+    /// The lane that this router has asked a peer for, until that answers.
+    wished_lane: Option<LinkLane>,
     on_slow: OnSlow,
     /// The types that it has been sent, each with the stage that it had then.
     described: BTreeMap<TypeId, usize>,
@@ -138,6 +141,7 @@ impl Session {
             phase: Phase::Greeting,
             identity: Identity::default(),
             transport: Transport::Tcp,
+            wished_lane: None,
             on_slow: OnSlow::Drop,
             described: BTreeMap::new(),
             advertised: BTreeSet::new(),
@@ -288,6 +292,15 @@ impl Session {
         Ok(())
     }
 
+    pub(super) fn handle_lane_wish(&mut self, wish: LinkLane) {
+        self.wished_lane = Some(wish);
+    }
+
+    /// The peer has answered. Returns the lane that it was asked for, if any.
+    pub(super) fn take_lane_wish(&mut self) -> Option<LinkLane> {
+        self.wished_lane.take()
+    }
+
     /// Returns whether it promises more of them, and did not before.
     pub(super) fn handle_heartbeat(&mut self, taken_bytes: u64, interval_ms: u32) -> bool {
         let had_promise = self.watchdog.has_promise();
@@ -328,7 +341,13 @@ impl Session {
             // Whatever it has said ends this phase.
             Phase::Greeting if has_input || self.age(now) < ms(tuning.handshake_ms) => Deadline::Running,
             Phase::Greeting => {
-                let message = format!("no handshake came within {} ms", tuning.handshake_ms);
+                let cause = match (self.transport, self.wished_lane) {
+                    (Transport::Udp, None) => {
+                        "; the link's datagrams must get through, between the addresses of its TCP connection"
+                    }
+                    _ => "",
+                };
+                let message = format!("no handshake came within {} ms{cause}", tuning.handshake_ms);
                 Deadline::Missed(Refusal::new(Code::Timeout, message))
             }
             Phase::Client if self.on_slow == OnSlow::Block || self.watchdog.has_promise() => {

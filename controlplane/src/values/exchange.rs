@@ -101,8 +101,9 @@ impl Exchange<'_> {
                 self.feeds.reclaim(type_id, Some(self.link));
             }
             Ask::Taken { bytes, is_full } => {
-                self.views.with_outlet(address, |outlet| outlet.handle_taken(bytes as usize));
-                if is_full {
+                let mut is_up_to_date = false;
+                self.views.with_outlet(address, |outlet| is_up_to_date = outlet.handle_taken(bytes as usize));
+                if is_full && is_up_to_date {
                     let name = self.network.links()[self.link].peer_name();
                     let message =
                         format!("router {name} has no memory for the view's values (`limit.memory_bytes`)");

@@ -99,11 +99,11 @@ impl Holders {
     }
 
     /// Whether it can pay so much more for a key that there is. A publisher must still be able to connect.
-    pub fn has_room_to_grow(&self, holder: u32, bytes: usize) -> bool {
+    pub fn has_room_to_grow(&self, holder: u32, bytes: usize, passing_bytes: usize) -> bool {
         let charge = &self.holders[holder as usize].charge;
         let total = charge.bytes() + bytes;
         charge.account().quota().is_none_or(|quota| total + included::CONNECTION_BYTES <= quota.max_bytes())
-            && charge.is_possible(total)
+            && charge.is_possible_without(total, passing_bytes)
     }
 
     /// Names the limit behind either.

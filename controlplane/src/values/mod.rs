@@ -44,7 +44,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use ring::signature::KeyPair;
-use tamis_dataplane::memory::{Account, Charge, Memory, Term, included};
+use tamis_dataplane::memory::{Account, Charge, Memory, Term};
 use tamis_dataplane::{Command, InterfaceId, KeyedRun, Origin};
 use tamis_store::History;
 use tamis_store::values::{Label, Slot};
@@ -183,12 +183,11 @@ impl Values {
         if type_id == TypeId::ANY || !context.catalog.types().is_current(type_id) {
             return 1;
         }
-        let held_bytes = publisher.map_or(0, |session| session.traffic().account.bytes());
         let mut writes = Writes {
             run,
             holder: self.holder_of(run.token, context.tokens),
             clock: &mut self.clock,
-            passing_bytes: held_bytes.saturating_sub(included::CONNECTION_BYTES),
+            publisher: publisher.map(|session| &*session.traffic().account),
             tombstone_life: if context.is_networked {
                 ms(context.tuning.tombstone_ms)
             } else {

@@ -32,6 +32,8 @@ pub(super) struct Outlet {
     items: Vec<u8>,
     count: u32,
     unanswered_bytes: usize,
+    /// How many of those were sent before a view that the peer had no memory for was gone.
+    outdated_bytes: usize,
     /// How many of those the core will have sent when it says that the queue has drained.
     draining_bytes: Option<usize>,
     is_closed: bool,
@@ -39,8 +41,9 @@ pub(super) struct Outlet {
 
 impl Outlet {
     pub fn new(address: Address) -> Self {
-        let (frames, items, count, unanswered_bytes, draining_bytes, is_closed) = Default::default();
-        Self { address, frames, items, count, unanswered_bytes, draining_bytes, is_closed }
+        let (frames, items, count, unanswered_bytes, outdated_bytes, draining_bytes, is_closed) =
+            Default::default();
+        Self { address, frames, items, count, unanswered_bytes, outdated_bytes, draining_bytes, is_closed }
     }
 
     pub fn address(&self) -> Address {
@@ -93,9 +96,17 @@ impl Outlet {
         }
     }
 
-    /// A peer has dealt with so many bytes.
-    pub fn handle_taken(&mut self, bytes: usize) {
+    /// A peer has dealt with so many bytes. Returns whether it has had the end of the last view that was shed.
+    pub fn handle_taken(&mut self, bytes: usize) -> bool {
+        let is_up_to_date = bytes >= self.outdated_bytes;
         self.unanswered_bytes = self.unanswered_bytes.saturating_sub(bytes);
+        self.outdated_bytes = self.outdated_bytes.saturating_sub(bytes);
+        is_up_to_date
+    }
+
+    /// Every key of a view that was shed has left. The peer is short of memory until it has heard all of that.
+    pub fn handle_shed(&mut self) {
+        self.outdated_bytes = self.unanswered_bytes;
     }
 
     /// A client's queue is empty.
@@ -120,4 +131,14 @@ impl Outlet {
             self.answer(Answer::Changes { items });
         }
     }
+}
+
+#[test]
+fn what_a_peer_says_before_it_has_had_the_end_of_a_shed_view_is_out_of_date() {
+    let mut outlet = Outlet::new(Address { interface: InterfaceId(0), feed: Some(1) });
+    (0..10).for_each(|_| outlet.put(TypeId(0), Item { version: None, bytes: &[0; 100] }));
+    assert!(outlet.handle_taken(100));
+    outlet.handle_shed();
+    let rest = outlet.unanswered_bytes;
+    assert_eq!([rest - 1, 1, 0].map(|bytes| outlet.handle_taken(bytes)), [false, true, true]);
 }

@@ -81,6 +81,8 @@ struct Seat {
     count: usize,
     unlevel: usize,
     narrowing: usize,
+    /// Whether one of them is ending for lack of memory.
+    is_shedding: bool,
     is_queued: bool,
 }
 
@@ -134,7 +136,16 @@ impl Views {
     pub fn add_reader(&mut self, address: Address, viewing: Viewing, account: Arc<Account>) {
         let (reader, views, ready) =
             (Reader::new(address, viewing, account), BTreeMap::new(), VecDeque::new());
-        let seat = Seat { reader, views, ready, count: 0, unlevel: 0, narrowing: 0, is_queued: false };
+        let seat = Seat {
+            reader,
+            views,
+            ready,
+            count: 0,
+            unlevel: 0,
+            narrowing: 0,
+            is_shedding: false,
+            is_queued: false,
+        };
         self.by_address.insert(address, self.seats.insert(seat));
     }
 
@@ -182,14 +193,11 @@ impl Views {
 
     /// Ends a reader's largest view, unless one is ending already.
     pub fn shed(&mut self, address: Address, refusal: Refusal, now: Instant) {
-        let seat = self.by_address.get(&address).map(|&seat| &self.seats[seat]);
-        let views = seat
-            .filter(|seat| seat.count == seat.views.len())
-            .into_iter()
-            .flat_map(|seat| seat.views.values());
-        if let Some(&slot) =
-            views.max_by_key(|&&slot| (self.views[slot].view.key_count(), self.views[slot].size.1))
-        {
+        let Some(seat) = self.by_address.get(&address).map(|&seat| &mut self.seats[seat]) else { return };
+        let size = |slot: &usize| (self.views[*slot].view.key_count(), self.views[*slot].size.1);
+        let largest = seat.views.values().copied().max_by_key(size);
+        if let Some(slot) = largest.filter(|_| seat.count == seat.views.len()) {
+            seat.is_shedding = true;
             self.end(slot, refusal, now);
         }
     }
@@ -268,8 +276,13 @@ impl Views {
     fn drop_view(&mut self, slot: usize) {
         let ViewEntry { view, seat, level, .. } = self.views.remove(slot);
         self.watch.remove(slot);
-        self.seats[seat].count -= 1;
-        self.seats[seat].unlevel -= usize::from(level != Level::Reached);
+        let seat = &mut self.seats[seat];
+        seat.count -= 1;
+        seat.unlevel -= usize::from(level != Level::Reached);
+        if seat.is_shedding && seat.count == seat.views.len() {
+            seat.is_shedding = false;
+            seat.reader.outlet().handle_shed();
+        }
         let others = self.by_type.entry(view.type_id()).or_default();
         others.remove(&slot);
         if others.is_empty() {

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use tamis_dataplane::KeyedRun;
+use tamis_dataplane::memory::{Account, included};
 use tamis_index::BURST;
 use tamis_store::values::{KeyHash, Label, Slot, Table};
 use tamis_wire::Event;
@@ -25,8 +26,8 @@ pub(super) struct Writes<'a> {
     pub clock: &'a mut Clock,
     /// Its token's.
     pub holder: u32,
-    /// What its connection holds for a moment only.
-    pub passing_bytes: usize,
+    /// That of its connection, unless that has gone.
+    pub publisher: Option<&'a Account>,
     pub tombstone_life: Duration,
     /// The slots of the keys that the router did not have.
     pub new_keys: Vec<Slot>,
@@ -126,17 +127,22 @@ impl Writes<'_> {
             _ if bytes > MAX_VALUE_BYTES => return Err(Shortage::TooLarge),
             Some((_, old_bytes, old)) if !old.is_deleted => {
                 let more = bytes - if old.holder == self.holder { cost(old_bytes, false) } else { 0 };
-                if !editor.holders().has_room_to_grow(self.holder, more) {
+                if !editor.holders().has_room_to_grow(self.holder, more, self.passing_bytes()) {
                     return Err(Shortage::Growth(more));
                 }
             }
             _ if editor.table().count() < Table::CAPACITY
-                && editor.holders().has_room_for_key(self.holder, bytes, self.passing_bytes) => {}
+                && editor.holders().has_room_for_key(self.holder, bytes, self.passing_bytes()) => {}
             _ => return Err(Shortage::NewKey(bytes)),
         }
         let slot = editor.put(hash, event, label, own.map(|(slot, ..)| slot));
         self.new_keys.extend(own.is_none().then_some(slot));
         Ok(())
+    }
+
+    /// What its connection holds for a moment only: the events that wait for their turn.
+    fn passing_bytes(&self) -> usize {
+        self.publisher.map_or(0, Account::bytes).saturating_sub(included::CONNECTION_BYTES)
     }
 
     #[cold]

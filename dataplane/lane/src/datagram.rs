@@ -1,8 +1,10 @@
 //! A datagram: a header, whole event frames, and padding.
 
 use bytemuck::{Pod, Zeroable};
-use tamis_wire::frame::{Frame, Kind, VERSION};
+use tamis_wire::frame::{Frame, VERSION};
 use tamis_wire::message::lane::LaneKey;
+
+use crate::Terms;
 
 /// The size of a datagram's header.
 pub const HEADER_BYTES: usize = size_of::<Header>();
@@ -68,14 +70,14 @@ impl<'a> Datagram<'a> {
         Some(Self { key, position: Position { datagrams, events, frames }, payload })
     }
 
-    /// How many events it holds. None if it holds anything else, or is larger than `max_bytes`.
-    pub(crate) fn count_events(&self, max_bytes: u16) -> Option<u32> {
-        if HEADER_BYTES + self.payload.len() > max_bytes.into() {
+    /// How many events it holds, with a link's marks. None if it holds anything else, or is larger than was agreed.
+    pub(crate) fn count_events(&self, terms: &Terms) -> Option<u32> {
+        if HEADER_BYTES + self.payload.len() > terms.datagram_bytes.into() {
             return None;
         }
         let (mut rest, mut events) = (self.payload, 0);
         while !rest.is_empty() {
-            if Frame::split_off(&mut rest)?.header.kind() != Kind::EVENT {
+            if !terms.carries(Frame::split_off(&mut rest)?.header.kind()) {
                 return None;
             }
             events += 1;

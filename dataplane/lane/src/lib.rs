@@ -45,6 +45,21 @@ pub struct Terms {
     pub window: Option<u32>,
     /// Whether lost datagrams are sent again.
     pub resends: bool,
+    /// On a link, the other router's key. Each end's datagrams bear the key of the end that they go to.
+    pub peer: Option<LaneKey>,
+}
+
+impl Terms {
+    /// The key in the datagrams that this end sends.
+    pub fn sending_key(&self) -> LaneKey {
+        self.peer.unwrap_or(self.key)
+    }
+
+    /// Whether such frames travel in datagrams. A link's marks do, since they stand between its events.
+    #[inline]
+    fn carries(&self, kind: Kind) -> bool {
+        kind == Kind::EVENT || (kind == Kind::MARK && self.peer.is_some())
+    }
 }
 
 /// Appends a signal's frame.

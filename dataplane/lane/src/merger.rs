@@ -131,7 +131,7 @@ impl Merger {
             Order::Early { place } => (Arrival::Early, place),
             Order::Overrun => return Ok(Arrival::Overrun),
         };
-        let Some(events) = datagram.count_events(self.terms.datagram_bytes) else {
+        let Some(events) = datagram.count_events(&self.terms) else {
             return Ok(Arrival::Malformed);
         };
         if matches!(self.early.get(place), Some(Some(_))) {

@@ -27,7 +27,7 @@ const TMPFS_MAGIC: u64 = 0x0102_1994;
 
 /// The terms of every shared-memory lane.
 pub fn terms(key: LaneKey) -> Terms {
-    Terms { key, datagram_bytes: DATAGRAM_BYTES, window: None, resends: false }
+    Terms { key, datagram_bytes: DATAGRAM_BYTES, window: None, resends: false, peer: None }
 }
 
 /// One side's ends of the two rings.

@@ -1,6 +1,6 @@
 //! The sending half of a lane.
 
-use tamis_wire::frame::{Frame, HEADER_BYTES as FRAME_HEADER_BYTES, Header, Kind};
+use tamis_wire::frame::{Frame, HEADER_BYTES as FRAME_HEADER_BYTES, Header};
 use tamis_wire::message::lane::Signal;
 
 use crate::datagram::{self, Batch, HEADER_BYTES, Position};
@@ -151,7 +151,7 @@ impl Splitter {
             self.stride = kept.fitting_bytes().into();
         }
         let stride = self.stride;
-        if header.kind() != Kind::EVENT || HEADER_BYTES + header.frame_bytes() > stride {
+        if !self.terms.carries(header.kind()) || HEADER_BYTES + header.frame_bytes() > stride {
             if !self.send_batch(send) {
                 return false;
             }
@@ -168,7 +168,7 @@ impl Splitter {
         let (room, mut rest) = (start + stride - self.batch.len(), *bytes);
         let mut run_bytes = 0;
         while let Some(Frame { header, .. }) = Frame::split_off(&mut rest)
-            && header.kind() == Kind::EVENT
+            && self.terms.carries(header.kind())
             && run_bytes + header.frame_bytes() <= room
         {
             run_bytes += header.frame_bytes();
@@ -197,7 +197,7 @@ impl Splitter {
     fn write_header(&mut self, padding_bytes: usize) {
         if let Some((start, position)) = self.open {
             let header = datagram::header(
-                self.terms.key,
+                self.terms.sending_key(),
                 position,
                 self.batch.len() - start - HEADER_BYTES,
                 padding_bytes,

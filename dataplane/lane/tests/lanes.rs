@@ -21,6 +21,7 @@ fn terms(resends: bool, random: &mut StdRng) -> Terms {
         datagram_bytes: random.random_range(100..600),
         window: Some(random.random_range(1..20)),
         resends,
+        peer: None,
     }
 }
 
@@ -185,6 +186,7 @@ const SMALL: Terms = Terms {
     datagram_bytes: 100,
     window: Some(8),
     resends: false,
+    peer: None,
 };
 
 /// Positions from which a few datagrams cross nothing, 2³¹ and 2³².

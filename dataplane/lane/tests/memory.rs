@@ -14,7 +14,7 @@ const KEY: LaneKey = LaneKey { core: 0, interface: 1, secret: 2 };
 fn capped_merger(window: u32) -> Merger {
     let cap = Some(ADDRESS_SPACE_BYTES);
     setrlimit(Resource::As, Rlimit { current: cap, maximum: cap }).unwrap();
-    Merger::new(Terms { key: KEY, datagram_bytes: 1408, window: Some(window), resends: false })
+    Merger::new(Terms { key: KEY, datagram_bytes: 1408, window: Some(window), resends: false, peer: None })
 }
 
 fn event(body: &[u8]) -> Vec<u8> {

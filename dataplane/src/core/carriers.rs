@@ -14,11 +14,6 @@ use crate::mesh::Mesh;
 /// Past this much for one core, stray datagrams are lost, as in a full socket.
 const STRAY_BYTES: usize = 4 << 20;
 
-/// A sender's address, whichever way its datagram came.
-pub fn remote(path: &Path) -> SocketAddr {
-    SocketAddr::new(path.remote().ip().to_canonical(), path.remote().port())
-}
-
 /// The one address to which a lane's datagrams go, and from which they are taken.
 pub struct Destination {
     pub path: Path,

@@ -4,10 +4,11 @@
 //! the socket are staged here first.
 
 use std::io;
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use socket2::SockRef;
+use socket2::{SockAddr, SockRef};
 use tamis_index::InterfaceId;
 use tamis_lane::Terms;
 use tamis_wire::message::OnSlow;
@@ -100,6 +101,13 @@ impl Connection {
             closing: false,
             ended: None,
         }
+    }
+
+    /// The IP addresses of this end and of the other.
+    pub fn addresses(&self, io: &impl Io) -> Option<[IpAddr; 2]> {
+        let socket = io.socket(self.key);
+        let ip = |address: io::Result<SockAddr>| Some(address.ok()?.as_socket()?.ip().to_canonical());
+        Some([ip(SockRef::from(&socket).local_addr())?, ip(SockRef::from(&socket).peer_addr())?])
     }
 
     /// Keeps as little in the kernel as the policy calls for. It fails, harmlessly, inside the process.

@@ -3,15 +3,14 @@
 use std::ops::RangeInclusive;
 use std::time::{Duration, Instant};
 
-use socket2::SockRef;
 use tamis_index::InterfaceId;
-use tamis_lane::Datagram;
 use tamis_lane::shm::Rings;
+use tamis_lane::{Datagram, Terms};
 use tamis_wire::message::lane::LaneKey;
 
 use tamis_xdp::Path;
 
-use super::carriers::{Destination, remote};
+use super::carriers::Destination;
 use super::connection::{Connection, Turn};
 use super::lane::{Carrier, Lane};
 use crate::Placement;
@@ -97,7 +96,7 @@ impl Connections {
         let Some(connection) = self.get(InterfaceId(datagram.key.interface)) else { return denied.add(1) };
         match connection.lane.as_deref_mut() {
             Some(lane) if lane.key == datagram.key => match &mut lane.carrier {
-                Carrier::Datagrams(to) if remote(&to.path) == remote(from) => {
+                Carrier::Datagrams(to) if to.path.has_remote_of(from) => {
                     // The next hop may change. A datagram that the kernel took says nothing of it.
                     if !from.is_kernel() {
                         to.path = *from;
@@ -118,12 +117,24 @@ impl Connections {
     pub fn open_claimed(&mut self, io: &impl Io, turn: &mut Turn<'_>) {
         while let Some((key, path)) = self.claims.pop() {
             let Some(connection) = self.get(InterfaceId(key.interface)) else { continue };
-            let socket = io.socket(connection.key);
-            let [local, peer] = [SockRef::from(&socket).local_addr(), SockRef::from(&socket).peer_addr()]
-                .map(|address| Some(address.ok()?.as_socket()?.ip().to_canonical()));
-            if let Some(source) = local.filter(|_| peer == Some(remote(&path).ip())) {
+            if let Some([source, peer]) = connection.addresses(io)
+                && peer == path.remote().ip().to_canonical()
+            {
                 self.open(key, Carrier::Datagrams(Destination { path, source }), turn);
             }
+        }
+    }
+
+    /// Opens this end of a link's lane, toward a port of the host at the other end of its connection.
+    pub fn dial_lane(&mut self, terms: Terms, port: u16, io: &impl Io, turn: &mut Turn<'_>) {
+        let id = InterfaceId(terms.key.interface);
+        // A connection that has no addresses has broken, and is about to end.
+        if let Some(connection) = self.get(id)
+            && let Some([source, peer]) = connection.addresses(io)
+        {
+            let to = Destination { path: Path::kernel((peer, port).into()), source };
+            connection.lane = Some(Box::new(Lane::dialling(terms, to, turn)));
+            turn.forwarder.call_attention(id);
         }
     }
 

@@ -27,6 +27,8 @@ pub struct Lane {
     /// What the splitter has for the connection, and whether the caller has had it.
     stream: (Vec<u8>, bool),
     last_sent: Instant,
+    /// On a link that this router has dialled, the key that it shows until the peer answers.
+    shown_key: Option<LaneKey>,
     /// The merger's progress when it was found stalled, and when that was.
     stalled: Option<(u32, Instant)>,
     /// Whether the connection has ended, so that nothing can be sent again.
@@ -48,10 +50,18 @@ impl Lane {
             merger: Merger::new(terms),
             stream: (stream, false),
             last_sent: now,
+            shown_key: None,
             stalled: None,
             has_ended: false,
             listed: false,
         }
+    }
+
+    /// The end of a link's lane that shows the key, as a client's does.
+    pub fn dialling(terms: Terms, to: Destination, turn: &mut Turn<'_>) -> Self {
+        let mut lane = Self { shown_key: terms.peer, ..Self::new(terms, Carrier::Datagrams(to), turn.now) };
+        lane.show_key(turn);
+        lane
     }
 
     pub fn stream(&mut self, bytes: &[u8], turn: &mut Turn<'_>) {
@@ -77,6 +87,12 @@ impl Lane {
 
     /// Acts on the deadlines of datagrams. Returns whether any is still running.
     pub fn tick(&mut self, socket_is_drained: bool, turn: &mut Turn<'_>) -> bool {
+        if self.is_dialling() {
+            if turn.now - self.last_sent >= GRACE {
+                self.show_key(turn);
+            }
+            return true;
+        }
         let progress = self.merger.is_stalled().then(|| self.merger.progress());
         self.stalled =
             progress.map(|now| self.stalled.filter(|(then, _)| *then == now).unwrap_or((now, turn.now)));
@@ -122,6 +138,9 @@ impl Lane {
     /// Returns how much of `bytes` was taken, and what goes onto the connection. No bytes at all
     /// send the last datagrams, and the signals if the connection has room for those.
     pub fn write(&mut self, bytes: &[u8], has_room: bool, turn: &mut Turn<'_>) -> (usize, &[u8]) {
+        if self.is_dialling() {
+            return (0, &[]);
+        }
         let Self { carrier, splitter, merger, last_sent, .. } = self;
         let stream = fresh(&mut self.stream);
         let mut send = |batch: Batch<'_>| {
@@ -145,6 +164,18 @@ impl Lane {
         }
         self.stream.1 = true;
         (taken, &self.stream.0)
+    }
+
+    /// Whether the peer has yet to open its end. Until then it would take a lane's signal for an error.
+    fn is_dialling(&self) -> bool {
+        self.shown_key.is_some() && !self.merger.is_confirmed()
+    }
+
+    fn show_key(&mut self, turn: &mut Turn<'_>) {
+        if let (Some(key), Carrier::Datagrams(to)) = (self.shown_key, &self.carrier) {
+            self.last_sent = turn.now;
+            turn.carriers.send(Batch { bytes: &Datagram::proof(key), stride: tamis_lane::HEADER_BYTES }, to);
+        }
     }
 
     fn read_ring(&mut self, turn: &mut Turn<'_>) -> bool {

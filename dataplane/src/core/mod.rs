@@ -32,7 +32,7 @@ use self::connections::Connections;
 use self::spin::Spin;
 use crate::counters::CoreCounters;
 use crate::dataplane::{Order, Reporter};
-use crate::io::{Completion, Io, outlet};
+use crate::io::{Completion, Intake, Io, outlet};
 use crate::mesh::Mesh;
 use crate::{Command, Forwarder, Placement, Report, Routes, Settings, Socket, rcu};
 
@@ -43,6 +43,8 @@ const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
 const SEND_COST: Duration = Duration::from_micros(5);
 /// Up to so many sends share one turn's input well enough.
 const FEW_SENDS: usize = 512;
+/// With up to so many to serve, a turn gains less from more input than from having it in the cache.
+const FEW_INTERFACES: usize = 8;
 
 /// What a core is given when it starts.
 pub struct Wiring {
@@ -208,19 +210,23 @@ impl<I: Io> Core<I> {
 
     /// Input has run dry: pass on everything that has gathered. No timer ever does.
     fn flush(&mut self, turn: &mut Turn<'_>) {
+        let mut interfaces = 0;
         loop {
             self.hand_off(turn);
-            let mut attended = false;
+            let before = interfaces;
             while let Some(id) = turn.forwarder.poll_attention() {
                 if self.connections.get(id).is_some_and(|connection| connection.attend(&mut self.io, turn)) {
                     self.command(id, Command::Abort, turn);
                 }
                 self.connections.list_lane(id, turn.now);
-                attended = true;
+                interfaces += 1;
             }
-            if !attended {
+            if interfaces == before {
                 break;
             }
+        }
+        if interfaces > 0 {
+            self.io.set_intake(if interfaces <= FEW_INTERFACES { Intake::Cached } else { Intake::Full });
         }
         // Last, so that the control plane hears of nothing that overtook an event.
         turn.forwarder
@@ -283,6 +289,10 @@ impl<I: Io> Core<I> {
             (Command::OfferLane(terms), Some(connection)) => {
                 connection.offered = Some(*terms);
                 turn.forwarder.set_outlet(id, None);
+            }
+            (&Command::DialLane(terms, port), Some(_)) => {
+                turn.forwarder.set_outlet(id, None);
+                self.connections.dial_lane(terms, port, &self.io, turn);
             }
             (Command::OnSlow(policy), Some(connection)) => connection.limit_unsent(&self.io, policy),
             (Command::KeepFresh, Some(connection)) => connection.keep_fresh(&self.io),

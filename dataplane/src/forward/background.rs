@@ -141,6 +141,7 @@ impl Forwarder {
         sources.handle_tick(&mut Parts { routes, matcher, scratch, egress });
         let (own, shared) = (egress.shared.history().epoch().id, &mut egress.shared);
         shared.recorder.trim(shared.time_ns);
+        shared.pool.trim();
         shared.heads.retain(|epoch| {
             epoch == own || routes.origins.binary_search_by_key(&epoch, |it| it.epoch).is_ok()
         });

@@ -4,15 +4,17 @@ use arrayvec::ArrayVec;
 use tamis_index::BURST;
 use tamis_wire::frame::{Frame, HEADER_BYTES, Header, TypeId};
 use tamis_wire::message::history::Stamp;
-use tamis_wire::{Event, EventError, Schema};
+use tamis_wire::{Event, EventError, Schema, Template};
 
-/// Up to [`BURST`] events of one type, or one gap.
+/// Up to [`BURST`] events, or one gap.
 pub struct Burst<'a> {
     /// Starts with the first frame, and may go on past the last.
     bytes: &'a [u8],
     /// Where each frame starts, and then where the last ends.
     starts: [u32; BURST + 1],
     len: usize,
+    /// Whether its events may be of several types.
+    is_mixed: bool,
     /// That of its first frame, unless it came over a link without numbers.
     stamp: Option<Stamp>,
 }
@@ -21,7 +23,20 @@ impl<'a> Burst<'a> {
     /// An empty burst at the start of `bytes`.
     #[inline]
     pub fn at(bytes: &'a [u8]) -> Self {
-        Self { bytes, starts: [0; _], len: 0, stamp: None }
+        Self { bytes, starts: [0; _], len: 0, is_mixed: false, stamp: None }
+    }
+
+    /// The events of any types that start `bytes`, and are as far apart as `starts`.
+    #[inline]
+    pub fn mixed(bytes: &'a [u8], starts: &[u32]) -> Self {
+        let mut burst = Self { len: starts.len() - 1, is_mixed: true, ..Self::at(bytes) };
+        burst.starts.iter_mut().zip(starts).for_each(|(own, start)| *own = start - starts[0]);
+        burst
+    }
+
+    #[inline]
+    pub fn is_mixed(&self) -> bool {
+        self.is_mixed
     }
 
     #[inline]
@@ -60,10 +75,11 @@ impl<'a> Burst<'a> {
 
     /// The burst that `frames` are.
     pub fn of(frames: &'a [u8]) -> Self {
-        let (mut burst, mut rest) = (Self::at(frames), frames);
-        std::iter::from_fn(|| Frame::split_off(&mut rest))
-            .take(BURST)
-            .for_each(|frame| burst.grow(frame.header));
+        let (mut burst, mut rest, first) = (Self::at(frames), frames, Header::peek(frames));
+        for frame in std::iter::from_fn(|| Frame::split_off(&mut rest)).take(BURST) {
+            burst.grow(frame.header);
+            burst.is_mixed |= first.is_some_and(|first| !frame.header.continues(first));
+        }
         burst
     }
 
@@ -97,6 +113,32 @@ impl<'a> Burst<'a> {
         }
         (*bytes, self.len) = (rest, len);
         misfit
+    }
+
+    /// The same for exactly `count` events that all fit a template. Returns false, and takes nothing, if any does not.
+    #[inline]
+    pub fn gather_alike(
+        &mut self,
+        (schema, template): (&'a Schema, &Template),
+        count: usize,
+        events: &mut ArrayVec<Event<'a>, BURST>,
+        bytes: &mut &'a [u8],
+    ) -> bool {
+        let size = template.frame_bytes();
+        let Some((frames, rest)) = bytes.split_at_checked(count * size).filter(|it| template.fits_all(it.0))
+        else {
+            return false;
+        };
+        events.clear();
+        events.extend(frames.chunks_exact(size).map(|frame| Event::trusted(schema, &frame[HEADER_BYTES..])));
+        (self.starts, self.len, *bytes) = (std::array::from_fn(|nth| (nth * size) as u32), count, rest);
+        true
+    }
+
+    /// Whether its frames are all of one length.
+    #[inline]
+    pub fn is_even(&self) -> bool {
+        self.starts[..=self.len].array_windows().all(|[start, end]| end - start == self.starts[1])
     }
 
     /// Takes in the next frame.
@@ -147,7 +189,7 @@ impl<'a> Burst<'a> {
         })
     }
 
-    /// A copy under this router's id for the type, for events that came under a peer's.
+    /// A copy of a burst of one type under this router's id for that, for events that came under a peer's.
     pub fn retagged<'b>(&self, type_id: TypeId, copy: &'b mut Vec<u8>) -> Burst<'b> {
         copy.clear();
         copy.extend_from_slice(self.frames());
@@ -157,6 +199,6 @@ impl<'a> Burst<'a> {
                 place.copy_from_slice(&Header::new(header.kind(), type_id, header.body_bytes()).to_bytes());
             }
         }
-        Burst { bytes: copy, starts: self.starts, len: self.len, stamp: self.stamp }
+        Burst { bytes: copy, starts: self.starts, len: self.len, is_mixed: false, stamp: self.stamp }
     }
 }

@@ -19,6 +19,7 @@ use super::conflate::Digest;
 use super::handoff::Handoff;
 use super::heads::Heads;
 use super::link::LinkOutput;
+use super::mixed::Matches;
 use super::outbound::Outbound;
 use super::output::Output;
 use super::queue::{Parcel, Pool, QueueMemory};
@@ -42,6 +43,7 @@ pub struct Shared {
     pub pool: Pool,
     pub spares: Spares,
     pub digest: Digest,
+    pub matches: Matches,
     pub backlogs: Backlogs,
     pub recorder: Recorder,
     pub readers: Readers,
@@ -66,17 +68,17 @@ impl Shared {
         self.recorder.history()
     }
 
-    /// Records `count` events or, if that is 0, one gap.
+    /// Records `count` events of these types or, if that is 0, one gap.
     #[inline]
     pub fn record(
         &mut self,
         track: TrackId,
-        of_type: (TypeId, &Arc<Schema>),
+        types: &[(TypeId, &Arc<Schema>)],
         stamp: Stamp,
         count: u32,
         frames: &[u8],
     ) {
-        self.recorder.append(track, of_type, stamp, count, frames);
+        self.recorder.append(track, types, stamp, count, frames);
         self.round.add(copy_work(frames.len()) / 4);
     }
 
@@ -126,6 +128,7 @@ struct PendingRun {
     /// Where its frames lie in the caller's input.
     frames: Range<usize>,
     events: u32,
+    is_mixed: bool,
     stamp: Option<Stamp>,
 }
 
@@ -151,6 +154,7 @@ impl Egress {
             round: Round::default(),
             spares: Spares::default(),
             digest: Digest::default(),
+            matches: Matches::default(),
             backlogs: Backlogs::default(),
             settings,
             counters,
@@ -187,8 +191,14 @@ impl Egress {
 
     /// Sends the frames of the burst that was last delivered to the interfaces that may want them.
     #[cold]
-    pub fn defer(&mut self, routes: &Routes, from: InterfaceId, deliveries: &[Delivery], burst: &Burst<'_>) {
-        for &delivery in deliveries {
+    pub fn defer(
+        &mut self,
+        routes: &Routes,
+        from: InterfaceId,
+        deliveries: impl Iterator<Item = Delivery>,
+        burst: &Burst<'_>,
+    ) {
+        for delivery in deliveries {
             if self.placement.core(delivery.interface) == self.core {
                 self.defer_here(routes, from, delivery, burst);
             } else {
@@ -199,7 +209,8 @@ impl Egress {
     }
 
     /// The same for the burst at `at` in `input`, except that for those who want all of it, it joins
-    /// the pending run. [`flush_run`](Self::flush_run) must follow the last burst of that input.
+    /// the pending run. [`flush_run`](Self::flush_run) must follow the last burst of that input, whose
+    /// bursts are all mixed or all of one type.
     #[inline]
     pub fn deliver_in_place(
         &mut self,
@@ -218,7 +229,7 @@ impl Egress {
             self.run.recipients.extend(recipients());
             (self.run.frames.start, self.run.events, self.run.stamp) = (at, 0, burst.stamp());
         }
-        self.run.frames.end = at + burst.frames().len();
+        (self.run.frames.end, self.run.is_mixed) = (at + burst.frames().len(), burst.is_mixed());
         self.run.events = self.run.events.wrapping_add(burst.len() as u32);
         self.shared.round.add(self.run.recipients.len() * copy_work(burst.frames().len()));
         self.deliver(routes, from, deliveries.filter(|delivery| !takes_all(delivery)), burst);
@@ -226,13 +237,17 @@ impl Egress {
 
     /// Gives the pending run's frames to each of its recipients.
     pub fn flush_run(&mut self, routes: &Routes, from: InterfaceId, input: &[u8]) {
-        let PendingRun { recipients, frames, events, stamp } = &mut self.run;
+        let PendingRun { recipients, frames, events, is_mixed, stamp } = &mut self.run;
         self.shared.digest.forget();
         for recipient in recipients.drain(..) {
             if let Some(Some(output)) = self.outputs.get_mut(self.placement.slot(recipient)) {
                 let run =
                     Run { frames: &input[frames.clone()], count: *events, is_tested: true, stamp: *stamp };
-                output.take(routes, from, run, &mut self.shared);
+                if *is_mixed {
+                    output.take_mixed(routes, from, run, &mut self.shared)
+                } else {
+                    output.take(routes, from, run, &mut self.shared)
+                }
             }
         }
     }
@@ -249,7 +264,7 @@ impl Egress {
         let Some(Some(output)) = self.outputs.get_mut(self.placement.slot(delivery.interface)) else {
             return;
         };
-        if !output.is_plain() || burst.is_of_source() {
+        if !output.is_plain() || burst.is_of_source() || burst.is_mixed() {
             return output.take_burst(routes, from, (burst, delivery.events), true, &mut self.shared);
         }
         for (frames, count) in burst.runs(delivery.events) {

@@ -137,6 +137,13 @@ impl Follower {
         }
     }
 
+    /// Whether these events would pass no trail, which might hold them.
+    pub fn is_live_for(&self, run: Run<'_>, shared: &Shared) -> bool {
+        run.stamp.is_none_or(|stamp| {
+            stamp.epoch == shared.history().epoch().id || self.remotes.is_level_with(stamp.epoch)
+        })
+    }
+
     pub fn take_fetched(
         &mut self,
         routes: &Routes,

@@ -45,7 +45,7 @@ impl Parts<'_> {
         put_message(Kind::GAP, type_id, loss, &mut frame);
         let stamp = track.map(|track| shared.recorder.stamp(track, shared.time_ns));
         if let Some((track, stamp)) = track.zip(stamp) {
-            shared.record(track, (type_id, audience.schema()), stamp, 0, &frame);
+            shared.record(track, &[(type_id, audience.schema())], stamp, 0, &frame);
         }
         self.deliver_notice(from, |interface| echo || interface != from, &frame, stamp);
         *self.scratch = frame;

@@ -1,21 +1,22 @@
 //! From an interface's frames to the interfaces that want them.
 
 use arrayvec::ArrayVec;
-use tamis_index::{Matcher, Table};
-use tamis_wire::Event;
+use tamis_index::{BURST, Matcher, Table};
 use tamis_wire::frame::{Frame, Header, Kind, TypeId, put_event};
 use tamis_wire::keyed::{Key, no_key};
 use tamis_wire::message::history::{Mark, Stamp};
 use tamis_wire::message::{Code, GapReason, Loss, Refusal, Reply};
+use tamis_wire::{Event, Template};
 
 use super::burst::Burst;
-use super::egress::Egress;
+use super::egress::{Egress, Shared};
 use super::framing::{Limits, MAX_FRAME_BYTES};
 use super::inbound::Parts;
 use super::input::Input;
 use super::link::Place;
+use super::mixed::{BURSTS, Mixed};
 use super::numbering::SourceCopy;
-use super::round::{DELIVERY_WORK, EVENT_WORK, NOTICE_WORK, copy_work};
+use super::round::{DELIVERY_WORK, EVENT_WORK, NOTICE_WORK, QUANTUM, copy_work};
 use super::sources::Stretch;
 use super::spares::Spares;
 use crate::counters::{Counter, Flow};
@@ -26,6 +27,8 @@ const REQUEST_SLACK_BYTES: usize = 512 << 10;
 const GREETING_BYTES: usize = 16 << 10;
 /// An event of a source is charged this much in advance, for its matching on the source's home core.
 const SOURCE_WORK: usize = 16;
+/// History is given events whenever so much has gathered, while they are still in the nearest cache.
+const RECORDED_BYTES: usize = 32 << 10;
 
 /// One interface's frames on their way through a core.
 pub struct Ingress<'a> {
@@ -184,6 +187,12 @@ impl<'a> Ingress<'a> {
             self.source_events(first, table, bytes, limit);
             return 0;
         }
+        if limit == usize::MAX
+            && Mixed::begins(first, bytes)
+            && let taken @ 1.. = self.mixed_events(type_id, given, bytes)
+        {
+            return taken;
+        }
         let (input, schema) = (*bytes, &**table.schema());
         let (max_bytes, max_events) =
             (self.limits().event_bytes, self.egress.shared.settings.burst_events.min(limit));
@@ -193,11 +202,34 @@ impl<'a> Ingress<'a> {
         let shared = &mut self.egress.shared;
         let track = self.input.track(type_id, &mut shared.recorder);
         let stamp = track.map(|track| shared.recorder.stamp(track, shared.time_ns)).or(given);
-        let (mut taken, mut taken_bytes) = (0, 0);
+        let (mut taken, mut taken_bytes, mut recorded, mut template) = (0, 0, (0, 0), None);
+        let record = |shared: &mut Shared, (from, at): (u32, usize), (until, end): (u32, usize)| {
+            if let Some((track, stamp)) = track.zip(stamp).filter(|_| until > from) {
+                shared.record(
+                    track,
+                    &[(type_id, table.schema())],
+                    stamp.after(from.into()),
+                    until - from,
+                    &input[at..end],
+                );
+            }
+        };
         let misfit = loop {
             let at = input.len() - rest.len();
             let mut burst = Burst::at(rest).stamped(stamp.map(|stamp| stamp.after(taken.into())));
-            let misfit = burst.gather(schema, first, max_bytes, max_events, &mut events, &mut rest);
+            let mut misfit = None;
+            if !template
+                .as_ref()
+                .is_some_and(|it| burst.gather_alike((schema, it), max_events, &mut events, &mut rest))
+            {
+                misfit = burst.gather(schema, first, max_bytes, max_events, &mut events, &mut rest);
+                // One that has failed is not made again, or events that only look alike would pay for both ways.
+                let is_promising = taken == 0
+                    && burst.len() == BURST
+                    && rest.len() >= burst.frames().len()
+                    && burst.is_even();
+                template = is_promising.then(|| Template::of(schema, burst.frames())).flatten();
+            }
             if events.is_empty() {
                 break misfit;
             }
@@ -210,16 +242,23 @@ impl<'a> Ingress<'a> {
             if type_id == first.type_id() {
                 self.egress.deliver_in_place(self.routes, from, deliveries, (input, at), &burst);
                 if !deferred.is_empty() {
-                    self.egress.defer(self.routes, from, deferred, &burst);
+                    self.egress.defer(self.routes, from, deferred.iter().copied(), &burst);
                 }
             } else if wanted != 0 {
                 let burst = burst.retagged(type_id, self.scratch);
                 self.egress.deliver(self.routes, from, deliveries, &burst);
-                self.egress.defer(self.routes, from, deferred, &burst);
+                self.egress.defer(self.routes, from, deferred.iter().copied(), &burst);
             }
             self.count(|flow| &flow.events_in, events.len() as u64);
             self.count(|flow| &flow.events_unwanted, (burst.all() & !wanted).count_ones().into());
             self.input.handle_events();
+            if taken_bytes - recorded.1 >= RECORDED_BYTES {
+                record(
+                    &mut self.egress.shared,
+                    std::mem::replace(&mut recorded, (taken, taken_bytes)),
+                    (taken, taken_bytes),
+                );
+            }
             let round = &mut self.egress.shared.round;
             round.add(events.len() * EVENT_WORK + self.matcher.work() + found * DELIVERY_WORK);
             if misfit.is_some() || events.len() < max_events || round.work() >= until {
@@ -228,12 +267,56 @@ impl<'a> Ingress<'a> {
         };
         *bytes = &input[input.len() - rest.len()..];
         self.egress.flush_run(self.routes, from, input);
-        if let Some((track, stamp)) = track.zip(stamp).filter(|_| taken > 0) {
-            self.egress.shared.record(track, (type_id, table.schema()), stamp, taken, &input[..taken_bytes]);
-        }
+        record(&mut self.egress.shared, recorded, (taken, taken_bytes));
         let Some(error) = misfit else { return taken };
         self.reject(first, Refusal::new(Code::BadEvent, error));
         taken + 1
+    }
+
+    /// The same for events of several types, the first of this one. It stops before any that needs more than that.
+    #[inline(never)]
+    fn mixed_events(&mut self, type_id: TypeId, given: Option<Stamp>, bytes: &mut &[u8]) -> u32 {
+        let (input, from, echo) = (*bytes, self.input.id(), !self.input.is_link());
+        let track = self.input.track(type_id, &mut self.egress.shared.recorder);
+        let burst_events = self.egress.shared.settings.burst_events;
+        let (mut mixed, mut most, mut taken) = (Mixed::new(), burst_events, 0);
+        while self.gather_mixed(&mut mixed, bytes, most) {
+            let (shared, count) = (&self.egress.shared, mixed.len() as u32);
+            let given = given.map(|stamp| stamp.after(taken.into()));
+            let stamp = track.map(|track| shared.recorder.stamp(track, shared.time_ns)).or(given);
+            let outcome =
+                mixed.forward((from, echo), stamp, (input, input.len() - bytes.len()), &mut self.parts());
+            if let Some((track, stamp)) = track.zip(stamp) {
+                self.egress.shared.record(track, &mixed.types(), stamp, count, mixed.frames());
+            }
+            (*bytes, taken) = (&bytes[mixed.frames().len()..], taken + count);
+            self.count(|flow| &flow.events_in, count.into());
+            self.count(|flow| &flow.events_unwanted, outcome.unwanted.into());
+            self.input.handle_events();
+            // Where matching is costly, a stretch stays as short as a burst, so that others get their turns.
+            most = if outcome.matching_work < QUANTUM { 2 * most } else { most / 2 }
+                .clamp(burst_events, BURSTS * burst_events);
+            if !self.may_go_on() {
+                break;
+            }
+        }
+        self.egress.flush_run(self.routes, from, input);
+        taken
+    }
+
+    /// Makes `mixed` the good events that start `bytes`, up to `most`. Returns whether they are of several types.
+    #[inline]
+    fn gather_mixed<'m>(&self, mixed: &mut Mixed<'m>, bytes: &'m [u8], most: usize) -> bool
+    where
+        'a: 'm,
+    {
+        let is_plain =
+            |(_, table): &(TypeId, &Table)| table.schema().key().is_empty() || self.input.is_link();
+        mixed.gather(bytes, most, self.limits().event_bytes, |header| self.admitted(header).filter(is_plain));
+        if mixed.is_mixed() {
+            mixed.check();
+        }
+        mixed.is_mixed()
     }
 
     /// Takes the event that starts `bytes`, and perhaps more, at this place on a numbered link.
@@ -265,6 +348,15 @@ impl<'a> Ingress<'a> {
         }
         let (max_bytes, max_events) =
             (self.limits().event_bytes, self.egress.shared.settings.burst_events.min(limit));
+        if limit == usize::MAX && Mixed::begins(first, bytes) {
+            let mut mixed = Mixed::new();
+            if self.gather_mixed(&mut mixed, bytes, BURSTS * max_events) {
+                self.pass_home(mixed.len() as u64, mixed.frames());
+                self.count(|flow| &flow.events_in, mixed.len() as u64);
+                *bytes = &bytes[mixed.frames().len()..];
+                return;
+            }
+        }
         let (mut burst, mut events, mut rest) = (Burst::at(bytes), ArrayVec::new(), *bytes);
         let misfit = burst.gather(table.schema(), first, max_bytes, max_events, &mut events, &mut rest);
         *bytes = &bytes[bytes.len() - rest.len()..];
@@ -346,6 +438,13 @@ impl<'a> Ingress<'a> {
         let loss: Loss =
             frame.decode().map_err(|error| Refusal::new(Code::Protocol, format!("a gap: {error}")))?;
         self.egress.shared.round.add(NOTICE_WORK);
+        let is_from_lane = frame.header.type_id() == TypeId::ANY
+            && loss.reason == GapReason::Datagram
+            && self.input.sends_datagrams();
+        if is_from_lane && self.input.is_link() {
+            // Marks were lost with the events, so nothing that follows could be placed. A new link fetches the rest.
+            return Err(Refusal::new(Code::Lost, "datagrams of the link were lost, and did not come again"));
+        }
         if let Some(place) = self.input.link().and_then(|link| link.place_of_gap()) {
             let types = match frame.header.type_id() {
                 TypeId::ANY => self.input.admitted_types(),
@@ -359,7 +458,7 @@ impl<'a> Ingress<'a> {
         // What a link lost is not what each subscriber beyond it lost.
         let passed_on = Loss { count: loss.count.filter(|_| loss.reason == GapReason::Source), ..loss };
         match frame.header.type_id() {
-            TypeId::ANY if loss.reason == GapReason::Datagram && self.input.sends_datagrams() => {
+            _ if is_from_lane => {
                 self.lost_datagrams(loss.count.unwrap_or(0));
             }
             TypeId::ANY if self.input.role() != (Role::Link { forwarding: false }) => {

@@ -30,7 +30,7 @@ pub struct Input {
     link: Option<Box<LinkInput>>,
     /// Its stream's count of failures to store, as far as it need not hear of them.
     storage_failures: u64,
-    /// Whether it is a client whose events travel in datagrams.
+    /// Whether its events travel in datagrams.
     sends_datagrams: bool,
     lost_events: u64,
     /// Whether it is a client that has published, and whose subscribers have not been told of a break.

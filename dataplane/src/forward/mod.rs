@@ -2,7 +2,7 @@
 //!
 //! - `inbound` takes as much of an interface's bytes as fits into the `round`, and puts the rest in its `stash`.
 //! - `framing` cuts them into frames.
-//! - `ingress` checks events against their `input` and matches them, a `burst` at a time.
+//! - `ingress` checks events against their `input` and matches them, a `burst` at a time. Those of `mixed` types are sorted first.
 //!   Its `numbering` puts them in a stream, and the copies of named `sources` are merged on one core.
 //! - `egress` takes each to its interfaces: to their `outbound` side, or by `handoff` to their core.
 //! - A `recipient` gets each event of a source once, whichever of its `copies` brings it.
@@ -37,6 +37,7 @@ mod input;
 mod link;
 mod losses;
 mod marker;
+mod mixed;
 mod numbering;
 mod outbound;
 mod output;
@@ -242,10 +243,10 @@ impl Forwarder {
                     self.heartbeats.watch(id, input.traffic().clone(), heartbeat);
                 }
             }
-            Command::OfferLane(terms) if terms.window.is_some() => {
+            Command::OfferLane(terms) | Command::DialLane(terms, _) if terms.window.is_some() => {
                 self.with_input(id, Input::handle_datagram_lane)
             }
-            Command::OfferLane(_) | Command::KeepFresh => {}
+            Command::OfferLane(_) | Command::DialLane(..) | Command::KeepFresh => {}
             Command::Follow(plan) => {
                 _ = egress.with_outbound(id, |it, shared| it.follow(routes, *plan, shared))
             }

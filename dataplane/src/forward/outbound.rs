@@ -72,7 +72,39 @@ impl Outbound {
         }
         for (nth, frames, count) in burst.placed_runs(bits) {
             let stamp = burst.stamp().map(|stamp| stamp.after(nth.into()));
-            self.take(routes, from, Run { frames, count, is_tested, stamp }, shared);
+            let run = Run { frames, count, is_tested, stamp };
+            if burst.is_mixed() {
+                self.take_mixed(routes, from, run, shared)
+            } else {
+                self.take(routes, from, run, shared)
+            }
+        }
+    }
+
+    /// Takes live events of several types. Whatever holds events back or drops them does so by type, so they stay
+    /// together only if they go straight to the queue.
+    #[inline]
+    pub fn take_mixed(&mut self, routes: &Routes, from: InterfaceId, run: Run<'_>, shared: &mut Shared) {
+        let is_of_source = run.stamp.is_some_and(|stamp| stamp.source != 0);
+        if run.is_tested
+            && self.is_plain()
+            && !is_of_source
+            && self.output().sender_mut().try_push(run.frames, run.count)
+        {
+            return;
+        }
+        let is_unhindered =
+            run.is_tested && !self.recipient.has_backlog() && !(is_of_source && shared.settings.is_networked);
+        let output = self.recipient.output();
+        let goes_straight = match &self.kind {
+            Kind::Link(link) => link.is_clear_for(run, output.sender(), shared),
+            Kind::Follower(follower) if !follower.is_live_for(run, shared) => false,
+            _ => is_unhindered && output.is_keeping_up(run.frames.len(), shared),
+        };
+        if goes_straight {
+            self.take(routes, from, run, shared);
+        } else {
+            run.by_type().for_each(|run| self.take(routes, from, run, shared));
         }
     }
 

@@ -13,8 +13,11 @@ pub const CHUNK_BYTES: usize = 16 << 10;
 /// A new chunk has only this much room until it needs more or takes events, and is not pooled before.
 /// Otherwise ten thousand connections that are greeted at once would take 160 MiB, and the pool would keep much of it.
 const NEW_CHUNK_BYTES: usize = 256;
-/// A core keeps at most this many free chunks, and gives the rest back to the allocator.
-const POOLED_CHUNKS: usize = 4096;
+/// A core keeps at most this many free chunks, and gives the rest back to the allocator. Each round takes one for
+/// every interface that gets an event, and fresh memory would have to be cleared by the kernel.
+const POOLED_CHUNKS: usize = 16_384;
+/// Beyond this many, it keeps only those that it goes on using.
+const IDLE_CHUNKS: usize = 4096;
 
 /// The memory in all of a router's queues.
 #[derive(Debug, Default)]
@@ -47,12 +50,14 @@ impl QueueMemory {
 pub struct Pool {
     free: Vec<Vec<u8>>,
     most_free: usize,
+    /// The fewest that have been free since the last trim.
+    least_free: usize,
     pub memory: Arc<QueueMemory>,
 }
 
 impl Pool {
     pub fn new(memory: Arc<QueueMemory>) -> Self {
-        Self { free: Vec::with_capacity(POOLED_CHUNKS), most_free: POOLED_CHUNKS, memory }
+        Self { free: Vec::with_capacity(POOLED_CHUNKS), most_free: POOLED_CHUNKS, least_free: 0, memory }
     }
 
     /// Keeps no more than this in free chunks, which are charged to nobody.
@@ -61,8 +66,16 @@ impl Pool {
         self.free.truncate(self.most_free);
     }
 
+    /// Gives back half of the chunks that have not been needed since the last call.
+    pub fn trim(&mut self) {
+        let kept = (self.free.len() - self.least_free.min(self.free.len()).div_ceil(2)).max(IDLE_CHUNKS);
+        self.free.truncate(kept);
+        self.least_free = self.free.len();
+    }
+
     fn take(&mut self) -> Vec<u8> {
         self.memory.charge(CHUNK_BYTES);
+        self.least_free = self.least_free.min(self.free.len().saturating_sub(1));
         self.free.pop().unwrap_or_else(|| Vec::with_capacity(NEW_CHUNK_BYTES))
     }
 
@@ -277,4 +290,21 @@ fn only_a_chunk_that_needed_its_room_gets_it_and_is_pooled() {
         assert_eq!(Vec::from_iter(pool.free.iter().map(Vec::capacity)), vec![CHUNK_BYTES; pooled]);
         assert_eq!(pool.memory.bytes(), 0);
     }
+}
+
+#[test]
+fn a_pool_keeps_a_crowds_chunks_only_while_they_are_in_use() {
+    let mut pool = Pool::new(Arc::default());
+    let round = |pool: &mut Pool, interfaces| {
+        for mut chunk in Vec::from_iter((0..interfaces).map(|_| pool.take())) {
+            chunk.reserve(CHUNK_BYTES);
+            pool.give(chunk);
+        }
+        pool.trim();
+        pool.free.len()
+    };
+    assert_eq!(
+        [6_000, 6_000, 5_000, 0, 0].map(|it| round(&mut pool, it)),
+        [6_000, 6_000, 5_500, IDLE_CHUNKS, IDLE_CHUNKS]
+    );
 }

@@ -117,6 +117,11 @@ impl Remotes {
         self.remotes.get(&origin).is_some_and(|remote| !remote.is_gone)
     }
 
+    /// Whether it knows an origin, and is fetching nothing of it.
+    pub fn is_level_with(&self, origin: u64) -> bool {
+        self.remotes.get(&origin).is_some_and(|remote| !remote.is_gone && remote.trail.is_level())
+    }
+
     /// Takes live events or a gap. Returns whether it has fallen behind.
     pub fn take(
         &mut self,

@@ -9,7 +9,7 @@
 use std::time::Duration;
 
 /// The least and the most that a round's budget for forwarding can be.
-const BUDGET: [usize; 2] = [25_000, 400_000];
+const BUDGET: [usize; 2] = [25_000, 800_000];
 /// How long a full round should take, without its sends. A smaller budget would not make those any fewer.
 const TARGET: Duration = Duration::from_millis(2);
 /// What an input may do in a round, however much the others have done.

@@ -4,14 +4,14 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use tamis_index::InterfaceId;
-use tamis_wire::frame::{Frame, Header, Kind, TypeId};
+use tamis_wire::frame::{Frame, Header, Kind, TypeId, split_off_type};
 use tamis_wire::message::history::Stamp;
 
 use super::blocks::Blocks;
 use super::spares::Spares;
 use crate::memory::{Account, Charge, Term};
 
-/// Some events in a row, of one type, or one gap.
+/// Some events in a row, or one gap. Only what can pass them all straight on is given events of several types.
 #[derive(Clone, Copy)]
 pub struct Run<'a> {
     pub frames: &'a [u8],
@@ -36,6 +36,17 @@ impl<'a> Run<'a> {
     #[inline]
     pub fn type_id(&self) -> TypeId {
         Header::peek(self.frames).map_or(TypeId::ANY, Header::type_id)
+    }
+
+    /// Events of any types, as runs of one type each.
+    #[inline]
+    pub fn by_type(mut self) -> impl Iterator<Item = Self> {
+        std::iter::from_fn(move || {
+            let (_, frames, count) = split_off_type(&mut self.frames)?;
+            let first = Self { frames, count, ..self };
+            self.stamp = self.stamp.map(|stamp| stamp.after(count.into()));
+            Some(first)
+        })
     }
 
     /// What is left without its first events, if anything is.

@@ -8,13 +8,14 @@ use std::time::Duration;
 use arrayvec::ArrayVec;
 use tamis_index::{BURST, InterfaceId};
 use tamis_store::{Stream, TrackId};
-use tamis_wire::frame::{Frame, Header, Kind, TypeId, put_message};
+use tamis_wire::frame::{Frame, Header, Kind, TypeId, put_message, split_off_type};
 use tamis_wire::message::history::Stamp;
 use tamis_wire::message::repair::Hole;
 use tamis_wire::message::{GapReason, Loss};
 
 use super::burst::Burst;
 use super::inbound::Parts;
+use super::mixed::Mixed;
 use super::round::{DELIVERY_WORK, EVENT_WORK};
 use crate::KeyedRun;
 
@@ -30,7 +31,7 @@ const REPORT_NUMBERS: u64 = 1 << 14;
 ///
 /// | `frames` | `count` | It is |
 /// |---|---|---|
-/// | Events, or one delete | So many | Those |
+/// | Events of one type or of several without keys, or one delete | So many | Those |
 /// | None | Any, even 0 | So many empty numbers, which tell how far the copy has come |
 /// | One gap | 0 | That gap, with no number |
 /// | One empty event | 0 | A type that the copy may send |
@@ -220,6 +221,12 @@ impl Source {
             parts.egress.shared.handoff.report_repeats(from, repeats);
             (0..repeats).for_each(|_| _ = Frame::split_off(&mut frames));
         }
+        let type_id = match split_off_type(&mut { frames }) {
+            Some((_, first, _)) if first.len() < frames.len() => {
+                return self.pass_mixed(from, number + repeats, frames, parts);
+            }
+            first => first.map_or(type_id, |(type_id, ..)| type_id),
+        };
         let Some(table) = parts.routes.filters.table(type_id).filter(|_| repeats < count) else { return };
         if !table.schema().key().is_empty() {
             self.keep(Stretch { from, number, count: count - repeats, nth: nth + repeats, frames }, parts);
@@ -238,7 +245,7 @@ impl Source {
                 Burst::trusted(table.schema(), rest, BURST, &mut events).stamped(Some(stamp.after(sent)));
             let found = parts.matcher.route(table, &events).len();
             parts.egress.deliver(parts.routes, from, parts.matcher.deliveries().iter().copied(), &burst);
-            parts.egress.defer(parts.routes, from, parts.matcher.deferred(), &burst);
+            parts.egress.defer(parts.routes, from, parts.matcher.deferred().iter().copied(), &burst);
             parts
                 .egress
                 .shared
@@ -246,6 +253,25 @@ impl Source {
                 .add(events.len() * EVENT_WORK + parts.matcher.work() + found * DELIVERY_WORK);
             (rest, sent) = (&rest[burst.frames().len()..], sent + burst.len() as u64);
         }
-        parts.egress.shared.record(self.track, (type_id, table.schema()), stamp, sent as u32, frames);
+        parts.egress.shared.record(self.track, &[(type_id, table.schema())], stamp, sent as u32, frames);
+    }
+
+    /// The same for new events of several types, none of them keyed, of which the first has this number.
+    fn pass_mixed(&mut self, from: InterfaceId, number: u64, frames: &[u8], parts: &mut Parts<'_>) {
+        let (mut mixed, routes) = (Mixed::new(), parts.routes);
+        mixed.gather(frames, usize::MAX, usize::MAX, |header| {
+            Some((header.type_id(), routes.filters.table(header.type_id())?))
+        });
+        if mixed.len() == 0 {
+            return;
+        }
+        let types = mixed.types();
+        types.iter().for_each(|&(type_id, _)| self.meet(from, type_id, number, parts));
+        let shared = &parts.egress.shared;
+        let stamp = Stamp { number, ..shared.recorder.stamp(self.track, shared.time_ns) };
+        parts.matcher.meter().set_share(shared.settings.residual_share, &routes.links);
+        mixed.forward((from, true), Some(stamp), (frames, 0), parts);
+        parts.egress.flush_run(routes, from, frames);
+        parts.egress.shared.record(self.track, &types, stamp, mixed.len() as u32, mixed.frames());
     }
 }

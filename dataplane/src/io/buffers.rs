@@ -15,8 +15,13 @@ use io_uring::types::BufRingEntry;
 use io_uring::{IoUring, cqueue};
 use memmap2::{Advice, MmapMut, MmapRaw};
 
+use super::Intake;
+
 /// `IOU_PBUF_RING_INC`.
 const INCREMENTAL: u16 = 2;
+
+/// So much of what is received stays in a core's own cache until it has been forwarded.
+const CACHED_BYTES: usize = 512 << 10;
 
 /// What a ring's buffers are like.
 #[derive(Clone, Copy)]
@@ -42,6 +47,9 @@ pub struct Buffers {
     tail: u16,
     /// How much of each buffer earlier completions have filled.
     filled: Vec<usize>,
+    /// The buffers that the kernel does not have, and how many of them should be kept from it.
+    withheld: Vec<u16>,
+    most_withheld: usize,
 }
 
 impl Buffers {
@@ -60,7 +68,15 @@ impl Buffers {
                 group.flags,
             )
         }?;
-        let mut buffers = Self { group, entries, memory, tail: 0, filled: vec![0; count] };
+        let mut buffers = Self {
+            group,
+            entries,
+            memory,
+            tail: 0,
+            filled: vec![0; count],
+            withheld: Vec::with_capacity(count),
+            most_withheld: 0,
+        };
         (0..group.count).for_each(|id| buffers.provide(id));
         Ok(buffers)
     }
@@ -86,6 +102,27 @@ impl Buffers {
         });
         self.filled[usize::from(id)] += bytes;
         if !cqueue::buffer_more(completion.flags()) {
+            self.withheld.push(id);
+            self.provide_withheld();
+        }
+    }
+
+    /// Has the kernel use only a few of the buffers, or all. Where each message takes a whole one, it needs all.
+    pub fn set_intake(&mut self, intake: Intake) {
+        self.most_withheld = match intake {
+            Intake::Cached if self.group.flags & INCREMENTAL != 0 => {
+                usize::from(self.group.count) - CACHED_BYTES / self.group.bytes
+            }
+            _ => 0,
+        };
+        self.provide_withheld();
+    }
+
+    /// The last to come back goes first, while it is still in the cache.
+    fn provide_withheld(&mut self) {
+        while self.withheld.len() > self.most_withheld
+            && let Some(id) = self.withheld.pop()
+        {
             self.provide(id);
         }
     }

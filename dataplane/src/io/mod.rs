@@ -72,6 +72,15 @@ pub enum Completion<'a> {
     Sent(InterfaceId, Parcel, Option<usize>),
 }
 
+/// How much one turn receives at most.
+#[derive(Clone, Copy)]
+pub enum Intake {
+    /// What stays in the cache.
+    Cached,
+    /// All that there are buffers for, so that each of many sends carries more.
+    Full,
+}
+
 pub trait Io: Sized {
     /// Sets up on the calling thread.
     fn new(listener: Option<OwnedFd>, datagrams: Option<OwnedFd>) -> io::Result<Self>;
@@ -91,6 +100,9 @@ pub trait Io: Sized {
 
     /// Starts or stops receiving. What is already on its way still arrives.
     fn set_receiving(&mut self, key: Key, receiving: bool);
+
+    /// Says how much the next turns should receive. It is for a driver that receives all before any is handled.
+    fn set_intake(&mut self, _: Intake) {}
 
     /// Starts sending. A socket has at most one parcel out.
     fn send(&mut self, key: Key, parcel: Parcel);

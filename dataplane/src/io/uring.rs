@@ -22,7 +22,7 @@ use slab::Slab;
 use tamis_index::InterfaceId;
 
 use super::buffers::{self, Buffers};
-use super::{Completion, Io, Key};
+use super::{Completion, Intake, Io, Key};
 use crate::Parcel;
 
 const SUBMISSIONS: u32 = 256;
@@ -188,6 +188,10 @@ impl Io for Uring {
     fn set_receiving(&mut self, Key(key): Key, receiving: bool) {
         self.sockets[key].wants_bytes = receiving;
         self.review(key);
+    }
+
+    fn set_intake(&mut self, intake: Intake) {
+        self.buffers.set_intake(intake);
     }
 
     fn send(&mut self, Key(key): Key, parcel: Parcel) {

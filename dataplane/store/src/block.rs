@@ -45,11 +45,18 @@ pub struct Contents {
 }
 
 impl Contents {
-    #[inline]
     pub fn add(&mut self, run: &Run<'_>) {
+        self.add_of_types(run, run.by_type().map(|run| run.type_id));
+    }
+
+    /// The same for a run whose types are known.
+    #[inline]
+    pub fn add_of_types(&mut self, run: &Run<'_>, types: impl Iterator<Item = TypeId>) {
         (self.end, self.bytes) = (Point::end_of(run), self.bytes + run.bytes());
-        if let Err(at) = self.types.binary_search(&run.type_id) {
-            self.types.insert(at, run.type_id);
+        for type_id in types {
+            if let Err(at) = self.types.binary_search(&type_id) {
+                self.types.insert(at, type_id);
+            }
         }
     }
 }

@@ -238,7 +238,7 @@ impl Merge {
                 if arrival > last_arrival || run.time_ns > last_ns {
                     return Outcome::At(arrival, None);
                 }
-                if let Err(pause) = self.offer(cursor, run, sink) {
+                if let Err(pause) = self.offer(cursor, run, terms.wants, sink) {
                     return Outcome::At(self.next, Some(pause));
                 }
             }
@@ -262,7 +262,13 @@ impl Merge {
     }
 
     /// Gives the sink what is left of a run.
-    fn offer(&mut self, cursor: &mut Cursor, run: Run<'_>, sink: &mut impl Sink) -> Result<(), Pause> {
+    fn offer(
+        &mut self,
+        cursor: &mut Cursor,
+        run: Run<'_>,
+        wants: &Wants,
+        sink: &mut impl Sink,
+    ) -> Result<(), Pause> {
         let (Run { number, arrival, time_ns, .. }, stream) = (run, cursor.block.stream_id());
         let (epoch, core) = (self.epoch, self.core);
         let stamp = Stamp { epoch, core, stream, number, arrival, time_ns, ..cursor.block.stream().stamp() };
@@ -271,11 +277,21 @@ impl Merge {
         if run.count == 0 {
             sink.gap_frame(stamp, frames);
         } else {
-            let (taken, pause) = sink.events(run.type_id, stamp, cursor.block.stream().source(), frames);
-            cursor.passed += taken;
-            if let Some(pause) = pause {
-                self.next = stamp.arrival + u64::from(taken.count);
-                return Err(pause);
+            let rest = Run::new(run.type_id, stamp, run.count - cursor.passed.count, frames);
+            for part in rest.by_type() {
+                let stamp = Stamp { number: part.number, arrival: part.arrival, ..stamp };
+                let source = cursor.block.stream().source();
+                if wants.has_type(part.type_id)
+                    && let (taken, Some(pause)) = sink.events(part.type_id, stamp, source, part.frames)
+                {
+                    cursor.passed += taken;
+                    self.next = stamp.arrival + u64::from(taken.count);
+                    return Err(pause);
+                }
+                cursor.passed += Taken { count: part.count, bytes: part.frames.len() };
+                if run.is_mixed() {
+                    sink.spend(RUN_WORK);
+                }
             }
         }
         self.next = run.end_arrival();

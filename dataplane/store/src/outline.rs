@@ -46,7 +46,9 @@ impl Outline {
     /// One for each type in a block's bytes.
     pub fn of_block(bytes: &[u8], schema: impl Fn(TypeId) -> Option<Arc<Schema>>) -> Vec<Self> {
         let mut by_type = BTreeMap::<TypeId, Vec<Run<'_>>>::new();
-        Run::all(bytes).for_each(|run| by_type.entry(run.type_id).or_default().push(run));
+        Run::all(bytes)
+            .flat_map(Run::by_type)
+            .for_each(|run| by_type.entry(run.type_id).or_default().push(run));
         by_type
             .into_iter()
             .map(|(type_id, runs)| Self::of(type_id, schema(type_id).as_deref(), &runs))

@@ -148,27 +148,29 @@ impl Recorder {
         }
     }
 
-    /// Records `count` events of one type or, if that is 0, one gap. `stamp` is the stream's [next](Self::stamp),
+    /// Records `count` events of these types or, if that is 0, one gap. `stamp` is the stream's [next](Self::stamp),
     /// but for a source's number, which may leap ahead.
     #[inline]
     pub fn append(
         &mut self,
         id: TrackId,
-        (type_id, schema): (TypeId, &Arc<Schema>),
+        types: &[(TypeId, &Arc<Schema>)],
         stamp: Stamp,
         count: u32,
         frames: &[u8],
     ) {
         debug_assert_eq!(stamp.arrival, self.head);
-        let run = Run::new(type_id, stamp, count, frames);
-        self.track_mut(id).last_type = Some(type_id);
-        if self.noted_stages.get(type_id.index()) != Some(&Some(schema.stage())) {
-            self.note_schema(type_id, schema);
+        let run = Run::new(if let [(only, _)] = types { *only } else { TypeId::ANY }, stamp, count, frames);
+        self.track_mut(id).last_type = types.last().map(|&(type_id, _)| type_id);
+        for &(type_id, schema) in types {
+            if self.noted_stages.get(type_id.index()) != Some(&Some(schema.stage())) {
+                self.note_schema(type_id, schema);
+            }
         }
         if self.history.pool_bytes() == 0 {
             self.log.leave_unkept(Point::end_of(&run));
         } else {
-            self.write(id, run);
+            self.write(id, run, types.iter().map(|&(type_id, _)| type_id));
         }
         if count > 0 {
             self.stream(id).advance(run.end_number(), stamp.time_ns);
@@ -219,14 +221,20 @@ impl Recorder {
     }
 
     #[inline]
-    fn write(&mut self, id: TrackId, mut run: Run<'_>) {
-        // A block spans little of the age that is allowed, since it is given up as a whole.
-        let since_ns = run.time_ns.saturating_sub(self.history.age_ns() / 8);
+    fn write(&mut self, id: TrackId, run: Run<'_>, types: impl Iterator<Item = TypeId>) {
+        match self.open_block_for(id, &run).filter(|(_, appender)| run.bytes() <= appender.room()) {
+            Some((contents, appender)) => {
+                contents.add_of_types(&run, types);
+                appender.append([&run.head(), run.frames]);
+            }
+            None => self.write_across_blocks(id, run),
+        }
+    }
+
+    #[inline(never)]
+    fn write_across_blocks(&mut self, id: TrackId, mut run: Run<'_>) {
         loop {
-            let track = self.track_mut(id);
-            if let (Some(contents), Some((block, appender))) = (&mut track.open, track.blocks.back_mut())
-                && block.start().time_ns >= since_ns
-            {
+            if let Some((contents, appender)) = self.open_block_for(id, &run) {
                 let room = appender.room().saturating_sub(HEAD_BYTES);
                 if run.frames.len() <= room {
                     contents.add(&run);
@@ -243,6 +251,15 @@ impl Recorder {
             }
             self.open_block(id, &run);
         }
+    }
+
+    /// A block spans little of the age that is allowed, since it is given up as a whole.
+    #[inline]
+    fn open_block_for(&mut self, id: TrackId, run: &Run<'_>) -> Option<(&mut Contents, &mut Appender)> {
+        let since_ns = run.time_ns.saturating_sub(self.history.age_ns() / 8);
+        let track = self.track_mut(id);
+        let (_, appender) = track.blocks.back_mut().filter(|(block, _)| block.start().time_ns >= since_ns)?;
+        Some((track.open.as_mut()?, appender))
     }
 
     #[inline(never)]

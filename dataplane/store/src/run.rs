@@ -4,18 +4,18 @@
 //! run   frame header (kind 1, the type) | u32 count | u64 number | u64 arrival | u64 time | frames
 //! ```
 //!
-//! The frames are `count` events of that type, as they came; or, if `count` is 0, one gap.
+//! The frames are `count` events of that type, as they came; or, if `count` is 0, one gap. Under the type
+//! [`TypeId::ANY`] they may be events of several types, which each frame's own header gives.
 
 use tamis_wire::Event;
 use tamis_wire::Schema;
-use tamis_wire::frame::{Frame, HEADER_BYTES, Header, Kind, TypeId};
+use tamis_wire::frame::{Frame, HEADER_BYTES, Header, Kind, TypeId, split_off_type};
 use tamis_wire::message::history::Stamp;
 
-/// Other kinds are kept for runs of several types, and for deletes.
-const ONE_TYPE: Kind = Kind(1);
+const RUN: Kind = Kind(1);
 pub const HEAD_BYTES: usize = HEADER_BYTES + 28;
 
-/// Events of one type that arrived together, or one gap.
+/// Events that arrived together, or one gap.
 #[derive(Clone, Copy)]
 pub struct Run<'a> {
     pub type_id: TypeId,
@@ -41,7 +41,7 @@ impl<'a> Run<'a> {
     /// Takes the first run off a block's bytes.
     #[inline]
     pub fn split_off(bytes: &mut &'a [u8]) -> Option<Self> {
-        let Frame { header, body } = Frame::split_off(bytes).filter(|it| it.header.kind() == ONE_TYPE)?;
+        let Frame { header, body } = Frame::split_off(bytes).filter(|it| it.header.kind() == RUN)?;
         let (count, body) = body.split_first_chunk()?;
         let (words, frames) = body.split_first_chunk::<24>()?;
         let [number, arrival, time_ns] = [0, 1, 2].map(|nth| u64::from_le_bytes(words.as_chunks().0[nth]));
@@ -64,8 +64,7 @@ impl<'a> Run<'a> {
     #[inline]
     pub fn head(&self) -> [u8; HEAD_BYTES] {
         let mut head = [0; HEAD_BYTES];
-        head[..8]
-            .copy_from_slice(&Header::new(ONE_TYPE, self.type_id, self.bytes() - HEADER_BYTES).to_bytes());
+        head[..8].copy_from_slice(&Header::new(RUN, self.type_id, self.bytes() - HEADER_BYTES).to_bytes());
         head[8..12].copy_from_slice(&self.count.to_le_bytes());
         head[12..]
             .copy_from_slice([self.number, self.arrival, self.time_ns].map(u64::to_le_bytes).as_flattened());
@@ -88,6 +87,27 @@ impl<'a> Run<'a> {
         self.number.saturating_add(self.count.into())
     }
 
+    /// Whether its events may be of several types.
+    #[inline]
+    pub fn is_mixed(&self) -> bool {
+        self.type_id == TypeId::ANY && self.count > 0
+    }
+
+    /// Itself as runs of one type each.
+    pub fn by_type(mut self) -> impl Iterator<Item = Self> {
+        let mut whole = Some(self).filter(|run| !run.is_mixed());
+        self.frames = if whole.is_some() { &[] } else { self.frames };
+        std::iter::from_fn(move || {
+            whole.take().or_else(|| {
+                let (type_id, frames, count) = split_off_type(&mut self.frames)?;
+                let first = Self { type_id, count, frames, ..self };
+                (self.number, self.arrival) = (first.end_number(), first.end_arrival());
+                Some(first)
+            })
+        })
+    }
+
+    /// The events of a run of one type.
     pub fn events(&self, schema: &'a Schema) -> impl Iterator<Item = Event<'a>> + use<'a> {
         let mut frames = if self.count == 0 { &[] } else { self.frames };
         std::iter::from_fn(move || Some(Event::trusted(schema, Frame::split_off(&mut frames)?.body)))
@@ -107,10 +127,12 @@ pub fn measure(frames: &[u8], fit: impl Fn(u32, usize) -> bool) -> (u32, usize) 
 pub fn retag(mut bytes: &mut [u8], new_id: impl Fn(TypeId) -> TypeId) {
     while let Some(header) = Header::peek(bytes) {
         let Some(run) = bytes.split_off_mut(..header.frame_bytes()) else { return };
-        let type_id = new_id(header.type_id());
-        let mut at = 0;
+        let (mut at, mut last) = (0, (header.type_id(), new_id(header.type_id())));
         while let Some(header) = run.get(at..).and_then(Header::peek) {
-            let retagged = Header::new(header.kind(), type_id, header.body_bytes());
+            if header.type_id() != last.0 {
+                last = (header.type_id(), new_id(header.type_id()));
+            }
+            let retagged = Header::new(header.kind(), last.1, header.body_bytes());
             run[at..][..HEADER_BYTES].copy_from_slice(&retagged.to_bytes());
             at += if at == 0 { HEAD_BYTES } else { header.frame_bytes() };
         }

@@ -56,6 +56,12 @@ impl Path {
         }
     }
 
+    /// Whether both lead to one address and port, by whatever way.
+    #[inline]
+    pub fn has_remote_of(&self, other: &Self) -> bool {
+        (&self.remote_ip, self.remote_port) == (&other.remote_ip, other.remote_port)
+    }
+
     /// Takes a frame apart, with the checks that the kernel would have made.
     pub fn read(frame: &[u8], device: u32) -> Option<(Self, &[u8])> {
         let ethernet = Ethernet2Slice::from_slice_without_fcs(frame).ok()?;

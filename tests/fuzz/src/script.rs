@@ -143,7 +143,7 @@ pub fn play(input: &[u8]) {
     }
     std::hint::black_box((router.control.view().links(), router.control.view().map()));
     all.iter().for_each(|&port| router.hang_up(port));
-    _ = router.control.remove_peer("peer:1");
+    _ = router.control.operate(|it| it.remove_peer("peer:1"));
     (0..2).for_each(|_| router.wait(Duration::from_secs(10)));
     for port in all {
         check_stream(&router.read(port));

@@ -19,7 +19,7 @@ tamis_fuzz::target!(check, seeds);
 
 const KEY: LaneKey = LaneKey { core: 0, interface: 0, secret: 0 };
 const WINDOW: u32 = 8;
-const UDP: Terms = Terms { key: KEY, datagram_bytes: 256, window: Some(WINDOW), resends: true };
+const UDP: Terms = Terms { key: KEY, datagram_bytes: 256, window: Some(WINDOW), resends: true, peer: None };
 /// Where a datagram has its number.
 const NUMBER: Range<usize> = 20..24;
 /// Where a ring's records start, after its control words.

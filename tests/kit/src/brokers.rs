@@ -16,14 +16,14 @@ pub fn payload(event: Event<'_>) -> &[u8] {
     &event.as_bytes()[2..]
 }
 
-fn event_topic(kind: Kind, event: Event<'_>) -> &str {
+pub fn event_topic(kind: Kind, event: Event<'_>) -> &str {
     match (kind, event.field("symbol")) {
         (Kind::Keyed, Some(Value::Str(symbol))) => symbol,
         _ => PLAIN_TOPIC,
     }
 }
 
-fn subscription_topic(subscription: &Subscription) -> &str {
+pub fn subscription_topic(subscription: &Subscription) -> &str {
     match &subscription.conditions[0].test {
         Test::AmongTexts(symbols) => &symbols[0],
         _ => PLAIN_TOPIC,

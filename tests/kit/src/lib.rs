@@ -7,6 +7,7 @@
 //! | `process` | `process` | The `tamis` command, and routers as processes |
 //! | `site` | `process` | A router, and commands that are run against it |
 //! | `ticks` | `process` | Numbered events through one router, over every transport |
+//! | `feed` | `process` | The same of several types, mixed |
 //! | `raw` | `process` | A client that speaks the protocol by hand |
 //! | `network` | `process` | Chains and triangles of routers |
 //! | `hosts` | `hosts` | Network namespaces, joined by veth pairs |
@@ -18,6 +19,8 @@
 #[cfg(feature = "brokers")]
 pub mod brokers;
 pub mod captures;
+#[cfg(feature = "process")]
+pub mod feed;
 #[cfg(feature = "hosts")]
 pub mod hosts;
 #[cfg(feature = "brokers")]

@@ -57,7 +57,7 @@ impl Machine {
     }
 
     pub fn dial(&mut self, address: &str) -> Port {
-        self.control.add_peer(address).expect("a well-formed address");
+        self.control.operate(|it| it.add_peer(address)).expect("a well-formed address");
         self.open(Origin::Dialled(address.into()))
     }
 

@@ -39,8 +39,9 @@ pub struct Settings {
     /// A file of types to declare
     #[arg(long = "schema", value_name = "FILE")]
     schemas: Vec<PathBuf>,
-    /// Another router's --listen address; naming it on one side is enough. Traffic takes the links of least cost
-    #[arg(long = "peer", value_name = "ADDR[,cost=N]")]
+    /// Another router's --listen address; naming it on one side is enough. Traffic takes the links of least cost.
+    /// With transport=udp the link's events travel as datagrams, between the --udp addresses of both
+    #[arg(long = "peer", value_name = "ADDR[,cost=N][,transport=udp]")]
     peers: Vec<String>,
     /// One dataplane thread for each of these CPUs [default: the last that no other router has]
     #[arg(long, value_name = "LIST", value_delimiter = ',')]

@@ -1,7 +1,7 @@
 //! Internal. Reading one field's keys from a whole burst, with the field's type looked up only once.
 
 use super::Event;
-use crate::layout::{Slot, read};
+use crate::layout::{SPARSE_FLAG, Slot, read};
 use crate::{FieldId, FieldType, Schema, key};
 
 impl Schema {
@@ -68,15 +68,33 @@ impl Reader<'_, '_> {
     #[inline(always)]
     fn each(self, key_at: impl Fn(&Event<'_>, usize) -> Option<u64>) -> u32 {
         let mut present = u32::MAX.unbounded_shr(32 - self.events.len().min(32) as u32);
+        // As a rule a required field is at one place in all of them.
+        if !self.slot.optional
+            && read_in_place(self.events, self.keys, |event| key_at(event, self.slot.at.into()))
+        {
+            return present;
+        }
         for (nth, (event, out)) in self.events.iter().zip(self.keys).enumerate() {
-            let is_in_place = !self.slot.optional && !event.is_sparse();
-            let at =
-                if is_in_place { Some(self.slot.at.into()) } else { event.locate(self.field).map(|at| at.1) };
-            match at.and_then(|at| key_at(event, at)) {
+            match event.locate(self.field).and_then(|(_, at)| key_at(event, at)) {
                 Some(key) => *out = key,
                 None => present &= !(1 << nth),
             }
         }
         present
     }
+}
+
+/// Returns false unless every event has the fixed layout, and a key. It is a loop of its own so as to stay in registers.
+#[inline(never)]
+fn read_in_place(
+    events: &[Event<'_>],
+    keys: &mut [u64; 32],
+    key: impl Fn(&Event<'_>) -> Option<u64>,
+) -> bool {
+    let mut heads = 0;
+    for (event, out) in events.iter().zip(keys) {
+        let Some(key) = key(event) else { return false };
+        (*out, heads) = (key, heads | event.head);
+    }
+    heads & SPARSE_FLAG == 0
 }

@@ -208,10 +208,25 @@ pub(super) fn spell(name: &str) -> Cow<'_, str> {
 }
 
 fn keyword(word: &str) -> Option<Token> {
-    KEYWORDS.iter().find(|(keyword, _)| keyword.eq_ignore_ascii_case(word)).map(|&(_, token)| token)
+    let first = word.as_bytes().first()?.to_ascii_uppercase();
+    let is_word = |keyword: &str| keyword.as_bytes()[0] == first && keyword.eq_ignore_ascii_case(word);
+    KEYWORDS.iter().find(|(keyword, _)| is_word(keyword)).map(|&(_, token)| token)
 }
 
 fn word_len(text: &str) -> usize {
+    /// By byte: whether it is an ASCII character of a word.
+    const IN_WORD: [bool; 256] = {
+        let (mut table, mut byte) = ([false; 256], 0_u8);
+        while byte.is_ascii() {
+            table[byte as usize] = byte.is_ascii_alphanumeric() || matches!(byte, b'_' | b'.' | b'$');
+            byte += 1;
+        }
+        table
+    };
+    let ascii = text.bytes().position(|byte| !IN_WORD[usize::from(byte)]).unwrap_or(text.len());
+    if text.as_bytes().get(ascii).is_none_or(u8::is_ascii) {
+        return ascii;
+    }
     text.find(|c: char| !(c.is_alphanumeric() || matches!(c, '_' | '.' | '$'))).unwrap_or(text.len())
 }
 

@@ -38,6 +38,15 @@ pub enum LaneOffer {
     },
 }
 
+/// One router's end of a link's lane: the key that datagrams to it must bear, and the most that it takes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub struct LinkLane {
+    pub key: LaneKey,
+    pub datagram_bytes: u16,
+    pub window: u32,
+}
+
 /// The body of a lane frame, in either direction. Counts wrap.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[allow(missing_docs)]
@@ -53,6 +62,7 @@ pub enum Signal {
 }
 
 codec_struct!(LaneKey { core, interface, secret });
+codec_struct!(LinkLane { key, datagram_bytes, window });
 codec_enum!(LaneWish { 1 => Udp { datagram_bytes, window }, 2 => Shm });
 codec_enum!(LaneOffer { 1 => Udp { address, datagram_bytes, window }, 2 => Shm { path } });
 codec_enum!(Signal { 1 => Mark { datagrams, events }, 2 => Ack { datagrams, lost }, 3 => Wake, 4 => Missing { from, until } });

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
+use super::lane::LinkLane;
 use super::progress::Progress;
 use super::repair::{Fetch, OriginNews};
 use super::values::{Answer, Ask};
@@ -77,6 +78,7 @@ pub struct Greeting {
 #[allow(missing_docs)]
 pub enum LinkMessage {
     /// The dialler's first frame. `Welcome`, or a client's `Bye`, answers it.
+    /// With [`WANTS_LANE`](super::WANTS_LANE), a [`LinkLane`] follows it in its frame.
     Hello {
         greeting: Greeting,
         token: Option<String>,
@@ -174,6 +176,11 @@ pub enum LinkMessage {
         feed: u64,
         answer: Answer,
     },
+    /// Answers a `Hello` that wants a lane. The dialler shows the key at this UDP port, and says `Hello` again.
+    Lane {
+        lane: LinkLane,
+        port: u16,
+    },
 }
 
 codec_struct!(RouterId { 0 });
@@ -209,6 +216,7 @@ codec_enum!(LinkMessage {
     23 => BlockingTypes { ids },
     24 => Ask { feed, ask },
     25 => Answer { feed, answer },
+    26 => Lane { lane, port },
 });
 
 impl LinkMessage {

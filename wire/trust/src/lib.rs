@@ -15,12 +15,17 @@ use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
-use rustls::{CertificateError, ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme};
+use rustls::{
+    CertificateError, CipherSuite, ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme,
+};
 
-/// The cryptography under every TLS connection.
+/// The cryptography under every TLS connection. It prefers AES-128, which is as strong as the key exchange, and takes
+/// ten rounds where AES-256 takes fourteen.
 #[expect(deprecated, reason = "ring has no post-quantum key exchange, and builds far faster than aws-lc")]
 pub fn provider() -> Arc<CryptoProvider> {
-    rustls::crypto::ring::default_provider().into()
+    let mut provider = rustls::crypto::ring::default_provider();
+    provider.cipher_suites.sort_by_key(|suite| suite.suite() != CipherSuite::TLS13_AES_128_GCM_SHA256);
+    provider.into()
 }
 
 /// Trusts the certificates in this PEM file, and no others. An error does not name the file.

@@ -219,6 +219,6 @@ async fn change_connection(
 #[utoipa::path(delete, path = "/v1/connections/{id}", tag = "connections", params(("id" = u64, Path)),
     responses((status = NO_CONTENT, description = "It is closing")))]
 async fn end_connection(State(context): State<Context>, Path(id): Path<u64>) -> Result<StatusCode, Problem> {
-    context.ask(move |control| control.disconnect(id)).await??;
+    context.ask(move |control| control.operate(|it| it.disconnect(id))).await??;
     Ok(StatusCode::NO_CONTENT)
 }

@@ -27,7 +27,7 @@ async fn list_links(State(context): State<Context>) -> Result<Json<Vec<LinkView>
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 struct NewLink {
-    /// The other router's `--listen` address, as `HOST:PORT` or `HOST:PORT,cost=N`.
+    /// The other router's `--listen` address, as `HOST:PORT`, perhaps followed by `,cost=N` and `,transport=udp`.
     peer: String,
 }
 
@@ -43,7 +43,7 @@ async fn add_link(
     let adding = context.change(move |router, state| {
         let address = peer.clone();
         let (is_new, links) = router.call(move |control| {
-            control.add_peer(&address).map(|is_new| (is_new, control.view().links()))
+            control.operate(|it| it.add_peer(&address)).map(|is_new| (is_new, control.view().links()))
         })??;
         state.add_peer(&peer);
         Ok((is_new, links.into_iter().find(|link| link.dialled && link.peer == peer_address(&peer))))
@@ -63,7 +63,7 @@ async fn remove_link(
 ) -> Result<StatusCode, Problem> {
     let removing = context.change(move |router, state| {
         let address = peer.clone();
-        router.call(move |control| control.remove_peer(&address))??;
+        router.call(move |control| control.operate(|it| it.remove_peer(&address)))??;
         state.remove_peer(&peer);
         Ok(StatusCode::NO_CONTENT)
     });

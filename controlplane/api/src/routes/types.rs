@@ -177,7 +177,12 @@ async fn declare_type(
     let declaring = context.change(move |router, state| {
         let (was_known, view) = router.call(move |control| {
             let was_known = control.view().type_named(&name).is_ok();
-            (was_known, control.declare(Arc::new(schema)).and_then(|()| control.view().type_named(&name)))
+            (
+                was_known,
+                control
+                    .operate(|it| it.declare(Arc::new(schema)))
+                    .and_then(|()| control.view().type_named(&name)),
+            )
         })?;
         let view = view?;
         state.put_type(Schema::clone(&view.schema));
@@ -219,7 +224,7 @@ async fn put_type(
     let replacing = context.change(move |router, state| {
         let (changes, view) = router.call(move |control| {
             control
-                .replace_type(&wanted, &renames, discard)
+                .operate(|it| it.replace_type(&wanted, &renames, discard))
                 .and_then(|it| Ok((it, control.view().type_named(&name)?)))
         })??;
         state.put_type(Schema::clone(&view.schema));
@@ -236,7 +241,8 @@ async fn remove_type(
     Path(name): Path<String>,
 ) -> Result<StatusCode, Problem> {
     let removing = context.change(move |router, state| {
-        let removed = router.call(move |control| control.remove_type(&name).map(|()| name))??;
+        let removed =
+            router.call(move |control| control.operate(|it| it.remove_type(&name)).map(|()| name))??;
         state.remove_type(&removed);
         Ok(StatusCode::NO_CONTENT)
     });

@@ -180,7 +180,7 @@ impl World {
     pub fn add_peer(&mut self, router: usize, peer: usize, path: Path) -> String {
         let address = format!("r{peer}:{}", self.addresses.len());
         self.addresses.insert(address.clone(), (peer, path));
-        self.control(router).add_peer(&address).expect("the address is well formed");
+        self.control(router).operate(|it| it.add_peer(&address)).expect("the address is well formed");
         address
     }
 }

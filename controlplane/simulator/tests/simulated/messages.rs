@@ -67,7 +67,7 @@ const BOXES: usize = 12_000;
 /// Two routers, of which the second has a table of about a megabyte that the first has yet to ask for.
 fn large_table(narrow_delay_ms: u64) -> (Scene, ClientId) {
     let mut scene = Scene::chain(2, Tuning { summary_budget: 1 << 20, narrow_delay_ms, ..Tuning::default() });
-    scene.world.control(1).declare(point(&[])).unwrap();
+    scene.world.control(1).operate(|it| it.declare(point(&[]))).unwrap();
     let subscriber = scene.client(1);
     for x in (0..BOXES).map(|nth| 10 * nth) {
         scene.subscribe(subscriber, &format!("x BETWEEN {x} AND {} AND y BETWEEN -{x} AND {x}", x + 5));
@@ -117,8 +117,8 @@ fn a_type_that_comes_into_conflict_stops_with_a_notice() {
     scene.settle();
     assert_eq!(scene.heard(subscriber), [Got::Done, Got::Event]);
 
-    scene.world.control(0).declare(point(&["west"])).unwrap();
-    scene.world.control(1).declare(point(&["east"])).unwrap();
+    scene.world.control(0).operate(|it| it.declare(point(&["west"]))).unwrap();
+    scene.world.control(1).operate(|it| it.declare(point(&["east"]))).unwrap();
     scene.settle();
     scene.publish(publisher, 2);
     assert_eq!(scene.settle().events, 0);
@@ -139,7 +139,7 @@ fn a_revised_type_is_withheld_from_a_router_of_release_1_with_a_gap_on_either_si
 
     let wanted =
         Schema::new("point", ["x", "z"].map(|name| Field::required(name, FieldType::F64)).into()).unwrap();
-    scene.world.control(0).replace_type(&wanted, &[], false).unwrap();
+    scene.world.control(0).operate(|it| it.replace_type(&wanted, &[], false)).unwrap();
     scene.settle();
     publishers.iter().for_each(|&client| scene.publish(client, 1));
     assert_eq!(scene.settle().events, 0);

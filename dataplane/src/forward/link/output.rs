@@ -139,6 +139,15 @@ impl LinkOutput {
         self.advance(sender, shared);
     }
 
+    /// Whether these live events would be sent at once.
+    #[inline]
+    pub fn is_clear_for(&self, run: Run<'_>, sender: &Sender, shared: &Shared) -> bool {
+        run.stamp.is_some_and(|stamp| {
+            self.trails.get(&stamp.epoch).is_some_and(|supply| supply.trail.is_level())
+                && self.queues.is_clear_for(FlowId::of(&stamp), run.frames.len(), sender, shared)
+        })
+    }
+
     /// Takes live events that the peer wants, or one gap.
     #[inline]
     pub fn take(&mut self, from: Feeder, run: Run<'_>, sender: &mut Sender, shared: &mut Shared) {

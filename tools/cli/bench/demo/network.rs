@@ -65,7 +65,7 @@ fn show_failover(out: &mut impl Write) -> anyhow::Result<()> {
     let address = source.address().to_string();
     let (mut publisher, mut market) = (Client::connect(&address)?, Market::default());
     let quotes = publisher.advertise(market.schema().clone())?;
-    desk.handle().call(move |control| control.add_peer(&address))??;
+    desk.handle().call(move |control| control.operate(|it| it.add_peer(&address)))??;
     await_links(&desk, &[LinkState::Forwarding, LinkState::Standby])?;
     let mut subscriber = Client::connect(&desk.address().to_string())?;
     subscriber.subscribe("quote", "", Params::new())?;

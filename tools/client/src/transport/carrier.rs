@@ -58,7 +58,7 @@ impl Carrier {
                 if !offered.ip().is_unspecified() {
                     router.set_ip(offered.ip());
                 }
-                Ok(Terms { key, datagram_bytes, window: Some(window), resends })
+                Ok(Terms { key, datagram_bytes, window: Some(window), resends, peer: None })
             }
             (Self::Shm(_, memory), LaneOffer::Shm { path }) => {
                 memory.take().map(|memory| shm::present(path.as_ref(), key, &memory)).transpose()?;

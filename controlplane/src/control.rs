@@ -1,30 +1,33 @@
 //! The control plane's parts, wired together: notices and time in, commits out.
 
-mod dispatch;
-mod operating;
-
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
-use tamis_dataplane::memory::Memory;
+use tamis_dataplane::memory::{Account, Memory};
 use tamis_dataplane::{
-    Command, Commit, Ending, InterfaceId, LinkNotice, Notice, Placement, Routes, Settings,
+    Command, Commit, Ending, InterfaceId, KeyedRun, LinkNotice, Notice, Placement, Routes, Settings,
 };
 use tamis_store::{Epoch, History, Limits};
-use tamis_wire::message::link::{LinkId, RouterId};
-use tamis_wire::message::{FEATURES, Refusal};
+use tamis_wire::filter::Params;
+use tamis_wire::frame::Frame;
+use tamis_wire::message::link::{LinkMessage, RouterId};
+use tamis_wire::message::{FEATURES, OnSlow, Refusal, SubscriptionId, VALUES};
 
+use crate::access::{Access, Grant};
 use crate::acks::Acks;
-use crate::catalog::{Activation, Catalog};
+use crate::admin::{Operator, Views};
+use crate::catalog::{self, Activation, Advertisement, Catalog};
+use crate::greetings::Greetings;
 use crate::history_watch::HistoryWatch;
 use crate::network::{Blockers, Context, Network};
 use crate::outbox::Outbox;
 use crate::patterns::Patterns;
 use crate::positions::{Positions, Standing};
+use crate::requests::Requests;
 use crate::scheduler::{Input, QUANTUM, Scheduler, Turn};
-use crate::sessions::{Handshakes, LaneEndpoints, Lanes, Origin, Session, Sessions};
+use crate::sessions::{self, Closed, Handshakes, LaneEndpoints, Lanes, Message, Origin, Session, Sessions};
 use crate::sources::Sources;
 use crate::tuning::{Tuning, ms};
 use crate::values::{self, Values};
@@ -195,9 +198,10 @@ impl Control {
             self.sessions[id].connection(),
             self.sessions[id].traffic().account.clone(),
         );
-        if self.sessions[id].origin().is_dialled() {
-            let greeting = self.network.greeting(LinkId { generation: 0, nonce: self.random.random() });
-            self.handshakes.handle_dialled(id, greeting, &mut self.outbox);
+        if self.sessions[id].origin().is_dialled()
+            && let Err(refusal) = self.greetings(id).handle_dialled()
+        {
+            self.end(id, Ending::Broken(refusal.message));
         }
         Ok(id)
     }
@@ -295,6 +299,101 @@ impl Control {
     }
 }
 
+/// For operators.
+impl Control {
+    /// The tuning in force.
+    pub fn tuning(&self) -> Tuning {
+        self.tuning
+    }
+
+    /// Applies a tuning, without touching any connection.
+    pub fn tune(&mut self, tuning: Tuning) {
+        if tuning.summary_budget != self.tuning.summary_budget {
+            self.catalog.set_summary_budget(tuning.summary_budget as usize);
+        }
+        self.tuning = tuning;
+        self.set_default_memory(self.default_memory_bytes);
+        self.outbox.tune(self.settings());
+    }
+
+    /// The tokens in force.
+    pub fn access(&self) -> &Access {
+        self.handshakes.access()
+    }
+
+    /// Makes an operator's change, and carries what follows from it to the other parts.
+    pub fn operate<T>(&mut self, change: impl FnOnce(&mut Operator<'_>) -> T) -> T {
+        let Self { now, tuning, sessions, handshakes, catalog, patterns, network, values, outbox, .. } = self;
+        let now = *now;
+        let outcome = change(&mut Operator {
+            now,
+            tuning,
+            sessions,
+            handshakes,
+            catalog,
+            patterns,
+            network,
+            values,
+            outbox,
+        });
+        self.propagate();
+        outcome
+    }
+
+    /// Takes back some of the values that the history's journal holds, before any connection opens.
+    pub fn restore_values(&mut self, type_name: &str, token: &str, items: &[u8]) {
+        let Ok(type_id) = self.catalog.types().declared(type_name) else { return };
+        let (values, _, context) = self.values();
+        values.restore(type_id, token, items, &context);
+    }
+
+    /// That was the last of them. Other routers will be offered the types that have any.
+    pub fn handle_values_restored(&mut self) {
+        self.values.handle_restored(self.now);
+        self.network.set_history(&self.history);
+    }
+
+    /// Changes what happens when a client falls behind.
+    pub fn change_on_slow(&mut self, connection: u64, policy: OnSlow) -> Result<(), Refusal> {
+        self.requests(self.sessions.find_client(connection)?).set_on_slow(policy)?;
+        self.propagate();
+        Ok(())
+    }
+
+    /// Replaces a subscription's filter, and tells its client.
+    pub fn change_subscription(
+        &mut self,
+        connection: u64,
+        id: SubscriptionId,
+        filter: String,
+        params: Params,
+    ) -> Result<(), Refusal> {
+        self.requests(self.sessions.find_client(connection)?).change_subscription(id, filter, params)?;
+        self.propagate();
+        Ok(())
+    }
+
+    /// Ends a subscription, and tells its client.
+    pub fn remove_subscription(&mut self, connection: u64, id: SubscriptionId) -> Result<(), Refusal> {
+        self.requests(self.sessions.find_client(connection)?).remove_subscription(id)?;
+        self.propagate();
+        Ok(())
+    }
+
+    /// An account for what the holder of a token makes the API hold.
+    pub fn open_account(&self, grant: &Grant) -> Arc<Account> {
+        let usage = self.handshakes.tokens().get(&grant.name);
+        Account::new(self.memory.clone(), usage.map(|usage| usage.quota.clone()))
+    }
+
+    /// What there is to see.
+    pub fn view(&self) -> Views<'_> {
+        let Self { sessions, catalog, network, values, acks, memory, now, .. } = self;
+        let (tokens, uptime) = (self.handshakes.tokens(), *now - self.started);
+        Views { sessions, catalog, network, values, acks, tokens, memory, now: *now, uptime }
+    }
+}
+
 /// One step, in its order.
 impl Control {
     fn tick(&mut self) {
@@ -330,6 +429,7 @@ impl Control {
     fn review_network(&mut self) {
         if !self.is_networked && self.network.has_peers() {
             self.is_networked = true;
+            self.acks.handle_networked();
             self.outbox.tune(self.settings());
         }
         let (is_unnumbered, is_active) = (!self.network.tree().is_numbered, self.network.is_active());
@@ -375,6 +475,46 @@ impl Control {
             self.catalog.handle_release(id);
             self.sessions.handle_release(id);
         }
+    }
+
+    /// Passes a frame to the part that it is for. An error ends the connection.
+    fn dispatch(
+        &mut self,
+        from: InterfaceId,
+        frame: Frame<'_>,
+        arrived: Instant,
+        work: &mut usize,
+    ) -> Result<(), Refusal> {
+        if let Some(run) = KeyedRun::read(frame) {
+            let (values, sessions, mut context) = self.values();
+            *work = values.handle_run(run, Some(&sessions[from]), &mut context);
+            return Ok(());
+        }
+        let session = &self.sessions[from];
+        let has_values = session.identity().features & VALUES != 0;
+        match Message::decode(session, frame)? {
+            None => {}
+            Some(Message::Request(request)) => {
+                let mut requests = self.requests(from);
+                *work += requests.hidden_work(&request);
+                requests.handle_request(request, arrived)?;
+            }
+            Some(Message::Link(message @ (LinkMessage::Ask { .. } | LinkMessage::Answer { .. })))
+                if has_values =>
+            {
+                let (values, _, mut context) = self.values();
+                *work += values.handle_message(from, (message, frame.header.frame_bytes()), &mut context)?;
+            }
+            Some(Message::Link(message)) => {
+                let (network, mut context) = self.network();
+                network.handle_message(from, message, &mut context)?;
+            }
+            Some(Message::Opening(opening)) => self.greetings(from).handle_opening(opening)?,
+            Some(Message::PeerBye(refusal)) => {
+                self.sessions.handle_bye(from, &refusal, self.now, &mut self.outbox)
+            }
+        }
+        Ok(())
     }
 
     fn end(&mut self, id: InterfaceId, ending: Ending) {
@@ -446,6 +586,120 @@ impl Control {
             self.acks.handle_close(id);
         }
         self.network.poll_probes(&mut self.outbox);
+    }
+}
+
+/// Each part's events, carried to the others.
+impl Control {
+    /// Carries the events of the sessions and of the catalog to the other parts. It follows every change to either.
+    fn propagate(&mut self) {
+        self.propagate_closings();
+        while let Some(event) = self.catalog.poll_event() {
+            if let catalog::Event::Declared { type_id, schema, has_grown: true } = &event {
+                self.sessions.handle_growth(*type_id, schema, &mut self.outbox);
+            }
+            if let catalog::Event::Declared { schema, has_grown: false, .. } = &event {
+                self.patterns.handle_declared(schema.name());
+            }
+            let (network, mut context) = self.network();
+            match event {
+                catalog::Event::Declared { type_id, schema, .. } => {
+                    network.handle_local_type(type_id, &schema, &mut context);
+                    self.propagate_to_values();
+                    let (values, _, mut context) = self.values();
+                    values.handle_type(type_id, &schema, &mut context);
+                }
+                catalog::Event::Outgrown(type_id, refusal) => {
+                    let publishes = |session: &Session| session.advertised().contains(&type_id);
+                    self.sessions.end_all(publishes, &refusal, self.now, &mut self.outbox);
+                    self.propagate_closings();
+                }
+                catalog::Event::Superseded(type_id) => self.values.handle_type_removed(type_id, self.now),
+                catalog::Event::PublisherAdded(added) => network.handle_publisher_added(added, &context),
+                catalog::Event::PublisherRemoved(removed) => {
+                    network.handle_publisher_removed(removed, &context)
+                }
+            }
+        }
+        self.propagate_to_values();
+    }
+
+    fn propagate_closings(&mut self) {
+        while let Some(event) = self.sessions.poll_event() {
+            match event {
+                sessions::Event::Blocking => self.blockers_told = None,
+                sessions::Event::Closed(closed) => self.handle_closed(&closed),
+            }
+        }
+    }
+
+    fn propagate_to_values(&mut self) {
+        while let Some((link, type_id, is_admitted)) = self.catalog.summaries_mut().poll_admission() {
+            let (values, _, mut context) = self.values();
+            values.handle_admission(link, type_id, is_admitted, &mut context);
+        }
+        while let Some(change) = self.catalog.poll_view_change() {
+            self.values.handle_view(change, self.now);
+        }
+    }
+
+    fn handle_closed(&mut self, closed: &Closed) {
+        self.positions.handle_close(closed.interface);
+        let (source, has_published) = (self.sources.digest_of(closed.interface), closed.has_published);
+        self.sources.handle_close(closed.interface, self.now);
+        self.patterns.handle_close(closed.interface);
+        for &type_id in &closed.advertised {
+            self.catalog.remove_publisher(Advertisement { type_id, source, has_published });
+        }
+        let (network, mut context) = self.network();
+        network.handle_closed(closed, &mut context);
+        self.network.peers_mut().handle_closed(closed, self.now, &self.tuning, &mut self.random);
+        let (values, _, mut context) = self.values();
+        values.handle_close(closed.interface, &mut context);
+        // Its turns remove its interests.
+        self.scheduler.wake(closed.interface);
+    }
+}
+
+/// The parts, lent to whatever needs several of them for one call.
+impl Control {
+    fn greetings(&mut self, id: InterfaceId) -> Greetings<'_> {
+        let Self {
+            now, tuning, catalog, outbox, history, random, sessions, handshakes, lanes, network, ..
+        } = self;
+        let context = Context { now: *now, tuning, catalog, outbox, history };
+        Greetings { id, random, sessions, handshakes, lanes, network, context }
+    }
+
+    fn requests(&mut self, client: InterfaceId) -> Requests<'_> {
+        let Self {
+            now,
+            tuning,
+            sessions,
+            lanes,
+            catalog,
+            positions,
+            sources,
+            patterns,
+            values,
+            acks,
+            outbox,
+            ..
+        } = self;
+        Requests {
+            client,
+            now: *now,
+            tuning,
+            sessions,
+            lanes,
+            catalog,
+            positions,
+            sources,
+            patterns,
+            values,
+            acks,
+            outbox,
+        }
     }
 
     fn values(&mut self) -> (&mut Values, &Sessions, values::Context<'_>) {
