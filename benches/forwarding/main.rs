@@ -1,11 +1,18 @@
-//! The forwarding benchmark: a bare relay, NATS, Valkey and Tamis side by side, over loopback TCP.
+//! The forwarding benchmark: a bare relay, other brokers and Tamis side by side, over loopback TCP.
 //! `docs/benchmarks.md` has the method and the figures.
 
+mod feed;
+mod field;
+mod loading;
+mod mqtt;
 mod plot;
 mod relay;
+mod report;
 mod rows;
 mod servers;
 mod transports;
+mod varint;
+mod zenoh;
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -36,6 +43,12 @@ struct Args {
     /// Another build of Tamis, such as the last release, to take turns with it
     #[arg(long)]
     baseline: Option<PathBuf>,
+    /// A newer nats-server than the one on PATH, to take turns too
+    #[arg(long)]
+    new_nats: Option<PathBuf>,
+    /// A capture of ITCH, for the row `feed` [default: generated messages]
+    #[arg(long)]
+    itch: Option<PathBuf>,
     /// One more argument for `tamis run`, such as --router-arg=--io=epoll
     #[arg(long = "router-arg", value_name = "ARG", allow_hyphen_values = true)]
     router_args: Vec<String>,
@@ -65,13 +78,15 @@ enum Row {
     Plain,
     /// `plain`, to sixteen
     FanOut,
+    /// A market feed, whose types are mixed
+    Feed,
     /// 100,000 subscriptions on 100 connections
     Keyed,
     /// Latency with one event in flight
     Crossing,
     /// Subscriptions replaced per second
     Replace,
-    /// Process memory at a million subscriptions
+    /// Peak process memory at a million subscriptions
     Memory,
     /// CPU time with nothing to do
     Idle,
@@ -79,7 +94,9 @@ enum Row {
     Large,
     /// 1,000 and 10,000 connections
     Connections,
-    /// Two routers in a chain
+    /// Two dataplane cores against one
+    Cores,
+    /// Two routers in a chain, linked by TCP and by UDP
     Chain,
     /// Open-loop latency at 10%, 50% and 80% of full load
     Loaded,
@@ -101,21 +118,23 @@ fn main() -> anyhow::Result<()> {
     let outcome = rows.iter().try_for_each(|row| {
         eprintln!("measuring {row:?}");
         match row {
-            Row::Plain => results.plain(1, 10.0, 0.5),
-            Row::FanOut => results.plain(16, 8.0, 0.6),
+            Row::Plain => results.plain(1, 0.75),
+            Row::FanOut => results.plain(16, 0.8),
+            Row::Feed => results.feed(),
+            Row::Cores => results.cores(),
             Row::Keyed => results.keyed(),
             Row::Crossing => results.crossing(),
             Row::Replace => results.replacement(),
             Row::Memory => results.memory(),
             Row::Idle => results.idle(),
             Row::Large => [1, 64].into_iter().try_for_each(|kibibytes| results.large_events(kibibytes)),
-            Row::Connections => [1_000, 10_000].into_iter().try_for_each(|count| results.connections(count)),
+            Row::Connections => results.connections(),
             Row::Chain => results.chain(),
             Row::Transports => results.transports(),
             Row::Loaded => results.loaded(),
         }
         .with_context(|| format!("{row:?} failed"))
     });
-    print!("{results}");
-    outcome.and_then(|()| results.plot())
+    print!("{}", results.report());
+    outcome.and_then(|()| results.report().plot(&args.plot))
 }

@@ -12,8 +12,12 @@ use crate::servers::Product;
 const COLOURS: [RGBColor; Product::ALL.len()] = [
     RGBColor(150, 150, 150),
     RGBColor(200, 50, 32),
+    RGBColor(240, 130, 120),
     RGBColor(235, 160, 0),
+    RGBColor(140, 80, 170),
+    RGBColor(0, 150, 110),
     RGBColor(0, 90, 181),
+    RGBColor(0, 30, 80),
     RGBColor(130, 180, 230),
 ];
 const FONT: (&str, u32) = ("sans-serif", 16);

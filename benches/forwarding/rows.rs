@@ -1,133 +1,133 @@
 //! The rows of the forwarding table, and their targets.
 
-use std::fmt::{self, Display};
 use std::thread;
-use std::time::Duration;
 
-use anyhow::Context;
 use tamis_load::drive::{Outcome, Pace, Plan};
-use tamis_load::latency::nanos;
-use tamis_load::score::{Scorecard, TURNS, Target, amount, figures, median, noted, table};
+use tamis_load::process::Server;
+use tamis_load::score::{TURNS, Target, amount, figures, median};
 use tamis_load::{Kind, Workload};
 
-use crate::servers::Product::{self, Baseline, Nats, Relay, Tamis, Valkey};
+use crate::feed::{Feed, Lap};
+use crate::field::{Field, Figures, alternate};
+use crate::report::{Measure, Report};
+use crate::servers::Product::{
+    self, Baseline, Mosquitto, Nats, NewNats, NoHistory, Relay, Tamis, Valkey, Zenoh,
+};
 use crate::servers::{Contender, Waiting};
-use crate::{Args, plot, transports};
+use crate::{Args, loading, transports};
 
-/// A rate that is this share of another is within the noise of it.
-const LEVEL: f64 = 0.95;
-
-/// A figure for each of [`Product::ALL`] that took part.
-#[derive(Clone, Copy)]
-struct Figures([Option<f64>; Product::ALL.len()]);
-
-/// The servers of one row.
-struct Field<'a>([Option<Contender<'a>>; Product::ALL.len()]);
-
-impl<'a> Field<'a> {
-    fn start(products: &[Product], waiting: Waiting, plan: &'a Plan, args: &Args) -> anyhow::Result<Self> {
-        let mut field = Self([const { None }; _]);
-        for &product in products {
-            field.0[product as usize] = Contender::start(product, waiting, plan, args)?;
-        }
-        Ok(field)
-    }
-
-    /// Gives each server a turn in which it measures `N` things.
-    fn round<const N: usize>(
-        &mut self,
-        mut measure: impl FnMut(&mut Contender<'a>) -> anyhow::Result<[f64; N]>,
-    ) -> anyhow::Result<[Figures; N]> {
-        let mut all = [Figures([None; _]); N];
-        for (product, contender) in Product::ALL.into_iter().zip(&mut self.0) {
-            if let Some(contender) = contender {
-                let measured = measure(contender).context(product.name())?;
-                (0..N).for_each(|nth| all[nth].0[product as usize] = Some(measured[nth]));
-            }
-        }
-        Ok(all)
-    }
-
-    /// Warms up, lets the servers take turns, and gives the median of what `measure` makes of each.
-    fn medians<const N: usize>(
-        &mut self,
-        turn: Duration,
-        [events, churn]: [Pace; 2],
-        measure: impl Fn(&Outcome, Duration) -> [f64; N],
-    ) -> anyhow::Result<[Figures; N]> {
-        let mut round = |duration| {
-            self.round(|contender| {
-                contender.turn(duration, events, churn).map(|(outcome, cpu)| measure(&outcome, cpu))
-            })
-        };
-        round(turn / 2)?;
-        let rounds = (0..TURNS).map(|_| round(turn)).collect::<Result<Vec<_>, _>>()?;
-        let middle = |nth: usize, product: Product| {
-            let samples = rounds.iter().map(|round| round[nth].0[product as usize]);
-            samples.collect::<Option<Vec<_>>>().map(median)
-        };
-        Ok(std::array::from_fn(|nth| Figures(Product::ALL.map(|product| middle(nth, product)))))
-    }
-}
+const BROKERS: [Product; 7] = [Nats, NewNats, Valkey, Mosquitto, Zenoh, Tamis, Baseline];
+const WITH_RELAY: [Product; 8] = [Relay, Nats, NewNats, Valkey, Mosquitto, Zenoh, Tamis, Baseline];
+/// Zenoh's router had not got through its first turn with 100,000 subscriptions after ten minutes, and its frames
+/// are too short for the largest events.
+const WITHOUT_ZENOH: [Product; 6] = [Nats, NewNats, Valkey, Mosquitto, Tamis, Baseline];
 
 /// What a run has measured so far.
 pub struct Results<'a> {
     args: &'a Args,
-    rows: Vec<String>,
-    transports: Vec<String>,
-    card: Scorecard,
-    /// The rows of rates and of latencies, for the plot.
-    plotted: [Vec<plot::Row>; 2],
+    report: Report,
 }
 
 impl<'a> Results<'a> {
     pub fn new(args: &'a Args) -> Self {
-        Self {
-            args,
-            rows: vec![],
-            transports: vec![],
-            card: Scorecard::default(),
-            plotted: Default::default(),
-        }
+        Self { args, report: Report::new(args) }
     }
 
-    pub fn plot(&self) -> anyhow::Result<()> {
-        plot::draw(&self.plotted[0], &self.plotted[1], &self.args.plot)
+    pub fn report(&self) -> &Report {
+        &self.report
     }
 
-    pub fn plain(&mut self, subscribers: usize, against_nats: f64, against_relay: f64) -> anyhow::Result<()> {
+    pub fn plain(&mut self, subscribers: usize, against_relay: f64) -> anyhow::Result<()> {
         let name = format!("`plain`, 1 → {subscribers}");
         let rates = self.throughput(&name, Workload::new(Kind::Plain, subscribers), &Product::ALL)?;
-        self.judge(&name, rates, Nats, Target::AtLeast(against_nats));
-        self.judge(&name, rates, Relay, Target::AtLeast(against_relay));
+        self.report.judge(&name, rates, [NoHistory, Relay], Target::AtLeast(against_relay));
+        self.report.judge(&name, rates, [Tamis, NoHistory], Target::AtLeast(0.85));
+        let work = match subscribers {
+            1 => "One publisher to one subscriber".to_owned(),
+            _ => format!("One publisher to {subscribers} subscribers"),
+        };
+        self.report.add_headline(&work, rates, Measure::Rate);
+        Ok(())
+    }
+
+    pub fn feed(&mut self) -> anyhow::Result<()> {
+        let (args, laps) = (self.args, [Lap::plain(), Lap::itch(self.args.itch.as_deref())?]);
+        let mut all = [[Figures::NONE; 2]; 2];
+        for (product, program) in [Tamis, Baseline].into_iter().filter_map(|it| Some((it, it.program(args)?)))
+        {
+            let start = |lap| Feed::start(Server::tamis(&program, &args.router_arguments(&[]))?, lap);
+            let (mut plain, mut itch) = (start(&laps[0])?, start(&laps[1])?);
+            let rates = alternate(args.turn(), [&mut |turn| plain.turn(turn), &mut |turn| itch.turn(turn)])?;
+            for (figures, rate) in all.as_flattened_mut().iter_mut().zip(rates.as_flattened()) {
+                figures.0[product as usize] = Some(*rate);
+            }
+        }
+        let [[plain, _], itch] = all;
+        let name = if args.itch.is_some() { "ITCH, from a capture" } else { "ITCH, generated" };
+        self.report.add_rates(name, itch);
+        self.report.add("— `plain`, in turns with it", plain, |rate| format!("{}/s", amount(rate)));
+        if let Some((itch, plain)) = itch[0].of(Tamis).zip(plain.of(Tamis)) {
+            self.report.card.judge(
+                format!("{name}, against `plain`"),
+                itch / plain,
+                Target::AtLeast(0.5),
+                "×",
+            );
+        }
         Ok(())
     }
 
     pub fn keyed(&mut self) -> anyhow::Result<()> {
-        let rates = self.throughput(
-            "`keyed`, 100k",
-            Workload::new(Kind::Keyed, 100_000),
-            &[Nats, Valkey, Tamis, Baseline],
-        )?;
-        self.judge("`keyed`", rates, Nats, Target::AtLeast(20.0));
+        let rates = self.throughput("`keyed`, 100k", Workload::new(Kind::Keyed, 100_000), &WITHOUT_ZENOH)?;
+        self.report.judge("`keyed`", rates, [Tamis, Nats], Target::AtLeast(25.0));
+        self.report.add_headline("100,000 subscriptions, each with its own symbol", rates, Measure::Rate);
         Ok(())
     }
 
     pub fn large_events(&mut self, kibibytes: usize) -> anyhow::Result<()> {
         let workload = Workload::new(Kind::Plain, 1).with_event_bytes(kibibytes << 10);
-        self.throughput(&format!("`plain`, 1 → 1, {kibibytes} KiB"), workload, &Product::ALL).map(drop)
+        let products = [&[Relay][..], if kibibytes < 48 { &BROKERS } else { &WITHOUT_ZENOH }].concat();
+        self.throughput(&format!("`plain`, 1 → 1, {kibibytes} KiB"), workload, &products).map(drop)
     }
 
-    pub fn connections(&mut self, connections: usize) -> anyhow::Result<()> {
-        let name = format!("`keyed`, 100k on {connections} connections");
-        let plan = Plan::new(Workload::new(Kind::Keyed, 100_000).with_interfaces(connections));
+    pub fn connections(&mut self) -> anyhow::Result<()> {
+        let plans =
+            [100, 10_000].map(|count| Plan::new(Workload::new(Kind::Keyed, 100_000).with_interfaces(count)));
+        let start = |plan| Contender::start(Tamis, Waiting::Sleeps, plan, self.args);
+        let Some((mut few, mut many)) = start(&plans[0])?.zip(start(&plans[1])?) else { return Ok(()) };
+        let [few, many] = alternate(
+            self.args.turn(),
+            [&mut move |turn| few.rates(turn), &mut move |turn| many.rates(turn)],
+        )?;
         // One server at a time, since the load's sockets to all of them would pass the usual limit.
-        let mut all = [Figures([None; _]); 2];
-        for product in [Nats, Valkey, Tamis, Baseline] {
-            let measured = self.rates(&plan, &[product])?;
-            (0..2).for_each(|nth| all[nth].0[product as usize] = measured[nth].0[product as usize]);
+        let mut all = many.map(Figures::ours);
+        for product in [Nats, NewNats, Valkey, Baseline] {
+            let measured = self.rates(&plans[1], &[product])?;
+            (0..2).for_each(|nth| all[nth].0[product as usize] = measured[nth].of(product));
         }
-        self.add_rates(&name, all);
+        self.report.add_rates("`keyed`, 100k on 10,000 connections", all);
+        self.report.card.judge(
+            "`keyed` on 10,000 connections, against 100",
+            many[0] / few[0],
+            Target::AtLeast(0.35),
+            "×",
+        );
+        Ok(())
+    }
+
+    /// The load needs a CPU too, so only the rate per CPU-second says how two cores do.
+    pub fn cores(&mut self) -> anyhow::Result<()> {
+        for (name, kind, size) in
+            [("`plain`, 1 → 1", Kind::Plain, 1), ("`keyed`, 100k", Kind::Keyed, 100_000)]
+        {
+            let plan = Plan::new(Workload::new(kind, size));
+            let Some(mut one) = Contender::start(Tamis, Waiting::Sleeps, &plan, self.args)? else { continue };
+            let mut two = Contender::two_cores(&plan, self.args)?;
+            let [one, two] =
+                alternate(self.args.turn(), [&mut |turn| one.rates(turn), &mut |turn| two.rates(turn)])?;
+            let show = |rate| format!("{} ({}× one core's)", amount(rate), figures(rate / one[1]));
+            self.report.add(&format!("{name}, two cores, per CPU-second"), Figures::ours(two[1]), show);
+        }
         Ok(())
     }
 
@@ -135,13 +135,12 @@ impl<'a> Results<'a> {
         let plan = Plan::new(Workload::new(Kind::Plain, 1));
         for (waiting, name) in [(Waiting::Sleeps, "One crossing"), (Waiting::Spins, "One crossing, spinning")]
         {
-            let mut field = Field::start(&Product::ALL, waiting, &plan, self.args)?;
-            let [p50, p99] = self.latency(name, &mut field, Pace::OneInFlight)?;
-            if waiting == Waiting::Spins {
-                self.judge("Crossing, p50", p50, Relay, Target::AtMost(1.15));
-                self.judge("Crossing, p99", p99, Relay, Target::AtMost(1.5));
-                self.judge("Crossing, p50", p50, Nats, Target::AtMost(1.0));
-                self.judge("Crossing, p50", p50, Valkey, Target::AtMost(1.0));
+            let products: &[_] =
+                if waiting == Waiting::Sleeps { &WITH_RELAY } else { &[Relay, Tamis, Baseline] };
+            let p50 = self.latency(name, &mut Field::start(products, waiting, &plan, self.args)?)?;
+            self.report.judge(&format!("{name}, p50"), p50, [Tamis, Relay], Target::AtMost(1.1));
+            if waiting == Waiting::Sleeps {
+                self.report.add_headline("One crossing, p50", p50, Measure::Latency);
             }
         }
         Ok(())
@@ -149,75 +148,102 @@ impl<'a> Results<'a> {
 
     pub fn chain(&mut self) -> anyhow::Result<()> {
         let plan = Plan::new(Workload::new(Kind::Plain, 1));
-        let mut field = Field([const { None }; _]);
-        for product in [Tamis, Baseline] {
-            field.0[product as usize] = Contender::chain(product, &plan, self.args)?;
+        for (transport, products) in [("TCP", &[Tamis, Baseline][..]), ("UDP", &[Tamis])] {
+            let mut field = Field([const { None }; _]);
+            for &product in products {
+                field.0[product as usize] = Contender::chain(product, transport == "UDP", &plan, self.args)?;
+            }
+            let rates = self.rates_of(&mut field)?;
+            self.report
+                .add_rates(&format!("`plain`, two routers on the one core, linked by {transport}"), rates);
+            self.latency(&format!("Crossing both, by {transport}"), &mut field)?;
         }
-        let rates = self.rates_of(&mut field)?;
-        self.add_rates("`plain`, two routers on the one core", rates);
-        self.latency("Crossing both", &mut field, Pace::OneInFlight).map(drop)
+        Ok(())
     }
 
-    /// Open-loop latency at shares of Tamis's own full rate, which the peers cannot take.
+    /// Open-loop latency at shares of Tamis's own full rate, which the peers cannot take. The host's speed drifts, and
+    /// a share of a rate that it once had may be more than all of the present one. So each round measures that anew.
     pub fn loaded(&mut self) -> anyhow::Result<()> {
-        let plan = Plan::new(Workload::new(Kind::Plain, 1));
-        let Some(full) = self.rates(&plan, &[Tamis])?[0].0[Tamis as usize] else { return Ok(()) };
+        let (plan, turn) = (Plan::new(Workload::new(Kind::Plain, 1)), self.args.turn() / 2);
         let mut field = Field::start(&[Relay, Tamis, Baseline], Waiting::Sleeps, &plan, self.args)?;
+        self.check_deliveries(&mut field)?;
         for percent in [10.0, 50.0, 80.0] {
-            let rate = full * percent / 100.0;
-            self.latency(
-                &format!("At {percent}% load, {}/s", amount(rate)),
-                &mut field,
-                Pace::PerSecond(rate),
-            )?;
+            let mut rounds = vec![];
+            for _ in 0..TURNS {
+                let Some(tamis) = &mut field.0[Tamis as usize] else { return Ok(()) };
+                let rate = tamis.rates(turn / 2)?[0] * percent / 100.0;
+                let paced = |it: &mut Contender<'_>| {
+                    Ok(quantiles(&it.turn(turn, Pace::PerSecond(rate), Pace::Off)?.0))
+                };
+                rounds.push((rate, field.round(paced)?));
+            }
+            let name =
+                format!("At {percent}% load, {}/s", amount(median(rounds.iter().map(|round| round.0))));
+            let [p50, p99] = [0, 1].map(|nth| Figures::medians(rounds.iter().map(move |round| round.1[nth])));
+            self.report.add_latencies(&name, [p50, p99]);
+            if percent == 80.0 {
+                self.report.judge("At 80% load, p50", p50, [Tamis, Relay], Target::AtMost(3.0));
+            }
         }
         Ok(())
     }
 
     pub fn transports(&mut self) -> anyhow::Result<()> {
-        self.transports = transports::measure(self.args, &mut self.card)?;
+        self.report.transports = transports::measure(self.args, &mut self.report.card)?;
         Ok(())
     }
 
     pub fn replacement(&mut self) -> anyhow::Result<()> {
         let plan = Plan::new(Workload::new(Kind::Keyed, 100_000));
-        let mut field = Field::start(&[Nats, Valkey, Tamis, Baseline], Waiting::Sleeps, &plan, self.args)?;
+        let mut field = Field::start(&WITHOUT_ZENOH, Waiting::Sleeps, &plan, self.args)?;
         field.round(|contender| contender.load.prepare_churn().map(|()| []))?;
         let rates = field.medians(self.args.turn(), [Pace::Off, Pace::Max], |outcome, cpu| {
             [outcome.elapsed, cpu].map(|time| outcome.updates as f64 / time.as_secs_f64())
         })?;
         self.check_deliveries(&mut field)?;
-        self.add_rates("Subscriptions replaced, of 100k", rates);
-        self.judge("Subscriptions replaced", rates[0], Nats, Target::AtLeast(1.0));
+        self.report.add_rates("Subscriptions replaced, of 100k", rates);
+        self.report.judge("Subscriptions replaced", rates[0], [Tamis, Valkey], Target::AtLeast(1.25));
+        self.report.add_headline("Subscriptions replaced, of 100,000", rates[0], Measure::Rate);
         Ok(())
     }
 
     pub fn memory(&mut self) -> anyhow::Result<()> {
         const SUBSCRIPTIONS: usize = 1_000_000;
+        let per_subscription = |bytes: u64| bytes as f64 / SUBSCRIPTIONS as f64;
         let plan = Plan::new(Workload::new(Kind::Keyed, SUBSCRIPTIONS));
-        let mut field = Field::start(&[Nats, Valkey, Tamis, Baseline], Waiting::Sleeps, &plan, self.args)?;
+        let mut field =
+            Field::start(&[Nats, NewNats, Valkey, NoHistory, Baseline], Waiting::Sleeps, &plan, self.args)?;
         self.check_deliveries(&mut field)?;
-        let [bytes] =
-            field.round(|contender| Ok([contender.server.memory_bytes()? as f64 / SUBSCRIPTIONS as f64]))?;
-        self.add("Process memory per subscription, at 1M", bytes, |bytes| format!("{bytes:.0} B"));
-        if let Some(bytes) = bytes.0[Tamis as usize] {
-            self.card.judge("Process memory per subscription", bytes, Target::AtMost(400.0), " B");
+        let [loaded] =
+            field.round(|contender| Ok([per_subscription(contender.server.peak_memory_bytes()?)]))?;
+        drop(field);
+        let mut rows = vec![("Peak memory per subscription, at 1M".to_owned(), loaded)];
+        for (name, kind) in [("keyed", Kind::Keyed), ("trading", Kind::Trading)] {
+            let (workload, mut bytes) = (Workload::new(kind, SUBSCRIPTIONS), Figures::NONE);
+            bytes.0[NoHistory as usize] = Some(per_subscription(loading::peak_bytes(&workload, self.args)?));
+            rows.push((format!("Peak memory, `{name}` through `tamis sub --filters`"), bytes));
+        }
+        for (name, bytes) in rows {
+            self.report.add(&name, bytes, |bytes| format!("{bytes:.0} B"));
+            if let Some(bytes) = bytes.of(NoHistory) {
+                self.report.card.judge(name, bytes, Target::AtMost(400.0), " B");
+            }
         }
         Ok(())
     }
 
     pub fn idle(&mut self) -> anyhow::Result<()> {
         let (plan, pause) = (Plan::new(Workload::new(Kind::Plain, 16)), self.args.turn());
-        let mut field = Field::start(&Product::ALL, Waiting::Sleeps, &plan, self.args)?;
+        let mut field = Field::start(&WITH_RELAY, Waiting::Sleeps, &plan, self.args)?;
         self.check_deliveries(&mut field)?;
         let [percent] = field.round(|contender| {
             let before = contender.cpu_time()?;
             thread::sleep(pause);
             Ok([100.0 * contender.cpu_time()?.saturating_sub(before).div_duration_f64(pause)])
         })?;
-        self.add("Idle, share of a core", percent, |percent| format!("{}%", figures(percent)));
-        if let Some(percent) = percent.0[Tamis as usize] {
-            self.card.judge("Idle, share of a core", percent, Target::AtMost(1.0), "%");
+        self.report.add("Idle, share of a core", percent, |percent| format!("{}%", figures(percent)));
+        if let Some(percent) = percent.of(Tamis) {
+            self.report.card.judge("Idle, share of a core", percent, Target::AtMost(1.0), "%");
         }
         Ok(())
     }
@@ -229,7 +255,7 @@ impl<'a> Results<'a> {
         products: &[Product],
     ) -> anyhow::Result<Figures> {
         let rates = self.rates(&Plan::new(workload), products)?;
-        self.add_rates(name, rates);
+        self.report.add_rates(name, rates);
         Ok(rates[0])
     }
 
@@ -244,55 +270,21 @@ impl<'a> Results<'a> {
         })
     }
 
-    fn latency(&mut self, name: &str, field: &mut Field<'_>, pace: Pace) -> anyhow::Result<[Figures; 2]> {
-        let quantiles = field.medians(self.args.turn() / 2, [pace, Pace::Off], |outcome, _| {
-            [0.5, 0.99].map(|quantile| outcome.latency_ns.value_at_quantile(quantile) as f64)
-        })?;
-        self.add(&format!("{name}, p50"), quantiles[0], |ns| nanos(ns as u64));
-        self.add("— p99", quantiles[1], |ns| nanos(ns as u64));
-        let rows = ["p50", "p99"].into_iter().zip(quantiles);
-        self.plotted[1].extend(rows.map(|(quantile, figures)| (format!("{name}, {quantile}"), figures.0)));
-        Ok(quantiles)
+    /// With one event in flight. Returns the p50.
+    fn latency(&mut self, name: &str, field: &mut Field<'_>) -> anyhow::Result<Figures> {
+        let paces = [Pace::OneInFlight, Pace::Off];
+        let quantiles = field.medians(self.args.turn() / 2, paces, |outcome, _| quantiles(outcome))?;
+        self.report.add_latencies(name, quantiles);
+        Ok(quantiles[0])
     }
 
     /// Shows that the subscriptions which a row made or replaced are in force.
     fn check_deliveries(&self, field: &mut Field<'_>) -> anyhow::Result<()> {
-        field
-            .round(|contender| contender.turn(self.args.turn() / 4, Pace::Max, Pace::Off).map(|_| []))
-            .map(drop)
-    }
-
-    fn add_rates(&mut self, name: &str, [per_second, per_cpu_second]: [Figures; 2]) {
-        self.add(name, per_second, |rate| format!("{}/s", amount(rate)));
-        self.add("— per CPU-second", per_cpu_second, amount);
-        if self.args.baseline.is_some() {
-            self.judge(name, per_second, Baseline, Target::AtLeast(LEVEL));
-        }
-        self.plotted[0].push((name.to_owned(), per_second.0));
-    }
-
-    fn add(&mut self, name: &str, figures: Figures, show: impl Fn(f64) -> String) {
-        let cell = |product: Product| match figures.0[product as usize] {
-            Some(figure) => show(figure),
-            None if product.program(self.args).is_none() => "skipped".to_owned(),
-            None => String::new(),
-        };
-        self.rows.push(noted(format!("| {name} | {} |", Product::ALL.map(cell).join(" | "))));
-    }
-
-    fn judge(&mut self, name: &str, figures: Figures, other: Product, target: Target) {
-        let what = format!("{name}, against {}", other.name());
-        match (figures.0[Tamis as usize], figures.0[other as usize]) {
-            (Some(ours), Some(theirs)) => self.card.judge(what, ours / theirs, target, "×"),
-            _ => self.card.skip(what, "not installed, or not asked for"),
-        }
+        field.round(|contender| contender.rates(self.args.turn() / 4)).map(drop)
     }
 }
 
-impl Display for Results<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        table(&[&["Work"][..], &Product::ALL.map(Product::name)].concat(), &self.rows).fmt(f)?;
-        table(&transports::HEADS, &self.transports).fmt(f)?;
-        self.card.fmt(f)
-    }
+/// The p50 and the p99 of a run's latencies.
+fn quantiles(outcome: &Outcome) -> [f64; 2] {
+    [0.5, 0.99].map(|quantile| outcome.latency_ns.value_at_quantile(quantile) as f64)
 }

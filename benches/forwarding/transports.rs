@@ -31,7 +31,8 @@ pub fn measure(args: &Args, card: &mut Scorecard) -> anyhow::Result<Vec<String>>
         }
     }
     let medians = turns.map(|turns| [0, 1, 2, 3].map(|nth| median(turns.iter().map(|turn| turn[nth]))));
-    let [[_, _, tcp_ns, _], _, [_, _, shm_ns, _], _] = medians;
+    let [[tcp_rate, _, tcp_ns, _], _, [_, _, shm_ns, _], [tls_rate, ..]] = medians;
+    card.judge("TLS, against plain TCP", tls_rate / tcp_rate, Target::AtLeast(0.7), "×");
     card.judge("Shared memory's crossing, against TCP's", shm_ns / tcp_ns, Target::AtMost(0.125), "×");
     let row = |((name, _), [rate, per_cpu, p50, p99]): (_, [f64; 4])| {
         let [p50, p99] = [p50, p99].map(|ns| nanos(ns as u64));

@@ -74,12 +74,12 @@ fn main() -> anyhow::Result<()> {
         match row {
             Row::Trading => results.trading(),
             Row::Traffic => {
-                _ = results.against_papers("traffic", &Workload::new(Kind::Traffic, size), Some(1000.0))
+                _ = results.against_papers("traffic", &Workload::new(Kind::Traffic, size), Some(1500.0))
             }
             Row::Sparse => {
                 let workload = Workload::new(Kind::Sparse, size);
-                results.against_papers("sparse, 20 interfaces", &workload, Some(50.0));
-                results.against_papers("sparse, one each", &workload.with_interfaces(size), Some(50.0));
+                results.against_papers("sparse, 20 interfaces", &workload, Some(80.0));
+                results.against_papers("sparse, one each", &workload.with_interfaces(size), Some(80.0));
             }
             Row::Thresholds => results.hard_case(Kind::Thresholds),
             Row::Wide => results.hard_case(Kind::Wide),

@@ -20,7 +20,7 @@ pub trait Ends {
     fn receive(&mut self) -> anyhow::Result<[u64; 2]>;
 }
 
-/// The client library, on UDP sockets.
+/// The client library: on UDP sockets, unless it is given its connections.
 pub struct Ordinary<'a> {
     publisher: Client,
     subscriber: Client,
@@ -33,7 +33,10 @@ impl<'a> Ordinary<'a> {
         let mut options = Options::default();
         options.transport = Transport::Udp;
         let connect = || Client::connect_with(address, &options);
-        let (mut publisher, mut subscriber) = (connect()?, connect()?);
+        Self::of(connect()?, connect()?, event)
+    }
+
+    pub fn of(mut publisher: Client, mut subscriber: Client, event: Event<'a>) -> anyhow::Result<Self> {
         let publication = publisher.advertise(event.schema().clone())?;
         subscriber.subscribe(event.schema().name(), "", Params::new())?;
         Ok(Self { publisher, subscriber, publication, event })
@@ -124,7 +127,8 @@ impl Fast {
             session.read_exact(&mut body)?;
             match (Frame { header, body: &body }).decode()? {
                 Reply::Lane { key, offer: LaneOffer::Udp { datagram_bytes, window, .. } } => {
-                    terms = Some(Terms { key, datagram_bytes, window: Some(window), resends: false })
+                    terms =
+                        Some(Terms { key, datagram_bytes, window: Some(window), resends: false, peer: None })
                 }
                 Reply::Welcome { .. } => {}
                 last => return terms.with_context(|| format!("the router said {last:?}")),

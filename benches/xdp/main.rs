@@ -2,6 +2,7 @@
 //! `docs/measurements.md` has the method and the figures.
 
 mod ends;
+mod links;
 
 use std::process::Command;
 use std::time::{Duration, Instant};
@@ -62,27 +63,8 @@ struct Contender<'a> {
 
 impl<'a> Contender<'a> {
     fn start(row: &Row, event: Event<'a>, flags: &[&str]) -> anyhow::Result<Self> {
-        let hosts = Host::pair(1);
-        // As on a cable: datagrams cross one by one, and each end polls for them and may join them.
-        for host in &hosts {
-            host.run(&format!("ethtool -K {DEVICE} tx-udp-segmentation off tso off gro on"));
-        }
-        let (address, mut command) = (format!("{ROUTER_V4}:7420"), Command::new(env!("CARGO_BIN_EXE_tamis")));
-        command.args([
-            "run",
-            "--json",
-            "--insecure",
-            "--api",
-            "127.0.0.1:0",
-            "--listen",
-            &address,
-            "--udp",
-            &address,
-        ]);
-        command.args(["--set", &format!("udp.datagram_bytes={}", row.datagram_bytes)]).args(flags);
-        command.args(CORES.iter().flat_map(|cores| ["--cores".to_owned(), cores.server.to_string()]));
-        let ready = |line: &str| line.contains("\"listen\"").then(|| address.clone());
-        let router = hosts[0].enter(|| Server::start(command, ready))?;
+        let (hosts, address) = (cabled_hosts(), format!("{ROUTER_V4}:7420"));
+        let router = start_router(&hosts[0], &address, row.datagram_bytes, flags)?;
         let ends: Box<dyn Ends> = match row.is_fast {
             true => Box::new(hosts[1].enter(|| Fast::connect(&address, event))?),
             false => Box::new(hosts[1].enter(|| Ordinary::connect(&address, event))?),
@@ -94,17 +76,7 @@ impl<'a> Contender<'a> {
     /// of each million that were announced as lost.
     fn turn(&mut self, row: &Row) -> anyhow::Result<[f64; 3]> {
         let (packets, cpu, began) = (self.packets()?, self.router.cpu_time("")?, Instant::now());
-        let (mut published, mut came, mut lost) = (0, 0, 0);
-        while began.elapsed() < TURN || came + lost < published {
-            ensure!(began.elapsed() < PATIENCE, "events vanished");
-            while published + row.burst <= came + lost + row.window && began.elapsed() < TURN {
-                self.ends.publish(row.burst)?;
-                published += row.burst;
-            }
-            let more = self.ends.receive()?;
-            (came, lost) = (came + more[0], lost + more[1]);
-        }
-        ensure!(came + lost == published, "more events came than were published");
+        let [published, lost] = exchange(&mut *self.ends, row.burst, row.window)?;
         let times = [began.elapsed(), self.router.cpu_time("")? - cpu];
         let packets = self.packets()? - packets;
         let [per_second, per_cpu_second] = times.map(|time| packets as f64 / time.as_secs_f64());
@@ -118,6 +90,49 @@ impl<'a> Contender<'a> {
         let count = |direction| shown[0]["stats64"][direction]["packets"].as_u64();
         ["rx", "tx"].map(count).into_iter().sum::<Option<_>>().context("`ip` gave no packet counts")
     }
+}
+
+/// As on a cable: datagrams cross one by one, and each end polls for them and may join them.
+fn cabled_hosts() -> [Host; 2] {
+    let hosts = Host::pair(1);
+    for host in &hosts {
+        host.run(&format!("ethtool -K {DEVICE} tx-udp-segmentation off tso off gro on"));
+    }
+    hosts
+}
+
+fn start_router(host: &Host, address: &str, datagram_bytes: u32, flags: &[&str]) -> anyhow::Result<Server> {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_tamis"));
+    command.args([
+        "run",
+        "--json",
+        "--insecure",
+        "--api",
+        "127.0.0.1:0",
+        "--listen",
+        address,
+        "--udp",
+        address,
+    ]);
+    command.args(["--set", &format!("udp.datagram_bytes={datagram_bytes}")]).args(flags);
+    command.args(CORES.iter().flat_map(|cores| ["--cores".to_owned(), cores.server.to_string()]));
+    host.enter(|| Server::start(command, |line| line.contains("\"listen\"").then(|| address.to_owned())))
+}
+
+/// Publishes for one turn, a `burst` at a time with at most a `window` on their way. Gives how many, and how many were lost.
+fn exchange(ends: &mut dyn Ends, burst: u64, window: u64) -> anyhow::Result<[u64; 2]> {
+    let (began, mut published, mut came, mut lost) = (Instant::now(), 0, 0, 0);
+    while began.elapsed() < TURN || came + lost < published {
+        ensure!(began.elapsed() < PATIENCE, "events vanished");
+        while published + burst <= came + lost + window && began.elapsed() < TURN {
+            ends.publish(burst)?;
+            published += burst;
+        }
+        let more = ends.receive()?;
+        (came, lost) = (came + more[0], lost + more[1]);
+    }
+    ensure!(came + lost == published, "more events came than were published");
+    Ok([published, lost])
 }
 
 fn main() -> anyhow::Result<()> {
@@ -145,6 +160,7 @@ fn main() -> anyhow::Result<()> {
             }
         }
     }
-    print!("{}{card}", table(&["Packets a second", "UDP socket", "AF_XDP"], &lines));
+    print!("{}", table(&["Packets a second", "UDP socket", "AF_XDP"], &lines));
+    print!("{}{card}", table(&links::HEADS, &links::measure(event, &mut card)?));
     Ok(())
 }

@@ -58,10 +58,19 @@ pub struct Server {
 impl Server {
     /// Starts `command`, and waits for the line of its output in which `ready` finds its address.
     /// The calling thread is left on the load's core.
-    pub fn start(mut command: Command, ready: impl Fn(&str) -> Option<String>) -> anyhow::Result<Self> {
+    pub fn start(command: Command, ready: impl Fn(&str) -> Option<String>) -> anyhow::Result<Self> {
+        Self::start_after(|| pin(|cores| cores.server), command, ready)
+    }
+
+    /// The same on the cores that `place` allows.
+    fn start_after(
+        place: fn() -> io::Result<()>,
+        mut command: Command,
+        ready: impl Fn(&str) -> Option<String>,
+    ) -> anyhow::Result<Self> {
         let program = command.get_program().display().to_string();
         let (output, input) = io::pipe()?;
-        pin(|cores| cores.server)?;
+        place()?;
         let child = command.stdin(Stdio::null()).stdout(input.try_clone()?).stderr(input).spawn();
         // The command holds the pipe's other end, which would hide the child's exit.
         drop(command);
@@ -84,7 +93,7 @@ impl Server {
         bail!("{program} did not start listening{said}")
     }
 
-    /// Starts `program run`, on ports that the system picks, with further `arguments`.
+    /// Starts `program run`, on ports that the system picks, with further `arguments`, which may name its cores.
     pub fn tamis(program: impl AsRef<OsStr>, arguments: &[&str]) -> anyhow::Result<Self> {
         Self::tamis_with_api(program, "127.0.0.1:0", arguments)
     }
@@ -95,10 +104,14 @@ impl Server {
         command
             .args(["run", "--json", "--exit-with-parent", "--listen", "127.0.0.1:0", "--api", api])
             .args(arguments);
+        let ready = |line: &str| loopback_address_after("\"listen\"", line);
+        if arguments.contains(&"--cores") {
+            return Self::start_after(unpin, command, ready);
+        }
         if let Some(cores) = *CORES {
             command.args(["--cores", &cores.server.to_string()]);
         }
-        Self::start(command, |line| loopback_address_after("\"listen\"", line))
+        Self::start(command, ready)
     }
 
     /// The CPU time so far of the threads whose names begin with `prefix`.
@@ -117,8 +130,17 @@ impl Server {
 
     /// The process's resident memory.
     pub fn memory_bytes(&self) -> anyhow::Result<u64> {
+        self.status_bytes("VmRSS:")
+    }
+
+    /// The most that it has been.
+    pub fn peak_memory_bytes(&self) -> anyhow::Result<u64> {
+        self.status_bytes("VmHWM:")
+    }
+
+    fn status_bytes(&self, name: &str) -> anyhow::Result<u64> {
         let status = fs::read_to_string(format!("/proc/{}/status", self.child.id()))?;
-        let kibibytes = status.lines().find_map(|line| first_number(line.strip_prefix("VmRSS:")?));
+        let kibibytes = status.lines().find_map(|line| first_number(line.strip_prefix(name)?));
         Ok(kibibytes.context("the server has ended")? * 1024)
     }
 }

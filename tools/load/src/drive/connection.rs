@@ -3,7 +3,7 @@
 //! The bytes that a subscriber must get are known beforehand, so checking content and order is one
 //! `memcmp` for each read. Only where they differ does the dialect have to say what came.
 
-use std::io::{self, ErrorKind, Read, Write};
+use std::io::{self, ErrorKind, IoSlice, Read, Write};
 use std::net::TcpStream;
 use std::rc::Rc;
 
@@ -66,9 +66,11 @@ pub struct Connection {
 }
 
 impl Connection {
-    pub fn open(address: &str) -> anyhow::Result<Self> {
-        let socket = TcpStream::connect(address).with_context(|| format!("cannot connect to {address}"))?;
+    pub fn open(address: &str, dialect: &dyn Dialect) -> anyhow::Result<Self> {
+        let mut socket =
+            TcpStream::connect(address).with_context(|| format!("cannot connect to {address}"))?;
         socket.set_nodelay(true)?;
+        dialect.shake_hands(&mut socket)?;
         socket.set_nonblocking(true)?;
         Ok(Self {
             socket,
@@ -83,6 +85,16 @@ impl Connection {
     /// Writes what the socket takes of `bytes`, and says how much that was.
     pub fn write(&self, bytes: &[u8]) -> anyhow::Result<usize> {
         Ok(if_ready((&self.socket).write(bytes))?.unwrap_or(0))
+    }
+
+    /// The same for `bytes` behind an `envelope`, which loses what was written of it.
+    pub fn write_after(&self, envelope: &mut Vec<u8>, bytes: &[u8]) -> anyhow::Result<usize> {
+        if envelope.is_empty() {
+            return self.write(bytes);
+        }
+        let written =
+            if_ready((&self.socket).write_vectored(&[envelope, bytes].map(IoSlice::new)))?.unwrap_or(0);
+        Ok(written - envelope.drain(..written.min(envelope.len())).count())
     }
 
     /// Writes what the socket takes of the output, and says whether that was all.

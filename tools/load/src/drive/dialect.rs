@@ -1,5 +1,6 @@
 //! What a server's protocol must say for the driver, and how Tamis's says it.
 
+use std::net::TcpStream;
 use std::sync::Arc;
 
 use anyhow::bail;
@@ -35,6 +36,16 @@ pub enum Notice {
 
 /// A server's protocol. Methods append to `out`, and all deliveries of a plan have one length.
 pub trait Dialect {
+    /// Has whatever exchange must be over before anything else can be said. The socket blocks.
+    fn shake_hands(&self, _socket: &mut TcpStream) -> anyhow::Result<()> {
+        Ok(())
+    }
+    /// The most bytes of publications that one [`envelope`](Self::envelope) holds.
+    fn envelope_bytes(&self) -> usize {
+        usize::MAX
+    }
+    /// What must precede so many bytes of publications.
+    fn envelope(&self, _bytes: usize, _out: &mut Vec<u8>) {}
     /// Opens a connection.
     fn greet(&self, role: Role, out: &mut Vec<u8>);
     /// Makes the `nth` subscription.

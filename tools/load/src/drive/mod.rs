@@ -111,6 +111,8 @@ pub struct Load<'a> {
     /// Events begun since the load connected, and how many of their bytes the socket has taken.
     published: u64,
     written_bytes: u64,
+    /// What has yet to be written ahead of the last of them.
+    envelope: Vec<u8>,
     /// The most events that are begun at once, and the most deliveries that may then be on their way.
     stride: u64,
     window: u64,
@@ -152,13 +154,15 @@ impl<'a> Load<'a> {
         let frame_bytes = publications.frame_bytes as u64;
         let window = WINDOW_BYTES.min(SUBSCRIBER_WINDOW_BYTES * subscribers.len() as u64) / frame_bytes;
         let fan_out = plan.deliveries(plan.lap()).div_ceil(plan.lap()).max(1);
-        let stride = (WRITE_BYTES / frame_bytes).min(window / fan_out / 2).max(1);
+        let write_bytes = WRITE_BYTES.min(sockets.dialect.envelope_bytes() as u64);
+        let stride = (write_bytes / frame_bytes).min(window / fan_out / 2).max(1);
         Ok(Self {
             plan,
             sockets,
             publications,
             published: 0,
             written_bytes: 0,
+            envelope: vec![],
             stride,
             window,
             churn: vec![],
@@ -263,6 +267,7 @@ impl<'a> Load<'a> {
         let begins = has_room && self.sockets.connections[PUBLISHER].flush()? && due > self.published;
         if begins {
             self.published = due.min(self.published + self.stride);
+            self.sockets.dialect.envelope(self.unwritten_bytes() as usize, &mut self.envelope);
         }
         Ok(begins)
     }
@@ -271,7 +276,8 @@ impl<'a> Load<'a> {
         let rest = self.publications.rest(self.written_bytes);
         let bytes = &rest[..rest.len().min(self.unwritten_bytes() as usize)];
         if !bytes.is_empty() {
-            self.written_bytes += self.sockets.connections[PUBLISHER].write(bytes)? as u64;
+            self.written_bytes +=
+                self.sockets.connections[PUBLISHER].write_after(&mut self.envelope, bytes)? as u64;
         }
         Ok(())
     }

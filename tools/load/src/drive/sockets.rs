@@ -48,7 +48,7 @@ impl Sockets {
     }
 
     pub fn open(&mut self, address: &str) -> anyhow::Result<()> {
-        let (nth, mut connection) = (self.connections.len(), Connection::open(address)?);
+        let (nth, mut connection) = (self.connections.len(), Connection::open(address, &*self.dialect)?);
         epoll::add(
             &self.epoll,
             &connection.socket,
