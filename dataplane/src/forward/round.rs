@@ -23,8 +23,9 @@ pub const DELIVERY_WORK: usize = 8;
 pub const CONFLATION_WORK: usize = 16;
 /// Wording a rejection, or a gap notice for one subscriber.
 pub const NOTICE_WORK: usize = 100;
-/// One send. A round that has many to make may take as much more input, or each would carry one event.
-const SEND_WORK: usize = 1_200;
+/// One send, on a host whose units are short. A round that has many to make may take as much more input, or each would
+/// carry one event.
+const SEND_WORK: usize = 3_600;
 /// So many sends are part of any round.
 const FEW_SENDS: usize = 512;
 
