@@ -1,10 +1,12 @@
-//! What version 1 said and stored, which every later release must still understand.
+//! What releases have said and stored, which every later one must still understand. `second` has version 2, and
+//! the other modules version 1.
 //!
 //! The files in `v1` are never changed. The secrets in them guard nothing.
 
 mod messages;
 mod paid;
 mod protocol;
+mod second;
 mod stored;
 mod transcript;
 
@@ -13,8 +15,22 @@ use std::path::{Path, PathBuf};
 
 use tempfile::TempDir;
 
+fn fixtures(version: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/frozen").join(version)
+}
+
 fn fixture(name: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/frozen/v1").join(name)
+    fixtures("v1").join(name)
+}
+
+fn copy_all(from: &Path, to: &Path) {
+    fs::create_dir_all(to).unwrap();
+    for entry in fs::read_dir(from).unwrap().map(Result::unwrap) {
+        match entry.path().is_dir() {
+            true => copy_all(&entry.path(), &to.join(entry.file_name())),
+            false => _ = fs::copy(entry.path(), to.join(entry.file_name())).unwrap(),
+        }
+    }
 }
 
 fn text(name: &str) -> String {
@@ -26,16 +42,14 @@ struct Folder(TempDir);
 
 impl Folder {
     fn new() -> Self {
+        Self::of("v1")
+    }
+
+    fn of(version: &str) -> Self {
         let folder = Self(tempfile::tempdir().unwrap());
-        for part in ["", "state", "run"] {
-            fs::create_dir_all(folder.path(part)).unwrap();
-            for entry in fs::read_dir(fixture(part)).unwrap().map(Result::unwrap) {
-                if entry.path().is_file() {
-                    fs::copy(entry.path(), folder.path(part).join(entry.file_name())).unwrap();
-                }
-            }
-        }
-        let mut ledger = flate2::read::GzDecoder::new(File::open(fixture("state/ledger.redb.gz")).unwrap());
+        copy_all(&fixtures(version), folder.0.path());
+        let mut ledger =
+            flate2::read::GzDecoder::new(File::open(folder.path("state/ledger.redb.gz")).unwrap());
         std::io::copy(&mut ledger, &mut File::create(folder.path("state/ledger.redb")).unwrap()).unwrap();
         folder
     }

@@ -13,7 +13,7 @@ use tamis_wire::{Decimal, Schema};
 
 /// Spaces in `hex` part the fields.
 #[track_caller]
-fn is<T: Codec + Debug + PartialEq>(value: T, hex: &str) {
+pub fn is<T: Codec + Debug + PartialEq>(value: T, hex: &str) {
     let (frozen, mut bytes) = (crate::transcript::unhex(&hex.replace(' ', "")), vec![]);
     value.put(&mut bytes);
     assert!(bytes.starts_with(&frozen), "{value:?} is now {bytes:02x?}");
@@ -21,7 +21,7 @@ fn is<T: Codec + Debug + PartialEq>(value: T, hex: &str) {
 }
 
 #[track_caller]
-fn count_from<T: Codec + Debug + PartialEq>(first: u8, values: impl IntoIterator<Item = T>) {
+pub fn count_from<T: Codec + Debug + PartialEq>(first: u8, values: impl IntoIterator<Item = T>) {
     values.into_iter().zip(first..).for_each(|(value, tag)| is(value, &format!("{tag:02x}")));
 }
 
