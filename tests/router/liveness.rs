@@ -156,6 +156,8 @@ fn a_host_that_vanishes_is_noticed_whether_or_not_events_flow() {
         here.enter(|| Router::start(&["--insecure", "--listen", &listen, "--set", "timeout.client_ms=2000"]));
     let mut publisher = Publisher::new(here.enter(|| router.client()), 0);
     let _remote = there.enter(|| (subscriber(&router, |_| {}), router.client()));
+    // With its welcome unacknowledged, the idle client would be noticed as the subscriber is.
+    eventually("all is acknowledged", || (!here.run("ss --tcp --info").contains("unacked")).then_some(()));
     there.run(&format!("ip address flush dev {DEVICE}"));
     let vanished = Instant::now();
     eventually("both are noticed", || {
