@@ -161,6 +161,7 @@ impl Recorder {
     ) {
         debug_assert_eq!(stamp.arrival, self.head);
         let run = Run::new(if let [(only, _)] = types { *only } else { TypeId::ANY }, stamp, count, frames);
+        debug_assert!(run.is_sound());
         self.track_mut(id).last_type = types.last().map(|&(type_id, _)| type_id);
         for &(type_id, schema) in types {
             if self.noted_stages.get(type_id.index()) != Some(&Some(schema.stage())) {

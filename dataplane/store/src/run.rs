@@ -10,6 +10,7 @@
 use tamis_wire::Event;
 use tamis_wire::Schema;
 use tamis_wire::frame::{Frame, HEADER_BYTES, Header, Kind, TypeId, split_off_type};
+use tamis_wire::message::Loss;
 use tamis_wire::message::history::Stamp;
 
 const RUN: Kind = Kind(1);
@@ -107,11 +108,37 @@ impl<'a> Run<'a> {
         })
     }
 
+    /// Whether it holds what its head says.
+    pub fn is_sound(&self) -> bool {
+        let (mut rest, mut count) = (self.frames, 0);
+        while let Some(frame @ Frame { header, .. }) = Frame::split_off(&mut rest) {
+            let fits = match self.count {
+                0 => header.kind() == Kind::GAP && frame.decode::<Loss>().is_ok(),
+                _ => header.kind() == Kind::EVENT && (header.type_id() == self.type_id || self.is_mixed()),
+            };
+            if !fits {
+                return false;
+            }
+            count += 1;
+        }
+        rest.is_empty() && count == self.count.max(1) && self.end_arrival() < Stamp::UNRECORDED
+    }
+
     /// The events of a run of one type.
     pub fn events(&self, schema: &'a Schema) -> impl Iterator<Item = Event<'a>> + use<'a> {
         let mut frames = if self.count == 0 { &[] } else { self.frames };
         std::iter::from_fn(move || Some(Event::trusted(schema, Frame::split_off(&mut frames)?.body)))
     }
+}
+
+/// Whether a block is nothing but sound runs. Readers count on that, and send their frames on as they are.
+pub fn is_sound(mut block: &[u8]) -> bool {
+    while !block.is_empty() {
+        if !Run::split_off(&mut block).is_some_and(|run| run.is_sound()) {
+            return false;
+        }
+    }
+    true
 }
 
 /// The number and the bytes of the first frames, for as long as those with the next one still `fit`.
@@ -136,5 +163,28 @@ pub fn retag(mut bytes: &mut [u8], new_id: impl Fn(TypeId) -> TypeId) {
             run[at..][..HEADER_BYTES].copy_from_slice(&retagged.to_bytes());
             at += if at == 0 { HEAD_BYTES } else { header.frame_bytes() };
         }
+    }
+}
+
+#[test]
+fn a_block_is_sound_only_if_each_run_holds_what_its_head_says() {
+    let (id, mut event, mut gap) = (TypeId(1), vec![], vec![]);
+    tamis_wire::frame::put_event(id, &[2, 0], &mut event);
+    Loss { reason: tamis_wire::message::GapReason::Source, count: None }.put_frame(id, &mut gap);
+    let block = |type_id, arrival, count, frames: &[u8]| {
+        [&Run::new(type_id, Stamp { arrival, ..Stamp::default() }, count, frames).head(), frames].concat()
+    };
+    let sound = [block(id, 0, 2, &event.repeat(2)), block(id, 2, 0, &gap), block(TypeId::ANY, 3, 1, &event)];
+    assert!(is_sound(&sound.concat()));
+    for unsound in [
+        block(id, 0, 2, &event),
+        block(id, 0, 0, &event),
+        block(id, 0, 1, &gap),
+        block(id, 0, 1, &event[..9]),
+        block(TypeId(2), 0, 1, &event),
+        block(id, u64::MAX, 1, &event),
+        event.clone(),
+    ] {
+        assert!(!is_sound(&[sound.concat(), unsound].concat()));
     }
 }

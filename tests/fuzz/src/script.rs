@@ -158,7 +158,8 @@ pub fn play(input: &[u8]) {
     check_service(&mut router);
 }
 
-fn check_stream(stream: &[u8]) {
+/// A router must send only whole frames that its own decoder reads.
+pub fn check_stream(stream: &[u8]) {
     let mut rest = stream.strip_prefix(&PREAMBLE).unwrap_or(stream);
     while let Some(frame) = Frame::split_off(&mut rest) {
         match frame.header.kind() {

@@ -38,8 +38,14 @@ pub struct Machine {
 impl Machine {
     /// The same seed gives the same router, its id included.
     pub fn new(seed: u8, tuning: Tuning) -> Self {
+        Self::prepared(seed, tuning, |_| {})
+    }
+
+    /// The same, with a call between the start of its control plane and that of its core.
+    pub fn prepared(seed: u8, tuning: Tuning, prepare: impl FnOnce(&mut Control)) -> Self {
         let (placement, now) = (Placement::new(1), Instant::now());
         let mut control = Control::new(format!("r{seed}"), tuning, placement, [seed; 32], now);
+        prepare(&mut control);
         let cores = SimulatedCores::new(placement, control.settings(), control.routes(), control.history());
         Self {
             control,

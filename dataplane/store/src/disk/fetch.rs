@@ -87,6 +87,9 @@ fn read(Place { path, offset, bytes, checksum, type_ids }: &Place) -> io::Result
     if crc32fast::hash(&block) != *checksum {
         return Err(io::Error::other("its checksum is wrong"));
     }
+    if !run::is_sound(&block) {
+        return Err(io::Error::other("its runs are malformed"));
+    }
     if let Some(type_ids) = type_ids {
         run::retag(&mut block, |id| type_ids.get(&id).copied().unwrap_or(TypeId::ANY));
     }
