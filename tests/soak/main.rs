@@ -11,14 +11,18 @@
 //! - `traffic`: the publishers and subscribers that run throughout. Each subscriber keeps an `account`.
 //! - `trouble`: crowds, and clients that vanish.
 //!
-//! Then, for half as long, the routers of a `ring` are killed in turn, and nothing may be lost.
+//! Then, for half as long, the routers of a `ring` are killed in turn, and nothing may be lost. A test of its own
+//! does the same on a `shared` ring, with history, views, costly neighbours and a slow link.
 
 mod account;
 mod ring;
+mod shared;
 mod site;
 mod traffic;
 mod trouble;
 
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
 use rand::SeedableRng;
@@ -38,9 +42,17 @@ const WARM_ROUNDS: usize = 8;
 
 #[test]
 fn every_event_is_accounted_for_and_nothing_leaks() {
-    let seconds = std::env::var("TAMIS_SOAK_SECONDS").map_or(DEFAULT_SECONDS, |text| text.parse().unwrap());
-    account_for_every_event(seconds);
-    ring::lose_nothing(Duration::from_secs(seconds.into()) / 2);
+    account_for_every_event(seconds());
+    ring::lose_nothing(Duration::from_secs(seconds().into()) / 2);
+}
+
+#[test]
+fn a_shared_ring_loses_nothing_and_its_views_converge() {
+    shared::lose_nothing(Duration::from_secs(seconds().into()));
+}
+
+fn seconds() -> u32 {
+    std::env::var("TAMIS_SOAK_SECONDS").map_or(DEFAULT_SECONDS, |text| text.parse().unwrap())
 }
 
 fn account_for_every_event(seconds: u32) {
@@ -86,4 +98,13 @@ fn account_for_every_event(seconds: u32) {
     let (first_half, last) = (&peaks_mib[..peaks_mib.len() / 2], peaks_mib[peaks_mib.len() - 1]);
     let flat = first_half.last().filter(|_| first_half.len() >= WARM_ROUNDS).map(|peak| peak + peak / 10);
     assert!(last <= flat.unwrap_or(MEMORY_CAP_MIB), "memory grows: its peaks, in MiB, are {peaks_mib:?}");
+}
+
+/// Ends the other threads, after a panic too.
+struct StopOnDrop<'a>(&'a AtomicBool);
+
+impl Drop for StopOnDrop<'_> {
+    fn drop(&mut self) {
+        self.0.store(true, SeqCst);
+    }
 }

@@ -10,6 +10,8 @@ use tamis_client::Params;
 use tamis_kit::network::{Got, Ticker, next_within, replace_in_ring, ring, roaming_client};
 use tamis_kit::process::{eventually, program};
 
+use crate::StopOnDrop;
+
 /// So many events pass between two kills.
 const ROUND_EVENTS: u64 = 100_000;
 
@@ -44,13 +46,4 @@ pub fn lose_nothing(length: Duration) {
         }
         println!("the ring: {kills} routers killed, and {} events in order", due.load(SeqCst));
     });
-}
-
-/// Ends the other threads, after a panic too.
-struct StopOnDrop<'a>(&'a AtomicBool);
-
-impl Drop for StopOnDrop<'_> {
-    fn drop(&mut self) {
-        self.0.store(true, SeqCst);
-    }
 }

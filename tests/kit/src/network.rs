@@ -182,6 +182,8 @@ pub fn next_within(subscriber: &mut Client, wait: Duration) -> Option<Got> {
         },
         Message::Gap(gap) => Got::Gap(gap.reason),
         Message::Active(_) => Got::Active,
+        // A subscriber that has resumed gets this at no fixed place.
+        Message::Level => return next_within(subscriber, wait),
         other => panic!("unexpected {other:?}"),
     })
 }
