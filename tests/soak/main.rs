@@ -4,7 +4,7 @@
 //! `TAMIS_SOAK_SECONDS` sets the length, and `TAMIS_TEST_BINARY` the program:
 //!
 //! ```sh
-//! TAMIS_SOAK_SECONDS=1200 cargo test --release --test soak -- --nocapture
+//! TAMIS_SOAK_SECONDS=1200 cargo test --release --test soak -- --include-ignored --nocapture
 //! ```
 //!
 //! - `site`: a router that can be killed and started again at its address.
@@ -47,6 +47,7 @@ fn every_event_is_accounted_for_and_nothing_leaks() {
 }
 
 #[test]
+#[ignore = "needs a long run"]
 fn a_shared_ring_loses_nothing_and_its_views_converge() {
     shared::lose_nothing(Duration::from_secs(seconds().into()));
 }

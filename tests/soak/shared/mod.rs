@@ -12,7 +12,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use rustix::process::Signal;
-use tamis_client::{Client, Message, Params, Since, Until};
+use tamis_client::{Client, EventType, Message, Params, Since, Until};
 use tamis_kit::network::{Got, Ticker, link_states, next_within, roaming_client};
 use tamis_kit::process::{PATIENCE, Router, eventually, own_loopback};
 use tamis_kit::ticks::number;
@@ -26,7 +26,7 @@ const STEP_EVENTS: u64 = 50;
 /// So many events pass while a router is down, and again once it is back.
 const PHASE_EVENTS: u64 = 10_000;
 const RESIDUALS: u64 = 1_000;
-/// History has filled, and every router has been killed.
+/// Peaks are comparable only after so many.
 const WARM_ROUNDS: usize = 12;
 const TUNING: [&str; 5] = [
     "history.bytes=4000000",
@@ -36,6 +36,11 @@ const TUNING: [&str; 5] = [
     "timeout.ack_ms=30000",
     "log.level=error",
 ];
+
+#[derive(EventType)]
+struct Filler {
+    text: String,
+}
 
 struct Ring {
     routers: Vec<Router>,
@@ -83,6 +88,7 @@ fn start_at(address: &str, args: &[String]) -> Router {
 
 pub fn lose_nothing(length: Duration) {
     let mut ring = Ring::start();
+    fill_write_buffer(&ring.routers[0]);
     let publisher = roaming_client(&ring.routers[1..], 0, |options| options.source = Some("feed".to_owned()));
     let (mut ticker, things) = (Ticker::with_client(publisher, &[]), Things::new(ring.routers[0].client()));
     let mut subscribers =
@@ -138,6 +144,15 @@ pub fn lose_nothing(length: Duration) {
             "memory grows: {peaks_mib:?} MiB"
         );
     });
+}
+
+/// History's 64 MiB of it would otherwise fill over an hour, which looks like a leak.
+fn fill_write_buffer(router: &Router) {
+    let mut client = router.client_with(|options| options.durable = true);
+    for _ in 0..80 {
+        (0..1_000).for_each(|_| client.send(&Filler { text: "x".repeat(1_000) }).unwrap());
+        client.sync().unwrap();
+    }
 }
 
 fn repeat(is_over: &AtomicBool, pause: Duration, mut step: impl FnMut()) {
