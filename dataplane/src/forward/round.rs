@@ -12,6 +12,9 @@ use std::time::Duration;
 const BUDGET: [usize; 2] = [25_000, 800_000];
 /// How long a full round should take, without its sends. A smaller budget would not make those any fewer.
 const TARGET: Duration = Duration::from_millis(2);
+/// So many full rounds in a row must be slow. One alone may have lost its CPU to another thread, and shorter rounds
+/// would then only spread the same events over more sends.
+const SLOW_ROUNDS: u32 = 3;
 /// What an input may do in a round, however much the others have done.
 pub const QUANTUM: usize = 4_000;
 
@@ -38,11 +41,12 @@ pub struct Round {
     number: u64,
     work: usize,
     budget: usize,
+    slow_rounds: u32,
 }
 
 impl Default for Round {
     fn default() -> Self {
-        Self { number: 0, work: 0, budget: BUDGET[1] }
+        Self { number: 0, work: 0, budget: BUDGET[1], slow_rounds: 0 }
     }
 }
 
@@ -85,11 +89,16 @@ impl Round {
     /// `elapsed` tells how long it has taken, and is asked only if it has done much.
     #[inline]
     pub fn end(&mut self, elapsed: impl FnOnce() -> Duration) {
-        let fitting = match (self.work >= self.budget / 2).then(elapsed) {
-            Some(elapsed) if elapsed > TARGET => {
+        let elapsed = (self.work >= self.budget / 2).then(elapsed);
+        if let Some(elapsed) = elapsed {
+            self.slow_rounds = if elapsed > TARGET { SLOW_ROUNDS.min(self.slow_rounds + 1) } else { 0 };
+        }
+        let fitting = match elapsed.filter(|&elapsed| elapsed > TARGET) {
+            Some(elapsed) if self.slow_rounds == SLOW_ROUNDS => {
                 (self.work.min(self.budget) as f64 * TARGET.div_duration_f64(elapsed)) as usize
             }
-            _ => usize::MAX,
+            Some(_) => self.budget,
+            None => usize::MAX,
         };
         let (least, most) = (self.budget / 2, self.budget + self.budget / 16);
         self.budget = fitting.clamp(least, most).clamp(BUDGET[0], BUDGET[1]);
@@ -115,5 +124,15 @@ mod tests {
         };
         assert!(run(40).0 <= TARGET + TARGET / 8);
         assert_eq!(run(2).1, BUDGET[1]);
+    }
+
+    #[test]
+    fn rounds_that_lose_their_cpu_now_and_then_keep_their_budget() {
+        let mut round = Round::default();
+        for elapsed_ms in [1, 5, 1, 5, 5].repeat(20) {
+            round.add(round.left(0));
+            round.end(|| Duration::from_millis(elapsed_ms));
+            assert_eq!(round.left(0), BUDGET[1]);
+        }
     }
 }
