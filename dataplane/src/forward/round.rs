@@ -3,8 +3,8 @@
 //! Work is counted where it is done, in units of about 4 ns, so no clock is read inside a round. Cache misses and a
 //! slow host can make a unit ten times that, so the budget follows how long the last full rounds took.
 //!
-//! The budget shrinks when rounds take over 2 ms. An input that is past its quantum keeps the rest of its bytes in its
-//! stash, and its socket is not read meanwhile.
+//! The budget shrinks when rounds keep taking over 2 ms. An input that is past its quantum keeps the rest of its bytes
+//! in its stash, and its socket is not read meanwhile.
 
 use std::time::Duration;
 

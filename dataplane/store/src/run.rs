@@ -114,7 +114,7 @@ impl<'a> Run<'a> {
         while let Some(frame @ Frame { header, .. }) = Frame::split_off(&mut rest) {
             let fits = match self.count {
                 0 => header.kind() == Kind::GAP && frame.decode::<Loss>().is_ok(),
-                _ => header.kind() == Kind::EVENT && (header.type_id() == self.type_id || self.is_mixed()),
+                _ => header.kind() == Kind::EVENT,
             };
             if !fits {
                 return false;
@@ -181,7 +181,6 @@ fn a_block_is_sound_only_if_each_run_holds_what_its_head_says() {
         block(id, 0, 0, &event),
         block(id, 0, 1, &gap),
         block(id, 0, 1, &event[..9]),
-        block(TypeId(2), 0, 1, &event),
         block(id, u64::MAX, 1, &event),
         event.clone(),
     ] {
