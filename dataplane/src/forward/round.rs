@@ -89,20 +89,26 @@ impl Round {
     /// `elapsed` tells how long it has taken, and is asked only if it has done much.
     #[inline]
     pub fn end(&mut self, elapsed: impl FnOnce() -> Duration) {
-        let elapsed = (self.work >= self.budget / 2).then(elapsed);
-        if let Some(elapsed) = elapsed {
-            self.slow_rounds = if elapsed > TARGET { SLOW_ROUNDS.min(self.slow_rounds + 1) } else { 0 };
-        }
-        let fitting = match elapsed.filter(|&elapsed| elapsed > TARGET) {
-            Some(elapsed) if self.slow_rounds == SLOW_ROUNDS => {
-                (self.work.min(self.budget) as f64 * TARGET.div_duration_f64(elapsed)) as usize
-            }
-            Some(_) => self.budget,
+        let fitting = match (self.work >= self.budget / 2).then(elapsed) {
+            Some(elapsed) => self.handle_full_round(elapsed),
             None => usize::MAX,
         };
         let (least, most) = (self.budget / 2, self.budget + self.budget / 16);
         self.budget = fitting.clamp(least, most).clamp(BUDGET[0], BUDGET[1]);
         (self.number, self.work) = (self.number + 1, 0);
+    }
+
+    /// Returns the most that the next budget should be.
+    fn handle_full_round(&mut self, elapsed: Duration) -> usize {
+        if elapsed <= TARGET {
+            self.slow_rounds = 0;
+            return usize::MAX;
+        }
+        self.slow_rounds = SLOW_ROUNDS.min(self.slow_rounds + 1);
+        if self.slow_rounds < SLOW_ROUNDS {
+            return self.budget;
+        }
+        (self.work.min(self.budget) as f64 * TARGET.div_duration_f64(elapsed)) as usize
     }
 }
 
