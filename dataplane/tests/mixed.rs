@@ -1,5 +1,7 @@
 //! Events of mixed types are sorted and matched together. Their twin is a forwarder that takes them one by one.
 
+mod common;
+
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -14,21 +16,10 @@ const PUBLISHER: InterfaceId = InterfaceId(0);
 const INTERFACES: usize = 5;
 const EVENT_BYTES: usize = 400;
 const SETTINGS: Settings = Settings {
-    is_networked: false,
-    repair_hold: Duration::from_secs(5),
-    spin: Duration::ZERO,
-    burst_events: 32,
-    send_bytes: 4 << 20,
     event_bytes: EVENT_BYTES,
-    filter_bytes: 1 << 20,
-    queue_bytes: 64 << 20,
-    queue_total_bytes: 1 << 30,
-    block_bytes: 1 << 20,
     conflate_bytes: 1 << 20,
     residual_share: 1 << 30,
-    source_wait: Duration::ZERO,
-    memory_bytes: 1 << 30,
-    client_timeout: Duration::from_secs(30),
+    ..common::SETTINGS
 };
 
 struct Case {

@@ -1,6 +1,8 @@
 //! A core's round is bounded, and a subscriber with costly filters waits for them alone. The forwarder is
 //! driven by hand, so these count rounds and need no clock.
 
+mod common;
+
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -12,27 +14,12 @@ use tamis_wire::message::{Loss, OnSlow, Reply};
 use tamis_wire::testing::{Rng, compile};
 use tamis_wire::{Event, EventBuilder, Field, FieldType, Schema, Value};
 
+use self::common::SETTINGS;
+
 const TYPE: TypeId = TypeId(0);
 const PUBLISHER: InterfaceId = InterfaceId(0);
 const COSTLY: InterfaceId = InterfaceId(1);
 const BYSTANDER: InterfaceId = InterfaceId(2);
-const SETTINGS: Settings = Settings {
-    is_networked: false,
-    repair_hold: Duration::from_secs(5),
-    spin: Duration::ZERO,
-    burst_events: 32,
-    send_bytes: 4 << 20,
-    event_bytes: 1 << 20,
-    filter_bytes: 1 << 20,
-    queue_bytes: 64 << 20,
-    queue_total_bytes: 1 << 30,
-    block_bytes: 1 << 20,
-    conflate_bytes: 16 << 10,
-    residual_share: 256,
-    source_wait: Duration::ZERO,
-    memory_bytes: 1 << 30,
-    client_timeout: Duration::from_secs(30),
-};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Got {
