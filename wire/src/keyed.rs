@@ -95,7 +95,7 @@ impl Event<'_> {
 
     /// Feeds its key to a hasher.
     #[doc(hidden)]
-    #[inline]
+    #[inline(always)]
     pub fn hash_key(&self, hasher: &mut impl Hasher) {
         for &field in self.schema().key() {
             match self.key(field) {

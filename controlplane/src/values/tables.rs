@@ -9,8 +9,9 @@ use std::sync::Arc;
 
 use tamis_dataplane::InterfaceId;
 use tamis_store::History;
-use tamis_store::values::{KeyHash, Label, Slot, Table, Value};
+use tamis_store::values::{Guess, KeyHash, Label, Slot, Table, Value};
 use tamis_wire::frame::TypeId;
+use tamis_wire::message::values::Version;
 use tamis_wire::{Event, Schema};
 
 use super::changes::{Changes, Outcome};
@@ -41,6 +42,16 @@ pub struct Counts {
 }
 
 impl Counts {
+    #[inline]
+    fn handle_change(&mut self, old: Option<Label>, new: Label) {
+        match old {
+            Some(old) if (old.is_own, old.is_deleted) == (new.is_own, new.is_deleted) => return,
+            Some(old) => *self.of(old) -= 1,
+            None => {}
+        }
+        *self.of(new) += 1;
+    }
+
     fn of(&mut self, label: Label) -> &mut usize {
         match (label.is_own, label.is_deleted) {
             (true, false) => &mut self.keys,
@@ -163,6 +174,20 @@ impl Editor<'_> {
         self.table.find(hash, key).map(|(slot, value)| (slot, value.label())).find(|(_, label)| label.is_own)
     }
 
+    /// The router's own value for a key, and the newest version among all of that key's.
+    #[inline]
+    pub fn own_and_newest(&self, guess: Guess, key: &Event<'_>) -> (Option<(Slot, &Value)>, Version) {
+        // Without copies, a key has only one value.
+        if self.counts.copies == 0
+            && let Some((slot, value)) = self.table.confirm(guess, key)
+        {
+            return (Some((slot, value)), value.label().version);
+        }
+        self.table.find(guess.hash, key).fold((None, Version::default()), |(own, newest), (slot, value)| {
+            (own.or(value.label().is_own.then_some((slot, value))), newest.max(value.label().version))
+        })
+    }
+
     /// Adds a value, in the place of `old` if there is one.
     #[inline]
     pub fn put(&mut self, hash: KeyHash, event: &Event<'_>, label: Label, old: Option<Slot>) -> Slot {
@@ -182,8 +207,7 @@ impl Editor<'_> {
             None => self.table.insert(hash, event.as_bytes(), label),
         };
         self.holders.handle_change((self.type_id, slot), before, Some((event.as_bytes().len(), label)));
-        before.into_iter().for_each(|(_, label)| *self.counts.of(label) -= 1);
-        *self.counts.of(label) += 1;
+        self.counts.handle_change(before.map(|(_, label)| label), label);
         if label.is_own && self.saver.is_on() {
             self.saver.handle_put((self.type_id, self.table.schema()), self.holders, event.as_bytes(), label);
         }

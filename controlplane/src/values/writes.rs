@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use tamis_dataplane::KeyedRun;
 use tamis_dataplane::memory::{Account, included};
-use tamis_index::BURST;
-use tamis_store::values::{KeyHash, Label, Slot, Table};
+use tamis_index::{BURST, prefetch_all};
+use tamis_store::values::{Guess, Label, Slot, Table};
 use tamis_wire::Event;
 use tamis_wire::frame::{Frame, Header, Kind, TypeId};
 use tamis_wire::keyed::Key;
@@ -19,6 +19,8 @@ use super::tables::{Editor, Tables};
 
 /// A value must fit into a message between routers.
 const MAX_VALUE_BYTES: usize = tamis_dataplane::MAX_FRAME_BYTES / 2;
+/// So much of a run is fetched while the burst before it is written.
+const AHEAD_BYTES: usize = 2_560;
 
 /// One run of one publisher, and what has come of it.
 pub(super) struct Writes<'a> {
@@ -56,6 +58,7 @@ impl Writes<'_> {
         while !frames.is_empty() {
             let burst = std::iter::from_fn(|| Frame::split_off(&mut frames)).take(BURST);
             events.extend(burst.map(|frame| Event::trusted(&schema, frame.body)));
+            prefetch_all(frames.as_ptr(), frames.len().min(AHEAD_BYTES));
             self.write_all(type_id, &events, done, false, tables);
             done += events.drain(..).len();
         }
@@ -71,11 +74,8 @@ impl Writes<'_> {
         is_delete: bool,
         tables: &mut Tables,
     ) {
-        let (Some(mut editor), mut hashes) = (tables.edit(type_id), [KeyHash::default(); BURST]) else {
-            return;
-        };
-        hashes.iter_mut().zip(events).for_each(|(hash, event)| *hash = editor.table().hash(event));
-        editor.table().prefetch::<BURST>(&hashes[..events.len()]);
+        let Some(mut editor) = tables.edit(type_id) else { return };
+        let guesses = editor.table().guess(events);
         let life = if is_delete { Some(self.tombstone_life) } else { editor.table().schema().expiry() };
         let due_ns = life.map_or(u64::MAX, |life| self.run.time_ns.saturating_add(whole_nanos(life)));
         let label = Label {
@@ -85,8 +85,8 @@ impl Writes<'_> {
             is_own: true,
             is_deleted: is_delete,
         };
-        for ((event, hash), nth) in events.iter().zip(hashes).zip(first as u64..) {
-            while let Err(shortage) = self.write(event, hash, label, nth, &mut editor) {
+        for ((event, &guess), nth) in events.iter().zip(&guesses).zip(first as u64..) {
+            while let Err(shortage) = self.write(event, guess, label, nth, &mut editor) {
                 let oldest = editor.holders().oldest_tombstone(self.holder, type_id);
                 if let Some(tombstone) = oldest.filter(|_| !matches!(shortage, Shortage::TooLarge)) {
                     editor.remove(tombstone);
@@ -102,16 +102,13 @@ impl Writes<'_> {
     fn write(
         &mut self,
         event: &Event<'_>,
-        hash: KeyHash,
+        guess: Guess,
         mut label: Label,
         nth: u64,
         editor: &mut Editor<'_>,
     ) -> Result<(), Shortage> {
-        let (mut own, mut newest) = (None, Version::default());
-        for (slot, value) in editor.table().find(hash, event) {
-            newest = newest.max(value.label().version);
-            own = own.or(value.label().is_own.then(|| (slot, value.bytes().len(), value.label())));
-        }
+        let (own, newest) = editor.own_and_newest(guess, event);
+        let own = own.map(|(slot, value)| (slot, value.bytes().len(), value.label()));
         let time_ns = self.run.time_ns.saturating_add(nth);
         label.version =
             if self.run.is_of_source { self.clock.at(time_ns) } else { self.clock.after(newest, time_ns) };
@@ -135,7 +132,7 @@ impl Writes<'_> {
                 && editor.holders().has_room_for_key(self.holder, bytes, self.passing_bytes()) => {}
             _ => return Err(Shortage::NewKey(bytes)),
         }
-        let slot = editor.put(hash, event, label, own.map(|(slot, ..)| slot));
+        let slot = editor.put(guess.hash, event, label, own.map(|(slot, ..)| slot));
         self.new_keys.extend(own.is_none().then_some(slot));
         Ok(())
     }

@@ -125,7 +125,7 @@ pub use found::Delivery;
 pub use matcher::Matcher;
 pub use meter::Meter;
 pub use rule::residual_work;
-pub use simd::prefetch;
+pub use simd::{prefetch, prefetch_all};
 pub use snapshot::{Snapshot, Table};
 pub use trial::{Progress, Trial};
 pub use writer::{Entry, Writer};

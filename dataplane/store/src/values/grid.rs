@@ -3,6 +3,7 @@
 //! A value that changes moves between two cells in constant time, which no tree could do at a publisher's rate. Grids
 //! are made for the fields that scans ask about, so a type that nobody views pays for none.
 
+use tamis_index::{BURST, prefetch};
 use tamis_wire::{Event, FieldId, Schema};
 
 use super::Slot;
@@ -89,10 +90,36 @@ impl Grid {
     }
 
     #[inline]
+    fn cell_of(&self, event: &Event<'_>) -> u32 {
+        self.axes.iter().fold(0, |cell, axis| cell * axis.stripes() + axis.stripe(event)) as u32
+    }
+
+    /// Has the processor fetch what it takes to move a burst of slots to where these events lie, a step at a time.
+    fn prefetch(&self, slots: &[Slot], events: &[Event<'_>]) {
+        let place_of = |slot: &Slot| self.places.as_ptr().wrapping_add(slot.0 as usize);
+        slots.iter().for_each(|slot| prefetch(place_of(slot)));
+        let mut moves = [None; BURST];
+        for ((slot, event), cells) in slots.iter().zip(events).zip(&mut moves) {
+            let (new, old) = (self.cell_of(event), self.places.get(slot.0 as usize));
+            let Some(old) = old.filter(|old| old.cell != new) else { continue };
+            let Some((from, to)) = self.cells.get(old.cell as usize).zip(self.cells.get(new as usize)) else {
+                continue;
+            };
+            prefetch(from);
+            prefetch(to);
+            *cells = Some((from, old.position, to));
+        }
+        for (from, position, to) in moves.iter().flatten() {
+            prefetch(from.as_ptr().wrapping_add(*position as usize));
+            prefetch(from.as_ptr_range().end.wrapping_sub(1));
+            prefetch(to.as_ptr_range().end);
+        }
+        moves.iter().flatten().filter_map(|(from, ..)| from.last()).for_each(|last| prefetch(place_of(last)));
+    }
+
+    #[inline]
     fn place(&mut self, slot: Slot, event: Option<Event<'_>>) {
-        let cell_of =
-            |event| self.axes.iter().fold(0, |cell, axis| cell * axis.stripes() + axis.stripe(&event));
-        let cell = event.map_or(Self::NOWHERE.cell, |event| cell_of(event) as u32);
+        let cell = event.map_or(Self::NOWHERE.cell, |event| self.cell_of(&event));
         if self.places.len() <= slot.0 as usize {
             self.places.resize(slot.0 as usize + 1, Self::NOWHERE);
         }
@@ -126,6 +153,12 @@ pub struct Grids {
 }
 
 impl Grids {
+    /// A burst of slots is about to have these events.
+    #[inline]
+    pub fn prefetch(&self, slots: &[Slot], events: &[Event<'_>]) {
+        self.grids.iter().for_each(|grid| grid.prefetch(slots, events));
+    }
+
     /// A slot has this event now, or none.
     #[inline]
     pub fn handle_change(&mut self, slot: Slot, event: Option<Event<'_>>) {

@@ -4,24 +4,31 @@ use std::hash::{BuildHasher, Hasher};
 use std::sync::Arc;
 
 use foldhash::quality::RandomState;
-use hashbrown::HashTable;
-use tamis_index::prefetch;
+use tamis_index::{BURST, prefetch};
 use tamis_wire::message::values::Version;
 use tamis_wire::{Event, Schema};
 
 use super::grid::Grids;
+use super::places::{KeyHash, Place, Places};
 
-/// Slots come in pages and places in shards, so that no step has to move them all.
+/// Slots come in pages, so that no step has to move them all.
 const PAGE_SLOTS: usize = 1_024;
-const SHARDS: usize = 32;
 
 /// Where a value is. Once that is gone, another may take its place.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Slot(pub u32);
 
-/// A key's hash in one table.
-#[derive(Clone, Copy, Default)]
-pub struct KeyHash(u64);
+impl Slot {
+    pub(super) const NONE: Self = Self(u32::MAX);
+}
+
+/// Where a key's value probably is.
+#[derive(Clone, Copy)]
+pub struct Guess {
+    /// The key's.
+    pub hash: KeyHash,
+    slot: Slot,
+}
 
 /// What is known of a value beside its bytes.
 #[derive(Clone, Copy, Debug)]
@@ -69,31 +76,6 @@ impl Value {
         let Self { clock_ns, due_ns, holder, origin, is_own, is_deleted, .. } = *self;
         Label { version: Version { clock_ns, origin }, due_ns, holder, is_own, is_deleted }
     }
-}
-
-/// It keeps half of the hash, so that a shard grows without reading any value.
-#[derive(Clone, Copy)]
-struct Place {
-    hash: u32,
-    slot: Slot,
-}
-
-impl KeyHash {
-    #[inline]
-    fn shard(self) -> usize {
-        (self.0 >> 32) as usize % SHARDS
-    }
-
-    #[inline]
-    fn half(self) -> u32 {
-        self.0 as u32
-    }
-}
-
-/// The hash table reads both ends of a hash.
-#[inline]
-fn spread(half: u32) -> u64 {
-    u64::from(half) << 32 | u64::from(half)
 }
 
 struct Page {
@@ -171,9 +153,9 @@ impl Slots {
 /// One type's values.
 pub struct Table {
     schema: Arc<Schema>,
-    /// Keys are users' strings, so the hash is SipHash.
+    /// Keys come from users, so each table has a random seed.
     hasher: RandomState,
-    shards: Box<[HashTable<Place>; SHARDS]>,
+    places: Box<Places>,
     slots: Slots,
     grids: Grids,
 }
@@ -184,8 +166,8 @@ impl Table {
 
     /// An empty table of a keyed type.
     pub fn new(schema: Arc<Schema>) -> Self {
-        let (hasher, shards, slots, grids) = Default::default();
-        Self { schema, hasher, shards, slots, grids }
+        let (hasher, places, slots, grids) = Default::default();
+        Self { schema, hasher, places, slots, grids }
     }
 
     /// Its type.
@@ -229,42 +211,47 @@ impl Table {
         KeyHash(hasher.finish())
     }
 
-    /// Makes the next look-ups of these hashes quick, by letting their cache misses overlap.
-    pub fn prefetch<const N: usize>(&self, hashes: &[KeyHash]) {
-        // Each step runs over all keys before the next, so that their misses overlap.
-        let probes: [_; N] = std::array::from_fn(|nth| {
-            hashes.get(nth).map(|hash| self.shards[hash.shard()].iter_hash(spread(hash.half())))
-        });
-        let mut places = [[None; 2]; N];
-        for (probe, places) in probes.into_iter().flatten().zip(&mut places) {
-            for (place, found) in probe.zip(places) {
-                prefetch(std::ptr::from_ref(place).cast::<u8>());
-                *found = Some(place);
-            }
+    /// Begins to look up a burst of events that are about to be written. Each step runs over all of them before the
+    /// next, so that their cache misses overlap.
+    #[inline(never)]
+    pub fn guess(&self, events: &[Event<'_>]) -> [Guess; BURST] {
+        let (mut hashes, mut slots) = ([KeyHash(0); BURST], [Slot::NONE; BURST]);
+        for (hash, event) in hashes.iter_mut().zip(events) {
+            *hash = self.hash(event);
+            self.places.prefetch(*hash);
         }
-        let mut slots = [Slot(u32::MAX); N];
-        for ((hash, places), slot) in hashes.iter().zip(places).zip(&mut slots) {
-            let found = places.into_iter().flatten().find(|place| place.hash == hash.half());
-            *slot = found.map_or(*slot, |place| place.slot);
+        let found = &mut slots[..events.len().min(BURST)];
+        for (slot, &hash) in found.iter_mut().zip(&hashes) {
+            *slot = self.places.find(hash).next().unwrap_or(Slot::NONE);
         }
-        self.slots.prefetch(&slots[..hashes.len().min(N)]);
+        self.slots.prefetch(found);
+        self.grids.prefetch(found, events);
+        std::array::from_fn(|nth| Guess { hash: hashes[nth], slot: slots[nth] })
+    }
+
+    /// The guessed value, if it has this key.
+    #[inline]
+    pub fn confirm(&self, guess: Guess, key: &Event<'_>) -> Option<(Slot, &Value)> {
+        self.with_key(guess.slot, key)
     }
 
     /// The values that have an event's key.
     #[inline]
     pub fn find<'a>(&'a self, hash: KeyHash, key: &Event<'_>) -> impl Iterator<Item = (Slot, &'a Value)> {
-        let places = self.shards[hash.shard()].iter_hash(spread(hash.half()));
-        let values = places.filter(move |place| place.hash == hash.half());
-        let values = values.filter_map(|place| Some((place.slot, self.slots.get(place.slot)?)));
-        values.filter(|(_, value)| self.event(value).compare_keys(key).is_eq())
+        self.places.find(hash).filter_map(|slot| self.with_key(slot, key))
+    }
+
+    #[inline]
+    fn with_key(&self, slot: Slot, key: &Event<'_>) -> Option<(Slot, &Value)> {
+        let value = self.slots.get(slot)?;
+        self.event(value).compare_keys(key).is_eq().then_some((slot, value))
     }
 
     /// Adds a value whose key has this hash.
     pub fn insert(&mut self, hash: KeyHash, bytes: &[u8], label: Label) -> Slot {
         let slot = self.slots.allocate();
         *self.slots.place_mut(slot, label.due_ns) = Some(Value::new(bytes.into(), label));
-        let place = Place { hash: hash.half(), slot };
-        self.shards[hash.shard()].insert_unique(spread(place.hash), place, |place| spread(place.hash));
+        self.places.insert(hash, slot);
         self.grids.handle_change(slot, self.slots.event(&self.schema, slot));
         slot
     }
@@ -286,13 +273,12 @@ impl Table {
 
     /// Takes away a value whose key has this hash. An empty table gives all of its memory back.
     pub fn remove(&mut self, hash: KeyHash, slot: Slot) {
-        let place = self.shards[hash.shard()].find_entry(spread(hash.half()), |place| place.slot == slot);
-        place.ok().expect("a value has a place").remove();
+        self.places.remove(hash, slot);
         *self.slots.place_mut(slot, u64::MAX) = None;
         self.slots.vacant.push(slot);
         self.grids.handle_change(slot, None);
         if self.slots.len() == 0 {
-            (self.shards, self.slots) = Default::default();
+            (self.places, self.slots) = Default::default();
             self.grids.clear();
         }
     }
