@@ -3,6 +3,7 @@
 //! - `connections`: its sockets, each a `connection`, some with a `lane` over the core's `carriers`.
 //! - `liveness`: noticing a host that has vanished.
 //! - `spin`: when it sleeps.
+//! - `stopwatch`: how long its rounds take.
 //!
 //! It flushes when input has run dry, which is after one round of buffers. If over 512 sends are due and no queue is
 //! long, it reads on while there is input, for at most the 5 µs apiece that those sends would take. Events are sent or
@@ -15,6 +16,7 @@ mod connections;
 mod lane;
 mod liveness;
 mod spin;
+mod stopwatch;
 
 use std::io;
 use std::sync::Arc;
@@ -30,6 +32,7 @@ use self::carriers::Carriers;
 use self::connection::{Connection, Turn};
 use self::connections::Connections;
 use self::spin::Spin;
+use self::stopwatch::Stopwatch;
 use crate::counters::CoreCounters;
 use crate::dataplane::{Order, Reporter};
 use crate::io::{Completion, Intake, Io, outlet};
@@ -61,6 +64,7 @@ pub struct Core<I> {
     io: I,
     connections: Connections,
     spin: Spin,
+    stopwatch: Stopwatch,
     accept_at: Option<Instant>,
     started: Instant,
     client_timeout: Duration,
@@ -73,6 +77,7 @@ impl<I: Io> Core<I> {
         Self {
             connections: Connections::new(wiring.placement, started),
             spin: Spin::new(settings.spin, started),
+            stopwatch: Stopwatch::new(started),
             wiring,
             io,
             accept_at: None,
@@ -109,13 +114,14 @@ impl<I: Io> Core<I> {
 
     /// Returns when the next turn is due, if nothing arrives before.
     fn turn(&mut self, turn: &mut Turn<'_>) -> io::Result<Instant> {
+        self.stopwatch.restart(turn.now);
         let taken = self.wiring.counters.flow.events_in.get();
         let worked = self.receive(turn) | self.take_handoffs(turn);
         if worked {
             self.spin.worked(turn.now);
             self.read_on(turn)?;
         }
-        turn.forwarder.end_round(turn.routes, || turn.now.elapsed());
+        turn.forwarder.end_round(turn.routes, || self.stopwatch.read());
         if self.connections.next_check() <= turn.now {
             self.wiring.counters.pulse.beat(turn.now);
             self.connections.check_hosts(&self.io, self.client_timeout, turn);
