@@ -135,10 +135,14 @@ impl<'a> Burst<'a> {
         true
     }
 
-    /// Whether its frames are all of one length.
+    /// A template for the events that follow it in `rest`, if it is full, they may fill another, and its own frames
+    /// are all of one length.
     #[inline]
-    pub fn is_even(&self) -> bool {
-        self.starts[..=self.len].array_windows().all(|[start, end]| end - start == self.starts[1])
+    pub fn template(&self, schema: &Schema, rest: &[u8]) -> Option<Template> {
+        let is_promising = self.len == BURST
+            && rest.len() >= self.frames().len()
+            && self.starts.array_windows().all(|[start, end]| end - start == self.starts[1]);
+        is_promising.then(|| Template::of(schema, self.frames())).flatten()
     }
 
     /// Takes in the next frame.

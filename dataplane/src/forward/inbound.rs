@@ -13,6 +13,7 @@ use tamis_wire::message::{Loss, Refusal};
 use super::burst::Burst;
 use super::egress::Egress;
 use super::framing::{Piece, Reassembly};
+use super::gaps::Gaps;
 use super::ingress::Ingress;
 use super::input::Input;
 use super::round::{DELIVERY_WORK, NOTICE_WORK};
@@ -162,7 +163,8 @@ impl Inbound {
 
     /// Tells its subscribers, once, that some of what it sent is lost.
     pub fn announce_break(&mut self, parts: &mut Parts<'_>) {
-        Ingress::new(&mut self.input, parts).announce_break();
+        let Parts { routes, matcher, scratch, egress } = parts;
+        Gaps::new(&mut self.input, Parts { routes, matcher, scratch, egress }).announce_break();
     }
 
     fn review(&mut self, egress: &mut Egress) {

@@ -1,23 +1,24 @@
 //! From an interface's frames to the interfaces that want them.
 
 use arrayvec::ArrayVec;
-use tamis_index::{BURST, Matcher, Table};
-use tamis_wire::frame::{Frame, Header, Kind, TypeId, put_event};
+use tamis_index::{Matcher, Table};
+use tamis_wire::Event;
+use tamis_wire::frame::{Frame, Header, Kind, TypeId};
 use tamis_wire::keyed::{Key, no_key};
 use tamis_wire::message::history::{Mark, Stamp};
-use tamis_wire::message::{Code, GapReason, Loss, Refusal, Reply};
-use tamis_wire::{Event, Template};
+use tamis_wire::message::{Code, GapReason, Loss, Refusal};
 
 use super::burst::Burst;
-use super::egress::{Egress, Shared};
+use super::egress::Egress;
 use super::framing::{Limits, MAX_FRAME_BYTES};
+use super::gaps::Gaps;
 use super::inbound::Parts;
 use super::input::Input;
 use super::link::Place;
 use super::mixed::{BURSTS, Mixed};
 use super::numbering::SourceCopy;
+use super::recording::Recording;
 use super::round::{DELIVERY_WORK, EVENT_WORK, NOTICE_WORK, QUANTUM, copy_work};
-use super::sources::Stretch;
 use super::spares::Spares;
 use crate::counters::{Counter, Flow};
 use crate::{Role, Routes, keyed};
@@ -25,10 +26,6 @@ use crate::{Role, Routes, keyed};
 /// Room in a request for what is not its filter. The largest type takes 262 KiB.
 const REQUEST_SLACK_BYTES: usize = 512 << 10;
 const GREETING_BYTES: usize = 16 << 10;
-/// An event of a source is charged this much in advance, for its matching on the source's home core.
-const SOURCE_WORK: usize = 16;
-/// History is given events whenever so much has gathered, while they are still in the nearest cache.
-const RECORDED_BYTES: usize = 32 << 10;
 
 /// One interface's frames on their way through a core.
 pub struct Ingress<'a> {
@@ -110,7 +107,7 @@ impl<'a> Ingress<'a> {
             Kind::LEFT if self.input.role() == Role::Client => {
                 self.delete(frame, &whole[..frame.header.frame_bytes()])
             }
-            Kind::GAP => self.gap(frame)?,
+            Kind::GAP => self.gaps().handle_frame(frame)?,
             Kind::MARK if self.input.copy().is_some() => self.mark(frame)?,
             Kind::MARK if let Some(link) = self.input.link() => link.handle_mark(frame, self.egress)?,
             Kind(kind) => {
@@ -137,7 +134,7 @@ impl<'a> Ingress<'a> {
         *bytes = &bytes[run.len() - rest.len()..];
         let count = self.input.traffic().flow.events_in.get() - before;
         let taken = if count == run_count { run } else { keyed::first_frames(run, count) };
-        self.input.handle_keyed(nth, taken, &mut self.egress.shared);
+        self.input.handle_keyed(nth, taken, self.egress);
     }
 
     /// Takes a client's delete, whose frame is `whole`. It counts as an event, and only views hear of it.
@@ -150,8 +147,8 @@ impl<'a> Ingress<'a> {
         if let Err(refusal) = allowed.and_then(|_| self.input.copy().map_or(Ok(()), SourceCopy::check_jump)) {
             return self.reject(frame.header, refusal);
         }
-        self.pass_home(1, whole);
-        self.input.handle_keyed(self.input.events_sent() + 1, whole, &mut self.egress.shared);
+        self.input.pass_home(1, whole, &mut self.egress.shared);
+        self.input.handle_keyed(self.input.events_sent() + 1, whole, self.egress);
         self.count(|flow| &flow.events_in, 1);
         self.egress.shared.round.add(NOTICE_WORK);
     }
@@ -197,80 +194,69 @@ impl<'a> Ingress<'a> {
         let (max_bytes, max_events) =
             (self.limits().event_bytes, self.egress.shared.settings.burst_events.min(limit));
         let until = if limit == usize::MAX { self.until } else { 0 };
-        let (from, echo) = (self.input.id(), !self.input.is_link());
-        let (mut events, mut rest) = (ArrayVec::new(), input);
         let shared = &mut self.egress.shared;
         let track = self.input.track(type_id, &mut shared.recorder);
         let stamp = track.map(|track| shared.recorder.stamp(track, shared.time_ns)).or(given);
-        let (mut taken, mut taken_bytes, mut recorded, mut template) = (0, 0, (0, 0), None);
-        let record = |shared: &mut Shared, (from, at): (u32, usize), (until, end): (u32, usize)| {
-            if let Some((track, stamp)) = track.zip(stamp).filter(|_| until > from) {
-                shared.record(
-                    track,
-                    &[(type_id, table.schema())],
-                    stamp.after(from.into()),
-                    until - from,
-                    &input[at..end],
-                );
-            }
-        };
+        let mut recording = Recording::new(track.zip(stamp), (type_id, table.schema()), input);
+        let (mut events, mut rest, mut template) = (ArrayVec::new(), input, None);
         let misfit = loop {
-            let at = input.len() - rest.len();
-            let mut burst = Burst::at(rest).stamped(stamp.map(|stamp| stamp.after(taken.into())));
-            let mut misfit = None;
-            if !template
+            let (at, mut misfit) = (input.len() - rest.len(), None);
+            let mut burst =
+                Burst::at(rest).stamped(stamp.map(|stamp| stamp.after(recording.events().into())));
+            let is_alike = template
                 .as_ref()
-                .is_some_and(|it| burst.gather_alike((schema, it), max_events, &mut events, &mut rest))
-            {
+                .is_some_and(|it| burst.gather_alike((schema, it), max_events, &mut events, &mut rest));
+            if !is_alike {
                 misfit = burst.gather(schema, first, max_bytes, max_events, &mut events, &mut rest);
                 // One that has failed is not made again, or events that only look alike would pay for both ways.
-                let is_promising = taken == 0
-                    && burst.len() == BURST
-                    && rest.len() >= burst.frames().len()
-                    && burst.is_even();
-                template = is_promising.then(|| Template::of(schema, burst.frames())).flatten();
+                template = (at == 0).then(|| burst.template(schema, rest)).flatten();
             }
             if events.is_empty() {
                 break misfit;
             }
-            (taken, taken_bytes) = (taken + events.len() as u32, at + burst.frames().len());
-            let found = self.matcher.route(table, &events).len();
-            let (deliveries, deferred) = (self.matcher.deliveries().iter().copied(), self.matcher.deferred());
-            let deliveries = deliveries.filter(|delivery| echo || delivery.interface != from);
-            let wanted = deliveries.clone().fold(0, |wanted, delivery| wanted | delivery.events);
-            let wanted = deferred.iter().fold(wanted, |wanted, delivery| wanted | delivery.events);
-            if type_id == first.type_id() {
-                self.egress.deliver_in_place(self.routes, from, deliveries, (input, at), &burst);
-                if !deferred.is_empty() {
-                    self.egress.defer(self.routes, from, deferred.iter().copied(), &burst);
-                }
-            } else if wanted != 0 {
-                let burst = burst.retagged(type_id, self.scratch);
-                self.egress.deliver(self.routes, from, deliveries, &burst);
-                self.egress.defer(self.routes, from, deferred.iter().copied(), &burst);
-            }
-            self.count(|flow| &flow.events_in, events.len() as u64);
-            self.count(|flow| &flow.events_unwanted, (burst.all() & !wanted).count_ones().into());
-            self.input.handle_events();
-            if taken_bytes - recorded.1 >= RECORDED_BYTES {
-                record(
-                    &mut self.egress.shared,
-                    std::mem::replace(&mut recorded, (taken, taken_bytes)),
-                    (taken, taken_bytes),
-                );
-            }
-            let round = &mut self.egress.shared.round;
-            round.add(events.len() * EVENT_WORK + self.matcher.work() + found * DELIVERY_WORK);
-            if misfit.is_some() || events.len() < max_events || round.work() >= until {
+            self.forward((first, type_id, table), (input, at), &burst, &events);
+            recording.add(&burst, &mut self.egress.shared);
+            if misfit.is_some() || events.len() < max_events || self.egress.shared.round.work() >= until {
                 break misfit;
             }
         };
         *bytes = &input[input.len() - rest.len()..];
-        self.egress.flush_run(self.routes, from, input);
-        record(&mut self.egress.shared, recorded, (taken, taken_bytes));
-        let Some(error) = misfit else { return taken };
+        self.egress.flush_run(self.routes, self.input.id(), input);
+        recording.flush(&mut self.egress.shared);
+        let Some(error) = misfit else { return recording.events() };
         self.reject(first, Refusal::new(Code::BadEvent, error));
-        taken + 1
+        recording.events() + 1
+    }
+
+    /// Matches a burst that lies `at` a place in `input`, and gives it to the interfaces that want it.
+    #[inline]
+    fn forward(
+        &mut self,
+        (first, type_id, table): (Header, TypeId, &Table),
+        (input, at): (&[u8], usize),
+        burst: &Burst<'_>,
+        events: &[Event<'_>],
+    ) {
+        let (from, echo) = (self.input.id(), !self.input.is_link());
+        let found = self.matcher.route(table, events).len();
+        let (deliveries, deferred) = (self.matcher.deliveries().iter().copied(), self.matcher.deferred());
+        let deliveries = deliveries.filter(|delivery| echo || delivery.interface != from);
+        let wanted = deliveries.clone().fold(0, |wanted, delivery| wanted | delivery.events);
+        let wanted = deferred.iter().fold(wanted, |wanted, delivery| wanted | delivery.events);
+        if type_id == first.type_id() {
+            self.egress.deliver_in_place(self.routes, from, deliveries, (input, at), burst);
+            if !deferred.is_empty() {
+                self.egress.defer(self.routes, from, deferred.iter().copied(), burst);
+            }
+        } else if wanted != 0 {
+            let burst = burst.retagged(type_id, self.scratch);
+            self.egress.deliver(self.routes, from, deliveries, &burst);
+            self.egress.defer(self.routes, from, deferred.iter().copied(), &burst);
+        }
+        self.count(|flow| &flow.events_in, events.len() as u64);
+        self.count(|flow| &flow.events_unwanted, (burst.all() & !wanted).count_ones().into());
+        self.input.handle_events();
+        self.egress.shared.round.add(events.len() * EVENT_WORK + self.matcher.work() + found * DELIVERY_WORK);
     }
 
     /// The same for events of several types, the first of this one. It stops before any that needs more than that.
@@ -351,7 +337,7 @@ impl<'a> Ingress<'a> {
         if limit == usize::MAX && Mixed::begins(first, bytes) {
             let mut mixed = Mixed::new();
             if self.gather_mixed(&mut mixed, bytes, BURSTS * max_events) {
-                self.pass_home(mixed.len() as u64, mixed.frames());
+                self.input.pass_home(mixed.len() as u64, mixed.frames(), &mut self.egress.shared);
                 self.count(|flow| &flow.events_in, mixed.len() as u64);
                 *bytes = &bytes[mixed.frames().len()..];
                 return;
@@ -361,7 +347,7 @@ impl<'a> Ingress<'a> {
         let misfit = burst.gather(table.schema(), first, max_bytes, max_events, &mut events, &mut rest);
         *bytes = &bytes[bytes.len() - rest.len()..];
         if !events.is_empty() {
-            self.pass_home(events.len() as u64, burst.frames());
+            self.input.pass_home(events.len() as u64, burst.frames(), &mut self.egress.shared);
             self.count(|flow| &flow.events_in, events.len() as u64);
         }
         if let Some(error) = misfit {
@@ -386,40 +372,14 @@ impl<'a> Ingress<'a> {
             }
         };
         if let Some(count) = empty {
-            self.pass_home(count, &[]);
+            self.input.pass_home(count, &[], &mut self.egress.shared);
         }
         self.input.copy().into_iter().for_each(|copy| copy.set_number(number));
         Ok(())
     }
 
-    /// Numbers `count` events of a source, and sends their frames to its home, after any types that are new to it.
-    fn pass_home(&mut self, count: u64, frames: &[u8]) {
-        let (from, nth, types) = (self.input.id(), self.input.events_sent() + 1, self.input.admitted_count());
-        let (shared, Some(copy)) = (&mut self.egress.shared, self.input.copy()) else { return };
-        let (home, stream, is_gap) = (copy.home(), copy.stream().id(), count == 0 && !frames.is_empty());
-        let number = if is_gap { 0 } else { copy.take(count) };
-        if !is_gap && copy.handle_types(types) {
-            for type_id in self.input.admitted_types() {
-                let mut frames = vec![];
-                put_event(type_id, &[], &mut frames);
-                shared.handoff.pass_stretch(
-                    home,
-                    stream,
-                    Stretch { from, number, count: 0, nth, frames: &frames },
-                );
-                shared.round.add(NOTICE_WORK);
-            }
-        }
-        shared.handoff.pass_stretch(home, stream, Stretch { from, number, count, nth, frames });
-        shared.round.add((count as usize).min(frames.len()) * SOURCE_WORK + copy_work(frames.len()));
-    }
-
-    fn admitted<'r>(&self, header: Header) -> Option<(TypeId, &'r Table)>
-    where
-        Self: 'r,
-    {
-        let type_id = self.input.admitted(header.type_id())?;
-        Some((type_id, self.routes.filters.table(type_id)?))
+    fn admitted(&self, header: Header) -> Option<(TypeId, &'a Table)> {
+        self.input.admitted_table(header, self.routes)
     }
 
     fn unadmitted(&mut self, header: Header) {
@@ -434,94 +394,9 @@ impl<'a> Ingress<'a> {
         }
     }
 
-    fn gap(&mut self, frame: Frame<'_>) -> Result<(), Refusal> {
-        let loss: Loss =
-            frame.decode().map_err(|error| Refusal::new(Code::Protocol, format!("a gap: {error}")))?;
-        self.egress.shared.round.add(NOTICE_WORK);
-        let is_from_lane = frame.header.type_id() == TypeId::ANY
-            && loss.reason == GapReason::Datagram
-            && self.input.sends_datagrams();
-        if is_from_lane && self.input.is_link() {
-            // Marks were lost with the events, so nothing that follows could be placed. A new link fetches the rest.
-            return Err(Refusal::new(Code::Lost, "datagrams of the link were lost, and did not come again"));
-        }
-        if let Some(place) = self.input.link().and_then(|link| link.place_of_gap()) {
-            let types = match frame.header.type_id() {
-                TypeId::ANY => self.input.admitted_types(),
-                sent_as => self.input.admitted(sent_as).into_iter().collect(),
-            };
-            let from = self.input.id();
-            self.parts().pass_gap(from, &place, &types, frame.body);
-            self.input.link().into_iter().for_each(|link| link.pass_gap(&place));
-            return Ok(());
-        }
-        // What a link lost is not what each subscriber beyond it lost.
-        let passed_on = Loss { count: loss.count.filter(|_| loss.reason == GapReason::Source), ..loss };
-        match frame.header.type_id() {
-            _ if is_from_lane => {
-                self.lost_datagrams(loss.count.unwrap_or(0));
-            }
-            TypeId::ANY if self.input.role() != (Role::Link { forwarding: false }) => {
-                self.announce_all(passed_on)
-            }
-            _ => {
-                if let Some((type_id, _)) = self.admitted(frame.header) {
-                    self.announce(type_id, passed_on);
-                }
-            }
-        }
-        Ok(())
-    }
-
-    /// Nobody knows which types they were of, or who would have wanted them.
-    fn lost_datagrams(&mut self, events: u64) {
-        self.tell_publisher(
-            Refusal::new(Code::Lost, format!("{events} events were in datagrams that never arrived")),
-            1,
-        );
-        self.input.handle_lost_events(events);
-        self.input.traffic().drops.datagram.add(events);
-        self.egress.shared.counters.drops.datagram.add(events);
-        match self.input.copy() {
-            Some(copy) => copy.pass_over(events),
-            None => self.announce_all(Loss { reason: GapReason::Datagram, count: None }),
-        }
-    }
-
-    /// The refusal is of the event that is `ahead` of the last one counted.
-    fn tell_publisher(&mut self, refusal: Refusal, ahead: u64) {
-        let frame = Reply::Rejected { nth: self.input.events_sent().wrapping_add(ahead), refusal }.to_frame();
-        self.egress.with_output(self.input.id(), |output, shared| output.answer(&frame, shared));
-    }
-
-    /// Tells the subscribers of a client that was publishing, once, that some of what it sent is lost. A source's
-    /// numbers tell that instead.
-    pub fn announce_break(&mut self) {
-        let is_news = self.input.handle_break();
-        if is_news {
-            self.announce_all(Loss { reason: GapReason::Reconnect, count: None });
-        }
-    }
-
-    /// Announces a loss for each type that the interface publishes. Only for one type does its count hold.
-    pub fn announce_all(&mut self, loss: Loss) {
-        let types = self.input.admitted_types();
-        let loss = Loss { count: loss.count.filter(|_| types.len() == 1), ..loss };
-        for type_id in types {
-            self.announce(type_id, loss);
-        }
-    }
-
-    /// Tells everyone who has an interest in a type that events from this interface are missing.
-    pub fn announce(&mut self, type_id: TypeId, loss: Loss) {
-        if self.input.copy().is_some() {
-            let mut frame = vec![];
-            loss.put_frame(type_id, &mut frame);
-            return self.pass_home(0, &frame);
-        }
-        let track = self.input.track(type_id, &mut self.egress.shared.recorder);
-        let (from, echo) = (self.input.id(), self.input.role() == Role::Client);
-        self.parts().announce(from, echo, track, type_id, &loss);
+    fn gaps(&mut self) -> Gaps<'_> {
+        let Self { routes, input, matcher, scratch, egress, .. } = self;
+        Gaps::new(input, Parts { routes, matcher, scratch, egress })
     }
 
     fn parts(&mut self) -> Parts<'_> {
@@ -565,10 +440,10 @@ impl<'a> Ingress<'a> {
         self.egress.shared.round.add(NOTICE_WORK);
         self.input.copy().into_iter().for_each(|copy| copy.pass_over(1));
         if !self.input.is_link() {
-            self.tell_publisher(refusal, 0);
+            self.input.tell_publisher(refusal, 0, self.egress);
         } else if let Some((type_id, _)) = self.admitted(header) {
             // Its publisher believes it delivered.
-            self.announce(type_id, Loss { reason: GapReason::Route, count: None });
+            self.gaps().announce(type_id, Loss { reason: GapReason::Route, count: None });
         }
     }
 

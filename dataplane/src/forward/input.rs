@@ -3,21 +3,27 @@
 use std::sync::Arc;
 
 use foldhash::HashMap;
-use tamis_index::InterfaceId;
+use tamis_index::{InterfaceId, Table};
 use tamis_store::{Recorder, Stream, TrackId};
-use tamis_wire::frame::TypeId;
-use tamis_wire::message::Refusal;
+use tamis_wire::frame::{Header, TypeId, put_event};
+use tamis_wire::message::{Refusal, Reply};
 
 use super::egress::{Egress, Shared};
 use super::link::LinkInput;
 use super::numbering::{Numbering, SourceCopy};
-use super::round::{QUANTUM, Round, copy_work};
+use super::round::{NOTICE_WORK, QUANTUM, Round, copy_work};
+use super::sources::Stretch;
 use crate::counters::Traffic;
 use crate::memory::{Charge, Term, included};
-use crate::{KeyedRun, Notice, Quota, Role};
+use crate::{KeyedRun, Notice, Quota, Role, Routes};
 
 /// An interface is not read while the control plane has this much of its requests still to do.
 const CONTROL_BACKLOG_BYTES: usize = 256 << 10;
+/// Keyed events are passed on once there is this much of them. A larger batch would be copied as it grew, and the
+/// allocator would split a huge page to trim it.
+const KEYED_BATCH_BYTES: usize = 16 << 10;
+/// An event of a source is charged this much in advance, for its matching on the source's home core.
+const SOURCE_WORK: usize = 16;
 
 pub struct Input {
     id: InterfaceId,
@@ -147,6 +153,28 @@ impl Input {
         self.numbering.copy()
     }
 
+    /// Numbers `count` events of a source, and sends their frames to its home, after any types that are new to it.
+    pub fn pass_home(&mut self, count: u64, frames: &[u8], shared: &mut Shared) {
+        let (from, nth, types) = (self.id, self.events_sent() + 1, self.admitted.len());
+        let Some(copy) = self.copy() else { return };
+        let (home, stream, is_gap) = (copy.home(), copy.stream().id(), count == 0 && !frames.is_empty());
+        let number = if is_gap { 0 } else { copy.take(count) };
+        if !is_gap && copy.handle_types(types) {
+            for type_id in self.admitted_types() {
+                let mut frames = vec![];
+                put_event(type_id, &[], &mut frames);
+                shared.handoff.pass_stretch(
+                    home,
+                    stream,
+                    Stretch { from, number, count: 0, nth, frames: &frames },
+                );
+                shared.round.add(NOTICE_WORK);
+            }
+        }
+        shared.handoff.pass_stretch(home, stream, Stretch { from, number, count, nth, frames });
+        shared.round.add((count as usize).min(frames.len()) * SOURCE_WORK + copy_work(frames.len()));
+    }
+
     /// Whether all of its events so far have been recorded.
     pub fn is_recorded(&mut self) -> bool {
         self.copy().is_none_or(|copy| copy.is_merged())
@@ -171,8 +199,11 @@ impl Input {
         self.admitted.get(&sent_as).copied().filter(|_| self.role != Role::Link { forwarding: false })
     }
 
-    pub fn admitted_count(&self) -> usize {
-        self.admitted.len()
+    /// That type for a frame, with its filters.
+    #[inline]
+    pub fn admitted_table<'r>(&self, header: Header, routes: &'r Routes) -> Option<(TypeId, &'r Table)> {
+        let type_id = self.admitted(header.type_id())?;
+        Some((type_id, routes.filters.table(type_id)?))
     }
 
     pub fn admitted_types(&self) -> Vec<TypeId> {
@@ -205,6 +236,12 @@ impl Input {
         (flow.events_in.get() + flow.events_rejected.get()).wrapping_add(self.lost_events)
     }
 
+    /// The refusal is of the event that is `ahead` of the last one counted.
+    pub fn tell_publisher(&self, refusal: Refusal, ahead: u64, egress: &mut Egress) {
+        let frame = Reply::Rejected { nth: self.events_sent().wrapping_add(ahead), refusal }.to_frame();
+        egress.with_output(self.id, |output, shared| output.answer(&frame, shared));
+    }
+
     #[inline]
     pub fn handle_events(&mut self) {
         self.is_in_mid_stream = self.role == Role::Client;
@@ -220,14 +257,17 @@ impl Input {
     }
 
     /// It has sent these events of a keyed type, or this delete, of which the first was its `nth`.
-    pub fn handle_keyed(&mut self, nth: u64, frames: &[u8], shared: &mut Shared) {
+    pub fn handle_keyed(&mut self, nth: u64, frames: &[u8], egress: &mut Egress) {
         self.has_keyed = true;
-        shared.round.add(copy_work(frames.len()));
+        egress.shared.round.add(copy_work(frames.len()));
         // A source's are passed on by its home, which drops the repeats.
         if self.numbering.copy().is_none() && !frames.is_empty() {
             let token = self.traffic.account.quota().map_or("", |quota| quota.token());
-            KeyedRun { token, nth, time_ns: shared.time_ns, is_of_source: false, frames }
+            KeyedRun { token, nth, time_ns: egress.shared.time_ns, is_of_source: false, frames }
                 .put_frame(&mut self.control);
+            if self.control.len() >= KEYED_BATCH_BYTES {
+                self.notify_control(egress);
+            }
         }
     }
 
@@ -238,21 +278,27 @@ impl Input {
         if self.control.is_empty() {
             return Ok(());
         }
-        let mut frames = std::mem::take(&mut self.control);
         if let Some(copy) = self.numbering.copy().filter(|_| self.has_keyed) {
+            let frames = std::mem::take(&mut self.control);
             egress.shared.handoff.relay(copy.home(), self.id, copy.stream().id(), &frames);
             return Ok(());
         }
-        frames.shrink_to_fit();
-        let bytes = self.control_backlog.bytes() + frames.len();
+        let bytes = self.control_backlog.bytes() + self.control.len();
         // A publisher is as fast as it likes, and what it can pile up before it is stopped is one round of buffers.
         if !self.is_link() && !self.has_keyed && !self.control_backlog.is_possible(bytes) {
+            self.control = vec![];
             return Err(self.control_backlog.refusal(bytes, "its requests"));
         }
+        self.notify_control(egress);
+        Ok(())
+    }
+
+    fn notify_control(&mut self, egress: &mut Egress) {
+        let mut frames = std::mem::take(&mut self.control);
+        frames.shrink_to_fit();
         self.add_backlog(frames.len());
         egress.shared.notices.push((self.id, Notice::Frames(frames)));
         self.review(egress);
-        Ok(())
     }
 
     pub fn add_backlog(&mut self, bytes: usize) {

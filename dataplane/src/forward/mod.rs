@@ -3,7 +3,8 @@
 //! - `inbound` takes as much of an interface's bytes as fits into the `round`, and puts the rest in its `stash`.
 //! - `framing` cuts them into frames.
 //! - `ingress` checks events against their `input` and matches them, a `burst` at a time. Those of `mixed` types are sorted first.
-//!   Its `numbering` puts them in a stream, and the copies of named `sources` are merged on one core.
+//!   Its `numbering` puts them in a stream, for `recording`. The copies of named `sources` are merged on one core.
+//! - `gaps` tells subscribers what an interface has lost.
 //! - `egress` takes each to its interfaces: to their `outbound` side, or by `handoff` to their core.
 //! - A `recipient` gets each event of a source once, whichever of its `copies` brings it.
 //! - A `backlog` holds the events of an interface whose filters are too costly for its `tester`, and `backlogs` take turns.
@@ -28,6 +29,7 @@ mod egress;
 mod fill;
 mod follower;
 mod framing;
+mod gaps;
 mod handoff;
 mod heads;
 mod heartbeats;
@@ -45,6 +47,7 @@ mod pace;
 mod queue;
 mod readers;
 mod recipient;
+mod recording;
 mod remotes;
 mod replay;
 mod round;
@@ -68,10 +71,10 @@ use tamis_wire::message::{GapReason, Loss, Refusal, Reply};
 use self::durable::DurableSyncs;
 use self::egress::Egress;
 pub use self::framing::MAX_FRAME_BYTES;
+use self::gaps::Gaps;
 use self::handoff::Record;
 use self::heartbeats::Heartbeats;
 use self::inbound::{Inbound, Parts};
-use self::ingress::Ingress;
 use self::input::Input;
 pub use self::queue::{Parcel, QueueMemory};
 pub use self::sender::Outlet;
@@ -221,7 +224,7 @@ impl Forwarder {
             Command::Role(role) => self.set_role(routes, id, role),
             Command::Admit(sent_as, type_id) => self.with_input(id, |input| input.admit(sent_as, type_id)),
             Command::Interrupt(type_id) => {
-                self.with_ingress(routes, id, |it| it.announce(type_id, ROUTE_CHANGE))
+                self.with_gaps(routes, id, |gaps| gaps.announce(type_id, ROUTE_CHANGE))
             }
             Command::Consumed(bytes) => self.with_input(id, |input| input.consumed(bytes)),
             Command::OnSlow(policy) => egress.with_output(id, |it, shared| it.set_policy(policy, shared)),
@@ -322,14 +325,14 @@ impl Forwarder {
 
     fn set_role(&mut self, routes: &Routes, id: InterfaceId, role: Role) {
         const FORWARDING: Role = Role::Link { forwarding: true };
-        let Some((inbound, mut parts)) = self.inbound(routes, id) else { return };
+        let Some((inbound, parts)) = self.inbound(routes, id) else { return };
         let input = inbound.input_mut();
         if input.has_ended() {
             return;
         }
         let was_forwarding = input.set_role(role) == FORWARDING;
         if was_forwarding != (role == FORWARDING) && !input.link().is_some_and(|link| link.is_numbered()) {
-            Ingress::new(input, &mut parts).announce_all(ROUTE_CHANGE);
+            Gaps::new(input, parts).announce_all(ROUTE_CHANGE);
         }
         if input.is_link() {
             self.egress.with_output(id, |output, _| output.set_link());
@@ -356,7 +359,7 @@ impl Forwarder {
 
     /// Ends an interface whose stream will not be read to its end.
     fn cut_off(&mut self, routes: &Routes, id: InterfaceId, refusal: Refusal) {
-        self.with_ingress(routes, id, |ingress| ingress.announce_break());
+        self.with_gaps(routes, id, |gaps| gaps.announce_break());
         self.end(routes, id, Ending::Refused(refusal));
     }
 
@@ -486,9 +489,9 @@ impl Forwarder {
         }
     }
 
-    fn with_ingress(&mut self, routes: &Routes, id: InterfaceId, action: impl FnOnce(&mut Ingress<'_>)) {
-        if let Some((inbound, mut parts)) = self.inbound(routes, id) {
-            action(&mut Ingress::new(inbound.input_mut(), &mut parts));
+    fn with_gaps(&mut self, routes: &Routes, id: InterfaceId, action: impl FnOnce(&mut Gaps<'_>)) {
+        if let Some((inbound, parts)) = self.inbound(routes, id) {
+            action(&mut Gaps::new(inbound.input_mut(), parts));
         }
     }
 }
