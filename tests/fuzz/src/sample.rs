@@ -21,6 +21,7 @@ pub static SCHEMA: LazyLock<Arc<Schema>> = LazyLock::new(|| {
         Field::optional("b", FieldType::Bool),
         Field::optional("r", FieldType::String),
         Field::optional("y", FieldType::Bytes),
+        Field::optional("n", FieldType::Json),
     ];
     Schema::new("sample", fields).unwrap().into()
 });

@@ -8,7 +8,7 @@ use tamis_index::{BURST, InterfaceId, Matcher, Writer};
 use tamis_wire::codec::{Codec, Reader};
 use tamis_wire::filter::{self, DEFAULT_NESTING, Filter, NormalForm, Param, Params};
 use tamis_wire::frame::TypeId;
-use tamis_wire::{Decimal, Event};
+use tamis_wire::{Decimal, Event, EventBuilder};
 
 tamis_fuzz::target!(check, seeds);
 
@@ -68,5 +68,23 @@ fn seeds() -> Vec<Vec<u8>> {
     Params::new().with_list("l", list).with("p", "a%").with("t", Param::Timestamp(0)).put(&mut params);
     let text = "d IN :l OR s LIKE :p OR \"t\" >= :t OR t < '2024-05-17T09:30:00+02:00'";
     let generated = (0..64).map(|seed| joined([(FILTER, sample::filter(seed).into())]));
-    generated.chain([joined([(PARAMS, params), (FILTER, text.into()), (EVENT, EVENTS[0].clone())])]).collect()
+    let functions = [
+        "n.a[0] > 2 OR 'b' IN n.a OR length(n) = 0 OR n = 'a'",
+        "within(f, d, 'POLYGON((0 0, 4 0, 4 3, 0 0))') OR distance(f, d, 89.5, -179) < 90000",
+        "in_cidr(s, '10.0.0.0/8') OR in_cidr(r, '2001:db8::/32') OR s REGEXP '^(a|b)+\\d?$'",
+    ];
+    let functions = functions.map(|text| joined([(FILTER, text.into()), (EVENT, nested_event())]));
+    let with_params = joined([(PARAMS, params), (FILTER, text.into()), (EVENT, EVENTS[0].clone())]);
+    generated.chain(functions).chain([with_params]).collect()
+}
+
+fn nested_event() -> Vec<u8> {
+    let mut builder = EventBuilder::new(SCHEMA.clone());
+    let json = r#"{"a": [2.5, "b", "\u00e9|", {"a": null}, true]}"#;
+    for (name, text) in
+        [("s", "10.1.2.3"), ("i", "1"), ("f", "1"), ("d", "3"), ("r", "2001:db8::1"), ("n", json)]
+    {
+        tamis_wire::text::set(&mut builder, SCHEMA.exact(name).unwrap(), text).unwrap();
+    }
+    builder.finish().unwrap().as_bytes().to_vec()
 }
