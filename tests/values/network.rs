@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use rustix::process::Signal;
 use tamis_client::{Message, Params};
-use tamis_kit::network::{chain, link_total, triangle};
-use tamis_kit::process::{PATIENCE, Router, eventually, real_data, tamis};
+use tamis_kit::network::{await_links, chain, link_total, triangle};
+use tamis_kit::process::{PATIENCE, Router, eventually, own_loopback, real_data, tamis};
 
 use crate::Got::{Left, Value};
 use crate::{Map, publish, thing};
@@ -58,6 +58,33 @@ fn a_view_is_mended_after_a_failover_and_keeps_what_stays() {
     let mut got = [(); 2].map(|()| map.next());
     got.sort_unstable();
     assert_eq!(got, [Value(3, 4), Left(2)]);
+}
+
+#[test]
+fn what_a_lost_route_has_left_enters_no_view_and_goes_when_the_route_is_back() {
+    let first = Router::start(&[]);
+    let start_middle = |address: &str| Router::start(&["--listen", address, "--peer", &first.address]);
+    let mut middle = start_middle(&format!("{}:0", own_loopback()));
+    let last = Router::start(&["--peer", &middle.address, "--set", "repair.hold_ms=600000"]);
+    await_links(&middle, 2, 0);
+    let mut publisher = first.client();
+    publish(&mut publisher, [thing(1, 1), thing(2, 2), thing(3, 3), thing(4, 4)]);
+    let mut map = Map::open(&last, "x < 10");
+    map.comes_to([(1, 1), (2, 2), (3, 3), (4, 4)]);
+    middle.signal(Signal::KILL);
+    middle.wait();
+    await_links(&last, 0, 0);
+    assert_eq!(Map::open(&last, "").until_current(), []);
+
+    publisher.send_delete(&thing(2, 0)).unwrap();
+    publish(&mut publisher, [thing(1, 10), thing(3, 9)]);
+    let _middle = start_middle(&middle.address);
+    let mut got = [(); 3].map(|()| map.next());
+    got.sort_unstable();
+    assert_eq!(got, [Value(3, 9), Left(1), Left(2)]);
+    assert_eq!(Map::open(&last, "").until_current(), [Value(1, 10), Value(3, 9), Value(4, 4)]);
+    publish(&mut publisher, [thing(5, 5)]);
+    assert_eq!(map.next(), Value(5, 5));
 }
 
 #[test]

@@ -64,6 +64,7 @@ impl Exchange<'_> {
     pub fn close_feed(&mut self, type_id: TypeId) {
         let outbox = self.network.links().get(self.link).map(|_| &mut *self.outbox);
         if let Some(holder) = self.feeds.close(type_id, self.link, outbox) {
+            self.tables.holders().handle_feed_closed(holder);
             self.upkeep.handle_feed_closed(type_id, holder, self.now);
         }
     }

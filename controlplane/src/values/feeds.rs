@@ -116,6 +116,14 @@ impl Feeds {
         self.ripe.push_back(slot);
     }
 
+    /// Sends each view of a type once more. Its answer then includes the origins that have come into reach.
+    pub fn ask_again(&mut self, type_id: TypeId, views: &Views) {
+        for (slot, question) in views.slots_of(type_id).filter_map(|slot| Some((slot, views.question(slot)?)))
+        {
+            self.handle_view(slot, type_id, question.link);
+        }
+    }
+
     /// Passes a claim toward every origin of its type, but for those beyond the link that it came by.
     pub fn claim(&mut self, type_id: TypeId, from: Option<InterfaceId>, item: Item<'_>) {
         for Feed { claims, .. } in self.others(type_id, from).filter(|feed| feed.takes_claims) {

@@ -25,6 +25,8 @@ struct Holder {
     /// Empty for a link's.
     token: String,
     link: Option<InterfaceId>,
+    /// Whether it is that of a feed that has closed, so that its values may be out of date.
+    is_closed: bool,
     /// By type, and then by when they are due.
     tombstones: BTreeSet<(TypeId, u64, Slot)>,
 }
@@ -49,6 +51,15 @@ impl Holders {
     /// A holder for what one feed brings, until it is [removed](Self::remove).
     pub fn add_link(&mut self, link: InterfaceId, account: Arc<Account>) -> u32 {
         self.add(account, "", Some(link))
+    }
+
+    pub fn handle_feed_closed(&mut self, holder: u32) {
+        self.holders[holder as usize].is_closed = true;
+    }
+
+    #[inline]
+    pub fn is_closed(&self, holder: u32) -> bool {
+        self.holders[holder as usize].is_closed
     }
 
     pub fn remove(&mut self, holder: u32) {
@@ -153,6 +164,7 @@ impl Holders {
             charge: Charge::new(account),
             token: token.to_owned(),
             link,
+            is_closed: false,
             tombstones: BTreeSet::new(),
         };
         self.holders.insert(holder) as u32

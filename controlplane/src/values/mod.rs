@@ -39,7 +39,7 @@ mod views;
 mod watch;
 mod writes;
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -413,8 +413,12 @@ impl Values {
         while let Some(slot) = self.feeds.poll_answered(&self.views) {
             self.views.handle_answered(slot, *now);
         }
-        if self.upkeep.awaits_level() && self.unsettled_since.is_none() && self.feeds.are_level() {
-            self.upkeep.handle_level(&BTreeSet::from_iter(network.reachable_keys().map(origin_of)));
+        if self.upkeep.has_orphans()
+            && self.unsettled_since.is_none()
+            && self.feeds.are_level()
+            && let Some(types) = self.upkeep.handle_level(&network.reachable_keys().map(origin_of).collect())
+        {
+            types.into_iter().for_each(|type_id| self.feeds.ask_again(type_id, &self.views));
             return budget;
         }
         work

@@ -137,14 +137,18 @@ impl Tables {
 }
 
 /// The value that counts for a key, unless it is a tombstone. What a link has brought does not count for that link.
+/// What a closed feed has left counts only for a view that has `shown` it.
 pub(super) fn newest<'a>(
     table: &'a Table,
     holders: &Holders,
     key: &Event<'_>,
     link: Option<InterfaceId>,
+    shown: impl Fn(Version) -> bool,
 ) -> Option<&'a Value> {
     let values = table.find(table.hash(key), key).map(|(_, value)| value);
     let values = values.filter(|value| link.is_none() || holders.link(value.label().holder) != link);
+    let values =
+        values.filter(|value| !holders.is_closed(value.label().holder) || shown(value.label().version));
     values.max_by_key(|value| value.label().version).filter(|value| !value.label().is_deleted)
 }
 

@@ -22,11 +22,14 @@ type Cursor = (Bound<TypeId>, Slot);
 const START: Cursor = (Bound::Unbounded, Slot(0));
 
 /// The copies that a feed had brought before it closed. They stay for a while, so that a view does not empty during
-/// a failover.
+/// a failover. They enter no view, since they may be out of date.
 struct Orphans {
     type_id: TypeId,
     holder: u32,
     closed: Instant,
+    /// The origins that could be reached when the views were last asked for again.
+    asked: Option<BTreeSet<u16>>,
+    /// Whether their copies are going.
     has_been_thinned: bool,
 }
 
@@ -78,21 +81,38 @@ impl Upkeep {
     }
 
     pub fn handle_feed_closed(&mut self, type_id: TypeId, holder: u32, now: Instant) {
-        self.orphans.push_back(Orphans { type_id, holder, closed: now, has_been_thinned: false });
+        self.orphans.push_back(Orphans {
+            type_id,
+            holder,
+            closed: now,
+            asked: None,
+            has_been_thinned: false,
+        });
     }
 
-    /// Whether [`handle_level`](Self::handle_level) would do anything.
-    pub fn awaits_level(&self) -> bool {
-        self.orphans.back().is_some_and(|orphans| !orphans.has_been_thinned)
+    pub fn has_orphans(&self) -> bool {
+        !self.orphans.is_empty()
     }
 
-    /// Every view has had all that it wants from these origins, so the older copies of theirs are of no more use.
-    pub fn handle_level(&mut self, origins: &BTreeSet<u16>) {
-        for orphans in self.orphans.iter_mut().filter(|orphans| !orphans.has_been_thinned) {
-            orphans.has_been_thinned = true;
-            let Orphans { type_id, holder, .. } = *orphans;
-            self.purges.push_back(Purge { type_id, holder, origins: Some(origins.clone()), next: 0 });
+    /// No view awaits an answer, and these origins can be reached. An origin's orphans go once it has answered every view.
+    /// Returns the types whose views must be asked for again to learn that, unless nothing has changed.
+    pub fn handle_level(&mut self, origins: &BTreeSet<u16>) -> Option<BTreeSet<TypeId>> {
+        let mut again = None::<BTreeSet<TypeId>>;
+        for Orphans { type_id, holder, asked, has_been_thinned, .. } in &mut self.orphans {
+            if asked.as_ref() != Some(origins) {
+                (*asked, *has_been_thinned) = (Some(origins.clone()), false);
+                again.get_or_insert_default().insert(*type_id);
+            } else if !std::mem::replace(has_been_thinned, true) {
+                self.purges.push_back(Purge {
+                    type_id: *type_id,
+                    holder: *holder,
+                    origins: asked.clone(),
+                    next: 0,
+                });
+                again.get_or_insert_default();
+            }
         }
+        again
     }
 
     /// Takes a step that may remove values. Returns their type and the work, unless there is nothing to do.

@@ -246,10 +246,8 @@ impl View {
     /// Considers a key as it stands now, perhaps in a pass that `is_move`. Returns the work.
     fn look_up(&mut self, key: &Key, is_move: Option<bool>, scene: &mut Scene<'_>) -> Result<usize, Refusal> {
         let Scene { table, holders, reader, now, .. } = scene;
-        let value = self
-            .query
-            .as_ref()
-            .and_then(|_| newest(table, holders, &key.event(table.schema()), reader.link()));
+        let (event, is_shown) = (key.event(table.schema()), |version| self.shown.get(key) == Some(&version));
+        let value = self.query.as_ref().and_then(|_| newest(table, holders, &event, reader.link(), is_shown));
         let value = value.map(|value| (value.label().version, table.event(value)));
         let work = value
             .zip(self.query.as_ref())
