@@ -59,6 +59,8 @@ pub struct Origin {
     pub is_active: bool,
     /// Whether a router that was started later has its history.
     pub is_superseded: bool,
+    /// Whether it is out of reach, and a router within reach has its name. It has then restarted.
+    pub is_replaced: bool,
     /// When it could last be reached, by this router's clock, if it has been given up.
     pub gone_ns: Option<u64>,
 }

@@ -8,7 +8,8 @@ use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 use rustix::process::{Pid, Signal};
 use serde_json::{Value, json};
-use tamis_kit::process::{Router, eventually, real_data};
+use tamis_kit::network::await_links;
+use tamis_kit::process::{Router, eventually, own_loopback, real_data};
 use tamis_kit::site::Site;
 
 /// Publishes a file while its subscriber is stopped, killed and resumed at random. Returns the subscriber's rows,
@@ -98,7 +99,9 @@ fn a_place_that_is_lost_or_damaged_is_never_passed_over_in_silence() {
         assert!(ran.status == Some(1) && ran.said.contains(words), "{ran:?}");
     }
     assert!(
-        site.run(&["sub", "t", "--resume", "no/such/place"], "").said.contains("cannot write no/such/place")
+        site.run(&["sub", "t", "--resume", "no/such/place"], "")
+            .said
+            .contains("no/such/place: its folder does not")
     );
 }
 
@@ -130,6 +133,7 @@ fn copies_of_a_source_are_numbered_by_their_data() {
     };
     assert_eq!(publish(&[10, 11]).status, Some(0));
     assert!(publish(&[10, 11, 12, 15]).said.contains("2 repeats dropped"));
+    assert!(publish(&[15, 13, 14]).said.contains("line 2: number 13 follows 15"));
     assert!(publish(&[-1]).said.contains("line 1: its number, -1, is negative"));
     let ran = site.run(&["sub", "t", "--since", "start", "--until", "now", "--meta"], "");
     assert!(ran.status == Some(3) && ran.said.contains("2 events of `t` were lost"), "{ran:?}");
@@ -165,4 +169,37 @@ fn a_reconnection_is_no_gap() {
     let _second = relay();
     assert_eq!(subscriber.wait().unwrap().code(), Some(0));
     assert_eq!(site.output("out"), [1, 2, 3].map(|n| json!({ "n": n })));
+}
+
+#[test]
+fn a_read_from_the_start_announces_an_origin_that_is_down_and_resumes_with_its_events() {
+    let (folder, address) = (tempfile::tempdir().unwrap(), format!("{}:0", own_loopback()));
+    let start = |address: &str, history: &str| {
+        Router::start(&["--listen", address, "--history", folder.path().join(history).to_str().unwrap()])
+    };
+    let mut origin = Site::at(start(&address, "kept"));
+    let site = Site::at(Router::start(&["--peer", &origin.router.address, "--set", "repair.hold_ms=200"]));
+    await_links(&site.router, 1, 0);
+    assert_eq!(origin.run(&["pub", "t", "--durable"], "{\"n\":1}").status, Some(0));
+    let all = ["sub", "t", "--since", "start", "--until", "now"];
+    let resumed = [&all[..], &["--resume", "place"]].concat();
+    assert_eq!(site.run(&all, "").rows, [json!({"n": 1})]);
+    let stop = |origin: &mut Site| {
+        origin.router.signal(Signal::TERM);
+        origin.router.wait();
+        // The first of these ends only when the origin has been given up.
+        (0..2).for_each(|_| assert_eq!(site.run(&all, "").status, Some(3)));
+    };
+    stop(&mut origin);
+    assert_eq!(site.run(&resumed, "").status, Some(3));
+    origin.router = start(&origin.router.address, "kept");
+    eventually("the origin is back", || (site.run(&all, "").rows.len() == 1).then_some(()));
+    let ran = site.run(&resumed, "");
+    assert!(ran.status == Some(0) && ran.rows == [json!({"n": 1})], "{ran:?}");
+
+    stop(&mut origin);
+    origin.router = start(&origin.router.address, "empty");
+    eventually("what a restart has wiped out is no gap", || {
+        (site.run(&all, "").status == Some(0)).then_some(())
+    });
 }

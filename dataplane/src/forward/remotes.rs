@@ -300,7 +300,9 @@ impl Remotes {
                     (had, (!is_over).then_some(Begin::Progress { forgiven: vec![] }), 0)
                 }
                 _ if !origin.is_active || origin.is_superseded => return,
-                (None, RemoteStart::Now | RemoteStart::Oldest) if is_gone => return,
+                (None, RemoteStart::Now) if is_gone => return,
+                // What a restart has wiped out is not held, but an origin that is merely out of reach may hold much.
+                (None, RemoteStart::Oldest) if is_gone && origin.is_replaced => return,
                 (
                     None,
                     RemoteStart::Ago(time_ns) | RemoteStart::Time(time_ns) | RemoteStart::Resumed(time_ns),

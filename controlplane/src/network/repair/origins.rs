@@ -1,6 +1,7 @@
 //! The other routers as origins: what each has last said, whether it can be reached, and what its going has cost.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -267,6 +268,10 @@ impl Origins {
         }
         let states = self.known.values().map(|known| &*known.state).chain([own]);
         let superseded = BTreeSet::from_iter(states.flat_map(|state| &state.earlier_epochs));
+        // A router without a name goes by its address, and every host may have the wildcard.
+        let is_wildcard = |name: &str| name.parse::<SocketAddr>().is_ok_and(|it| it.ip().is_unspecified());
+        let names = self.reachable().chain([own]).map(|state| &*state.name);
+        let names = BTreeSet::from_iter(names.filter(|name| !is_wildcard(name)));
         let table = self.known.values().map(|Known { state, clock_offset_ns, absence }| Origin {
             epoch: state.epoch,
             version: state.version,
@@ -276,6 +281,7 @@ impl Origins {
             clock_offset_ns: *clock_offset_ns,
             is_active: state.active_since_ns.is_some(),
             is_superseded: superseded.contains(&state.epoch),
+            is_replaced: absence.is_some() && names.contains(&*state.name),
             gone_ns: absence
                 .filter(|it| it.is_given_up)
                 .map(|it| context.now_ns().saturating_sub(whole_nanos(context.now - it.since))),
