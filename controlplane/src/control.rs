@@ -341,14 +341,14 @@ impl Control {
     }
 
     /// Takes back some of the values that the history's journal holds, before any connection opens.
-    pub fn restore_values(&mut self, type_name: &str, token: &str, items: &[u8]) {
+    pub(crate) fn restore_values(&mut self, type_name: &str, token: &str, items: &[u8]) {
         let Ok(type_id) = self.catalog.types().declared(type_name) else { return };
         let (values, _, context) = self.values();
         values.restore(type_id, token, items, &context);
     }
 
     /// That was the last of them. Other routers will be offered the types that have any.
-    pub fn handle_values_restored(&mut self) {
+    pub(crate) fn handle_values_restored(&mut self) {
         self.values.handle_restored(self.now);
         self.network.set_history(&self.history);
     }

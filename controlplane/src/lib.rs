@@ -17,8 +17,8 @@
 //! - `acks`: answers, held until what they acknowledge is in force.
 //! - `outbox`: the commands that all this produces, gathered into a commit for the cores.
 //!
-//! [`admin`] is what operators see and change of them, and [`tuning`] what they can set. `tamis-server` runs it
-//! all on a thread beside the cores.
+//! [`admin`] is what operators see and change of them, and [`tuning`] what they can set. [`Restore`] takes back what a
+//! folder holds. `tamis-server` runs it all on a thread beside the cores.
 
 #![doc(hidden)]
 #![forbid(unsafe_code)]
@@ -36,6 +36,7 @@ mod passes;
 mod patterns;
 mod positions;
 mod requests;
+mod restore;
 mod scheduler;
 mod sessions;
 mod sources;
@@ -46,5 +47,6 @@ mod values;
 
 pub use control::Control;
 pub use network::peer_address;
+pub use restore::Restore;
 pub use sessions::{LaneEndpoints, Origin};
 pub use tamis_dataplane::{counters, memory};

@@ -1,6 +1,5 @@
 //! Starts the dataplane's cores, and the thread that drives the control plane beside them.
 
-use std::collections::BTreeMap;
 use std::io;
 use std::net::{SocketAddr, TcpListener};
 use std::path::{Path, PathBuf};
@@ -11,12 +10,10 @@ use std::time::{Duration, Instant, SystemTime};
 use crossbeam::channel;
 use rustix::process::{Resource, Rlimit};
 use socket2::{Domain, Type};
-use tamis_controlplane::{Control, LaneEndpoints};
+use tamis_controlplane::{Control, LaneEndpoints, Restore};
 use tamis_dataplane::{Dataplane, Ports};
-use tamis_store::{Archive, Entry, Epoch, History};
+use tamis_store::{Archive, Epoch, History};
 use tamis_wire::Schema;
-use tamis_wire::frame::TypeId;
-use tamis_wire::message::Refusal;
 use tamis_wire::message::history::nanos;
 
 use crate::cpus::Cpus;
@@ -153,7 +150,8 @@ fn open_history(
     };
     let limits = control.history_limits();
     let declare = |schema: &Arc<Schema>| {
-        declare_stored(control, schema)
+        Restore::new(control)
+            .declare(schema)
             .inspect_err(
                 |cause| tracing::warn!(name = schema.name(), %cause, "some history of a type cannot be read"),
             )
@@ -161,36 +159,10 @@ fn open_history(
     };
     let archive = Archive::open(folder, (epoch, started), rand::random(), limits, declare)?;
     control.set_history(archive.history().clone());
-    restore_values(control, &archive, folder)?;
+    let mut restore = Restore::new(control);
+    archive.read_journal(|entry| restore.handle_entry(entry))?;
+    restore.finish().map_err(|cause| StartError::Values { folder: folder.join("values"), cause })?;
     Ok(Some(archive))
-}
-
-/// An operator may have given the type another expiry since.
-fn declare_stored(control: &mut Control, schema: &Arc<Schema>) -> Result<TypeId, Refusal> {
-    control.operate(|it| it.declare_with_id(schema.clone())).or_else(|refusal| {
-        let lasting = Schema::clone(schema).with_key(schema.key_names(), None).map_err(|_| refusal)?;
-        control.operate(|it| it.declare_with_id(lasting.into()))
-    })
-}
-
-/// The journal is about to be written anew, so a router does not start with values that it cannot take back.
-fn restore_values(control: &mut Control, archive: &Archive, folder: &Path) -> Result<(), StartError> {
-    let mut conflicts = BTreeMap::new();
-    archive.read_journal(|entry| match entry {
-        Entry::Type { schema } => {
-            conflicts.extend(
-                declare_stored(control, &schema).err().map(|cause| (schema.name().to_owned(), cause)),
-            );
-        }
-        Entry::Values { type_name, .. } if conflicts.contains_key(&type_name) => {}
-        Entry::Values { type_name, token, items } => control.restore_values(&type_name, &token, &items.0),
-        Entry::Removed { type_name } => _ = conflicts.remove(&type_name),
-    })?;
-    if let Some((_, cause)) = conflicts.pop_first() {
-        return Err(StartError::Values { folder: folder.join("values"), cause });
-    }
-    control.handle_values_restored();
-    Ok(())
 }
 
 fn listen(address: SocketAddr) -> io::Result<TcpListener> {

@@ -8,12 +8,12 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use tamis_controlplane::Control;
+use tamis_controlplane::{Control, Restore};
 use tamis_controlplane::tuning::Tuning;
 use tamis_fuzz::script::{self, connect, hello_with, requests, subscribe};
 use tamis_fuzz::{joined, pieces};
 use tamis_kit::machine::Machine;
-use tamis_store::{Archive, Entry, Epoch};
+use tamis_store::{Archive, Epoch};
 use tamis_wire::frame::{Frame, Kind, PREAMBLE};
 use tamis_wire::message::history::{Mark, Since, Until};
 use tamis_wire::message::{FEATURES, Request, RequestId};
@@ -92,16 +92,13 @@ fn mend_checksum(record: &mut [u8], segment: &[u8]) -> Option<()> {
 
 fn open(control: &mut Control, folder: &Path) -> Archive {
     let (epoch, limits) = ((Epoch::new(1, 1, 1), Instant::now()), control.history_limits());
-    let declare = |schema: &Arc<_>| control.operate(|it| it.declare_with_id(Arc::clone(schema))).ok();
+    let declare = |schema: &Arc<_>| Restore::new(control).declare(schema).ok();
     let archive = Archive::open(folder, epoch, [0; 32], limits, declare).unwrap();
     control.set_history(archive.history().clone());
-    let restore = |entry| match entry {
-        Entry::Type { schema } => _ = control.operate(|it| it.declare_with_id(schema)),
-        Entry::Values { type_name, token, items } => control.restore_values(&type_name, &token, &items.0),
-        Entry::Removed { .. } => {}
-    };
-    archive.read_journal(restore).unwrap();
-    control.handle_values_restored();
+    let mut restore = Restore::new(control);
+    archive.read_journal(|entry| restore.handle_entry(entry)).unwrap();
+    // A server would not start after a conflict.
+    restore.finish().ok();
     archive
 }
 
