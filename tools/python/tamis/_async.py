@@ -10,7 +10,8 @@ from ._frames import Decimals, check_decimals, to_pandas
 from ._operations import Session
 from ._options import Duration, File, Filters, Offer, Options, Params, Reading
 from ._steps import Expired, Steps, run_async
-from ._stream import BATCH_ROWS, Stream
+from ._stream import BATCH_ROWS
+from ._subscription import BaseSubscription
 
 T = TypeVar("T")
 Opened = TypeVar("Opened", bound=AbstractAsyncContextManager[Any, None])
@@ -39,23 +40,8 @@ def connect_async(address: str | None = None, **options: Unpack[Options]) -> Ope
     return Opening(Session.open(address, options), AsyncClient)
 
 
-class AsyncSubscription(Generic[T]):
+class AsyncSubscription(BaseSubscription[T]):
     """As `Subscription`. Cancelling a call that receives loses no event."""
-
-    def __init__(self, stream: Stream[T]) -> None:
-        self._stream = stream
-
-    @property
-    def waiting(self) -> bool:
-        return self._stream.connection.waiting
-
-    @property
-    def lost(self) -> int:
-        return self._stream.lost
-
-    @property
-    def cursor(self) -> str | None:
-        return self._stream.connection.cursor
 
     async def get(self, timeout: float | None = None) -> T | None:
         try:

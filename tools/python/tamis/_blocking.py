@@ -1,7 +1,7 @@
 """The client for threads."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, Generic, Self, TypeVar, Unpack, overload
+from typing import Any, Self, TypeVar, Unpack, overload
 
 from ._errors import ClosedError
 from ._fields import Definition, Field
@@ -9,7 +9,8 @@ from ._frames import Decimals, check_decimals, to_pandas
 from ._operations import Session
 from ._options import Duration, File, Filters, Offer, Options, Params, Reading
 from ._steps import Expired, run
-from ._stream import BATCH_ROWS, Stream
+from ._stream import BATCH_ROWS
+from ._subscription import BaseSubscription
 
 T = TypeVar("T")
 
@@ -32,29 +33,8 @@ def connect(address: str | None = None, **options: Unpack[Options]) -> "Client":
     return Client(run(Session.open(address, options)))
 
 
-class Subscription(Generic[T]):
+class Subscription(BaseSubscription[T]):
     """The events that match a filter. Iterating stops at its end, or when any thread closes it."""
-
-    def __init__(self, stream: Stream[T]) -> None:
-        self._stream = stream
-
-    @property
-    def waiting(self) -> bool:
-        """Whether the type was still undeclared at the last call."""
-        return self._stream.connection.waiting
-
-    @property
-    def lost(self) -> int:
-        """The sum of the counts of the gaps so far. Some gaps have no count."""
-        return self._stream.lost
-
-    @property
-    def cursor(self) -> str | None:
-        """The place after the last event given out, for another subscription's `cursor`.
-
-        It needs `positions`, `since`, `until`, `cursor` or the policy "catch-up".
-        """
-        return self._stream.connection.cursor
 
     def get(self, timeout: float | None = None) -> T | None:
         """The next event, or None if there is none within so many seconds."""
