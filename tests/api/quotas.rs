@@ -110,3 +110,11 @@ fn events_past_the_rate_are_rejected_by_name_and_the_rate_returns() {
     (0..500).for_each(|_| assert_eq!(next_symbol(&mut subscriber), "free"));
     eventually("the token may publish again", || publish(&mut bound, "quote", &["again"]).ok());
 }
+
+#[test]
+fn a_post_past_the_rate_says_that_a_part_was_published() {
+    let rig = start("max_events_per_second = 20");
+    let events = json!(vec![json!({ "symbol": "A", "price": 1 }); 500]);
+    let answer = rig.with_token(&secret("bound")).send("POST", "/v1/events/quote", events);
+    answer.refuses(422, "Any before it were published");
+}

@@ -55,6 +55,8 @@ fn check_finds_each_mistake_and_starts_nothing() {
         ("peer = []", "`peers`"),
         ("peers = ['no port']", "HOST:PORT"),
         ("io = 'fast'", "epoll"),
+        ("state = 'tamis.toml'", "--state needs a folder"),
+        ("version = 2\nhistory = 'tamis.toml'", "--history needs a folder"),
         ("schemas = ['missing.toml']", "missing.toml"),
         ("[tuning]\nsummary.budgt = 1", "did you mean `summary.budget`"),
         ("[tuning]\nsummary.budget = -1", "from 1 to"),

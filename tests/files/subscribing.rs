@@ -71,6 +71,8 @@ fn a_bad_filter_is_refused_now_or_when_its_type_comes() {
     site.save("filters", "price > 1\nprice >\n");
     site.run(&["sub", "t", "--filters", "filters"]).is(1, &["filters, line 2"]);
     site.run(&["sub", "t", "--on-slow", "wait"]).is(2, &["conflate:FIELD"]);
+    site.run(&["sub", "t", "--on-slow", "conflate:nope", "--count", "0"])
+        .is(0, &["no field `nope` to conflate by"]);
 }
 
 #[test]

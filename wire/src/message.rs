@@ -135,7 +135,9 @@ impl fmt::Display for GapReason {
             Self::Source => "the publisher's source lost them",
             Self::Datagram => "a datagram was lost",
             Self::History => "the router's history does not hold them",
-            Self::Restart => "the router has restarted without keeping them, or is another one",
+            Self::Restart => {
+                "the router has crashed, or has restarted without keeping them, or is another one"
+            }
         })
     }
 }

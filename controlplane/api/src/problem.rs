@@ -83,10 +83,13 @@ impl From<tamis_session::Error> for Problem {
     fn from(error: tamis_session::Error) -> Self {
         use tamis_session::Error;
         match error {
-            Error::Closed(refusal)
-            | Error::Refused(refusal)
-            | Error::Subscription { refusal, .. }
-            | Error::Rejected { refusal, .. } => refusal.into(),
+            Error::Closed(refusal) | Error::Refused(refusal) | Error::Subscription { refusal, .. } => {
+                refusal.into()
+            }
+            Error::Rejected { nth, refusal } => {
+                let others = "Any before it were published, and later ones may have been";
+                Refusal::new(refusal.code, format!("event {nth} was rejected: {refusal}. {others}")).into()
+            }
             Error::Protocol(_) | Error::Unconfirmed { .. } | Error::Misuse(_) => Self::broken(error),
         }
     }

@@ -144,6 +144,11 @@ impl Config {
         if self.billing && self.state.is_none() {
             return Err(StartError::BillingWithoutState);
         }
+        for (flag, folder) in [("--state", &self.state), ("--history", &self.history)] {
+            if let Some(path) = folder.clone().filter(|path| path.is_file()) {
+                return Err(StartError::NotFolder { flag, path });
+            }
+        }
         let exposure = Exposure::of(self);
         exposure.check(&self.access)?;
         exposure.check_plain()?;

@@ -18,6 +18,8 @@ pub enum StartError {
     Name,
     #[error("--billing needs --state DIR, to keep its ledger in")]
     BillingWithoutState,
+    #[error("{flag} needs a folder, and {} is a file", path.display())]
+    NotFolder { flag: &'static str, path: PathBuf },
     #[error(transparent)]
     Exposed(#[from] Exposed),
     #[error(

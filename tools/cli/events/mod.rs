@@ -1,5 +1,6 @@
 //! Publishing, subscribing and schemas.
 
+mod numbers;
 mod params;
 mod publish;
 mod receiver;

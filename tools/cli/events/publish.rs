@@ -6,13 +6,14 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, anyhow, bail};
+use anyhow::{anyhow, bail};
 use tamis_client::{Client, Code, Error, Publication};
 use tamis_files::{Change, Events, FileError, Options, Source, Target, Watcher};
 use tamis_paid::{Sales, Seller};
-use tamis_wire::{Event, Field, FieldId, FieldType, Schema, Value};
+use tamis_wire::{Field, Schema};
 
 use super::counted;
+use super::numbers::Numbers;
 use crate::Outcome;
 use crate::connect::Connect;
 use crate::paid::flags::Sell;
@@ -190,7 +191,8 @@ impl Publish {
             Target::Inferred(_) => None,
         };
         let mut events = Events::open(source, &self.options, target, outlet)?;
-        let numbers = self.number.as_deref().map(|name| number_field(events.schema(), name)).transpose()?;
+        let mut numbers =
+            self.number.as_deref().map(|name| Numbers::new(events.schema(), name)).transpose()?;
         *seller = self.sell.start(&self.connect, events.schema())?;
         if !outlet.advertise(events.schema(), known.as_deref())? {
             bail!("type `{}` has just been declared by somebody else: run the command again", self.type_name);
@@ -213,7 +215,9 @@ impl Publish {
                 std::thread::sleep(wait);
             }
             let mut send = || {
-                numbers.map_or(Ok(()), |field| anyhow::Ok(client.set_number(number_of(event, field)?)?))?;
+                if let Some(numbers) = &mut numbers {
+                    client.set_number(numbers.read(event, (&file, line))?)?;
+                }
                 if is_delete {
                     return Ok(client.delete(publication, event)?);
                 }
@@ -243,7 +247,7 @@ impl Publish {
             say!("{} skipped", counted(skipped, "bad row"));
         }
         if repeats > 0 {
-            say!("{} dropped: the source had had those numbers", counted(repeats, "repeat"));
+            say!("{} dropped: the source was already past those numbers", counted(repeats, "repeat"));
         }
         if let Some(Sales { keys, requests, .. }) = sales {
             say!("sealed under {}; the audit log has {}", counted(keys, "key"), counted(requests, "request"));
@@ -261,26 +265,6 @@ impl Publish {
             say!("published {} of `{}`", counted(published, "event"), self.type_name);
         }
         Ok(if skipped > 0 { Outcome::EventsLost } else { Outcome::Success })
-    }
-}
-
-fn number_field(schema: &Schema, name: &str) -> anyhow::Result<FieldId> {
-    let field = schema
-        .find(name)
-        .with_context(|| format!("--number: type `{}` has no field {name:?}", schema.name()))?;
-    match schema.fields()[field.index()].kind {
-        FieldType::I32 | FieldType::I64 | FieldType::U32 | FieldType::U64 => Ok(field),
-        kind => bail!("--number takes a field of whole numbers, and {name:?} is {kind}"),
-    }
-}
-
-fn number_of(event: Event<'_>, field: FieldId) -> anyhow::Result<u64> {
-    match event.get(field) {
-        Some(Value::UInt(number)) => Ok(number),
-        Some(Value::Int(number)) => {
-            number.try_into().ok().with_context(|| format!("its number, {number}, is negative"))
-        }
-        _ => bail!("it has no value for --number"),
     }
 }
 

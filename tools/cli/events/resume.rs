@@ -62,7 +62,10 @@ impl ResumeFile {
     }
 
     fn unwritable(&self, error: &std::io::Error) -> anyhow::Error {
-        anyhow!("cannot write {}: {}", self.path.display(), error.kind())
+        match error.kind() {
+            ErrorKind::NotFound => anyhow!("cannot write {}: its folder does not exist", self.path.display()),
+            kind => anyhow!("cannot write {}: {kind}", self.path.display()),
+        }
     }
 }
 

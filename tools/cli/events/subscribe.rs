@@ -96,6 +96,7 @@ impl Subscribe {
         options.reconnect = Duration::from_secs_f64(self.reconnect.unwrap_or(0.0));
         let mut client =
             Client::connect_with(self.connect.address(), &self.with_history(&options, resume.as_ref()))?;
+        self.check_policy(&mut client, &wishes);
         let buyer = self.buy.start(self.connect.address(), &options, self.count)?;
         let mut printer = Printer::new(io::stdout().lock(), self.format);
         self.suit_policy(&mut printer);
@@ -124,6 +125,22 @@ impl Subscribe {
         options.positions = self.meta || resume.is_some();
         options.resume = self.reconnect.is_some();
         options
+    }
+
+    /// The router takes any field to conflate by, since a type may come later or grow.
+    fn check_policy(&self, client: &mut Client, wishes: &[Wish]) {
+        let OnSlow::Conflate(field) = &self.on_slow else { return };
+        for name in BTreeSet::from_iter(wishes.iter().filter(|it| !it.is_prefix).map(|it| &it.type_name)) {
+            // Subscribing will meet any error again, and report it.
+            let Ok(Some(schema)) = client.describe(name) else { continue };
+            if schema.find(field).is_none() {
+                let meant = nearest(field, schema.fields().iter().map(|it| &*it.name));
+                let meant = meant.map(|meant| format!("; did you mean `{meant}`?")).unwrap_or_default();
+                say!(
+                    "warning: type `{name}` has no field `{field}` to conflate by, so the policy is `drop`{meant}"
+                );
+            }
+        }
     }
 
     /// The client must see how fast the output is read: to say that a `block` subscriber is still reading, and to
