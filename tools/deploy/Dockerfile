@@ -1,4 +1,4 @@
-# From the repository's root: docker build -f tools/deploy/Dockerfile -t tamis:0.1.0 .
+# From the repository's root: docker build -f tools/deploy/Dockerfile -t tamis:0.1.1 .
 
 FROM rust:1.95-slim-bookworm AS build
 WORKDIR /src

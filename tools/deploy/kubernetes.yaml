@@ -118,7 +118,7 @@ spec:
               app.kubernetes.io/name: tamis
       containers:
         - name: tamis
-          image: tamis:0.1.0
+          image: tamis:0.1.1
           args: [run, --config, /etc/tamis/tamis.toml, --name, $(POD_NAME)]
           env:
             - name: POD_NAME
