@@ -55,7 +55,9 @@ fn clients_and_the_api_speak_only_tls() {
     assert_eq!([next_symbol(&mut subscriber), next_symbol(&mut subscriber)], ["IBM", "AAPL"]);
 
     assert!(matches!(trusting(&rig, "other.pem"), Err(Error::Tls(_))));
-    assert!(rig.connect(|_| {}).is_err());
+    assert_has(rig.connect(|_| {}).err().unwrap().to_string(), "--tls-ca");
+    let to_plain = Rig::start(&[]).connect(|options| options.tls_ca = Some(rig.home.path("ca.pem")));
+    assert_has(to_plain.err().unwrap().to_string(), "does not answer in TLS");
     assert!(!api_trusts(&rig, "other.pem") && !rig.ctl(&["stats"]).status.success());
 }
 

@@ -85,7 +85,8 @@ impl Connection {
             routers,
             options: options.clone(),
         };
-        connection.block_on(|connection| connection.listen_until(Session::is_welcome))?;
+        let welcome = connection.block_on(|connection| connection.listen_until(Session::is_welcome));
+        welcome.map_err(|error| opening::suggest_tls(error, options))?;
         if let Some((carrier, wish)) = connection.transport.prepare_lane(options.transport)? {
             connection.session.ask(Question::OpenLane(wish));
             connection.await_first_answers()?;

@@ -57,3 +57,14 @@ pub fn ask(session: &mut Session, options: &Options) -> Result<(), Error> {
     }
     Ok(())
 }
+
+/// A router that takes only TLS hangs up on anything else, without a word.
+pub fn suggest_tls(error: Error, options: &Options) -> Error {
+    match error {
+        Error::Broken(cause) if options.tls_ca.is_none() => {
+            let hint = "If the router uses TLS, name its authority, as with --tls-ca";
+            Error::Broken(std::io::Error::new(cause.kind(), format!("{cause}. {hint}")))
+        }
+        error => error,
+    }
+}

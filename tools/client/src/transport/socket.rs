@@ -83,7 +83,14 @@ impl Socket {
         socket.set_read_timeout(Some(options.timeout)).map_err(Error::Broken)?;
         let mut socket = Unsignalled(socket);
         while tls.is_handshaking() {
-            tls.complete_io(&mut socket).map_err(|error| failed(&error))?;
+            tls.complete_io(&mut socket).map_err(|error| {
+                match error.get_ref().and_then(|it| it.downcast_ref()) {
+                    Some(rustls::Error::InvalidMessage(_)) => {
+                        Error::Tls(format!("{address} does not answer in TLS: {error}"))
+                    }
+                    _ => failed(&error),
+                }
+            })?;
         }
         Ok(Self::Tls(Box::new(rustls::StreamOwned::new(tls, socket))))
     }
