@@ -62,7 +62,9 @@ fn what_is_published_during_a_partition_comes_when_it_heals() {
     subscriber.subscribe("tick", "", Params::new()).unwrap();
     publish_across_a_frozen_router(&routers);
     expect(&mut subscriber, 0..11);
-    assert_eq!(link_total(&routers[0], "events_repaired"), 11);
+    // If the first link is back before the second, it carries them as a page for that one, and that one repairs.
+    let repaired = [0, 1].map(|nth| link_total(&routers[nth], "events_repaired"));
+    assert!(repaired.contains(&11), "{repaired:?}");
 }
 
 #[test]
