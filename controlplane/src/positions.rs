@@ -17,6 +17,8 @@ use crate::tuning::Tuning;
 const PAST: &str = "read events from before it subscribed (`history`)";
 /// One router knows another's clock less well than this only if their link is very slow.
 const CLOCK_ERROR_NS: u64 = 1_000_000_000;
+/// The time at which a read from the start begins. In a cursor, 0 says that the read did not go back.
+const START_NS: u64 = 1;
 /// A cursor that a router has made names no more.
 const MAX_ORIGINS: usize = 8_192;
 const MAX_SOURCES: usize = 64;
@@ -122,7 +124,8 @@ impl Positions {
                 Some(time_ns)
             }
             Since::Start => {
-                (plan.start, plan.remote.start) = (Some(Start::Oldest), RemoteStart::Oldest);
+                (plan.start, plan.times.start, plan.remote.start) =
+                    (Some(Start::Oldest), START_NS, RemoteStart::Oldest);
                 Some(0)
             }
             Since::Ago(age) => {
@@ -184,6 +187,7 @@ impl Positions {
         grant: &Grant,
         now_ns: u64,
     ) -> Result<PassDue, Refusal> {
+        let began_ns = beginning(&cursor, time_ns).filter(|_| grant.history);
         let Cursor { mut origins, pass, sources, .. } = cursor;
         if origins.len() > MAX_ORIGINS || sources.len() > MAX_SOURCES {
             return Err(Refusal::new(
@@ -224,12 +228,13 @@ impl Positions {
         let unknown_ns = time_ns
             .saturating_sub(whole_nanos(FIRST_CONTACT))
             .max(subscribed_ns.unwrap_or(0).saturating_sub(CLOCK_ERROR_NS));
+        let from_ns = began_ns.unwrap_or(u64::MAX).min(unknown_ns);
         let unknown =
-            || Progress { is_remote: true, ..Progress::since(self.history.epochs()[0].id, unknown_ns) };
+            || Progress { is_remote: true, ..Progress::since(self.history.epochs()[0].id, from_ns) };
         self.resume_here(plan, own.pop().unwrap_or_else(unknown), floor_ns, now_ns);
         let floor_ns = floor_ns.map(|floor_ns| floor_ns.saturating_sub(CLOCK_ERROR_NS));
-        plan.remote =
-            RemotePlan { origins, start: RemoteStart::Resumed(unknown_ns), floor_ns, ..plan.remote.clone() };
+        let start = RemoteStart::Resumed { unknown_ns, from_ns };
+        plan.remote = RemotePlan { origins, start, floor_ns, ..plan.remote.clone() };
         if plan.remote.is_patient && now_ns.saturating_sub(time_ns) > whole_nanos(MEMORY) {
             plan.gap = Some(GapReason::Route);
         }
@@ -250,4 +255,16 @@ impl Positions {
     fn time_ns(&self, now: Instant) -> u64 {
         self.history.time_ns(now.saturating_duration_since(self.history.started()))
     }
+}
+
+/// Where in the past the read began that had this cursor at `time_ns`, if it has had nothing of the origins that the
+/// cursor leaves out. An older read may have had events of one, and forgotten it.
+fn beginning(cursor: &Cursor, time_ns: u64) -> Option<u64> {
+    cursor.pass.as_ref().filter(|pass| time_ns.saturating_sub(pass.since_ns) < whole_nanos(MEMORY))?;
+    cursor
+        .origins
+        .iter()
+        .filter(|origin| !origin.is_remote && origin.since_ns > 0)
+        .map(|origin| origin.since_ns)
+        .min()
 }

@@ -177,8 +177,13 @@ pub enum RemoteStart {
     Ago(u64),
     /// At the moment when the origin's did.
     Time(u64),
-    /// As `Ago`, for a subscriber that was being served then.
-    Resumed(u64),
+    /// As `Ago`, for a subscriber that has been served before.
+    Resumed {
+        /// An origin that was gone before this is of no concern.
+        unknown_ns: u64,
+        /// It begins here with the others.
+        from_ns: u64,
+    },
 }
 
 /// What a page of history is known by to the interface that waits for it.

@@ -203,3 +203,24 @@ fn a_read_from_the_start_announces_an_origin_that_is_down_and_resumes_with_its_e
         (site.run(&all, "").status == Some(0)).then_some(())
     });
 }
+
+#[test]
+fn a_read_of_the_past_resumes_with_the_past_of_an_origin_that_its_router_did_not_know() {
+    let [origin, site] = [(); 2].map(|()| Site::at(Router::start(&[])));
+    origin.publish("t", "{\"n\":1}");
+    site.publish("t", "{\"n\":2}");
+    let read = |place: &str, since: &[&str]| {
+        site.run(&[&["sub", "t", "--until", "now", "--resume", place], since].concat(), "").rows
+    };
+    // A subscription that is less than a second younger gets the event anyway, since clocks may differ by that.
+    std::thread::sleep(Duration::from_millis(1_200));
+    let starts = [("start", &["--since", "start"][..]), ("ago", &["--since", "1h"]), ("now", &[])];
+    assert_eq!(starts.map(|(place, since)| read(place, since).len()), [1, 1, 0]);
+    site.router.request("POST", "/v1/links", &json!({ "peer": origin.router.address }).to_string());
+    eventually("the origin is known", || {
+        (site.run(&["sub", "t", "--since", "start", "--until", "now"], "").rows.len() == 2).then_some(())
+    });
+    for expected in [[vec![json!({"n": 1})], vec![json!({"n": 1})], vec![]], Default::default()] {
+        assert_eq!(starts.map(|(place, since)| read(place, since)), expected);
+    }
+}

@@ -288,7 +288,7 @@ impl Remotes {
         let start = if self.patient_until.is_some() { self.plan.start } else { RemoteStart::Now };
         // The links fetch the recent past of an origin that turns up late, and pass it on as if it were live.
         let live_ns = match self.plan.start {
-            RemoteStart::Ago(time_ns) | RemoteStart::Resumed(time_ns) => there(time_ns),
+            RemoteStart::Ago(time_ns) | RemoteStart::Resumed { unknown_ns: time_ns, .. } => there(time_ns),
             RemoteStart::Time(time_ns) => time_ns,
             RemoteStart::Now | RemoteStart::Oldest => there(self.times.start),
         };
@@ -305,7 +305,9 @@ impl Remotes {
                 (None, RemoteStart::Oldest) if is_gone && origin.is_replaced => return,
                 (
                     None,
-                    RemoteStart::Ago(time_ns) | RemoteStart::Time(time_ns) | RemoteStart::Resumed(time_ns),
+                    RemoteStart::Ago(time_ns)
+                    | RemoteStart::Time(time_ns)
+                    | RemoteStart::Resumed { unknown_ns: time_ns, .. },
                 ) if origin.gone_ns.is_some_and(|gone_ns| gone_ns < time_ns) => return,
                 (None, RemoteStart::Now) => (Progress::since(origin.epoch, live_ns), None, 0),
                 (None, RemoteStart::Oldest) => (since(0), Some(Begin::Oldest), there(self.times.start)),
@@ -315,8 +317,8 @@ impl Remotes {
                 (None, RemoteStart::Time(time_ns)) => {
                     (since(time_ns), Some(Begin::Time { is_owed: true }), there(self.times.start))
                 }
-                (None, RemoteStart::Resumed(time_ns)) => {
-                    (since(there(time_ns)), Some(Begin::Time { is_owed: false }), 0)
+                (None, RemoteStart::Resumed { from_ns, .. }) => {
+                    (since(there(from_ns)), Some(Begin::Time { is_owed: false }), 0)
                 }
             };
         progress.since_ns = progress.since_ns.max(self.plan.floor_ns.map_or(0, there));
