@@ -12,7 +12,7 @@ use std::time::Duration;
 const BUDGET: [usize; 2] = [25_000, 800_000];
 /// How long a full round should take, without its sends. A smaller budget would not make those any fewer.
 const TARGET: Duration = Duration::from_millis(2);
-/// So many full rounds in a row must be slow. One alone may have lost its CPU to another thread, and shorter rounds
+/// So many full rounds in a row must be slow. One alone may have met a pause of the host, and shorter rounds
 /// would then only spread the same events over more sends.
 const SLOW_ROUNDS: u32 = 3;
 /// What an input may do in a round, however much the others have done.
