@@ -8,8 +8,8 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use tamis_controlplane::{Control, Restore};
 use tamis_controlplane::tuning::Tuning;
+use tamis_controlplane::{Control, Restore};
 use tamis_fuzz::script::{self, connect, hello_with, requests, subscribe};
 use tamis_fuzz::{joined, pieces};
 use tamis_kit::machine::Machine;
