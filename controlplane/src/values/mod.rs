@@ -413,13 +413,12 @@ impl Values {
         while let Some(slot) = self.feeds.poll_answered(&self.views) {
             self.views.handle_answered(slot, *now);
         }
-        if self.upkeep.has_orphans()
-            && self.unsettled_since.is_none()
-            && self.feeds.are_level()
-            && let Some(types) = self.upkeep.handle_level(&network.reachable_keys().map(origin_of).collect())
-        {
-            types.into_iter().for_each(|type_id| self.feeds.ask_again(type_id, &self.views));
-            return budget;
+        if self.upkeep.has_orphans() && self.unsettled_since.is_none() && self.feeds.are_level() {
+            let types = self.upkeep.handle_level(&network.reachable_keys().map(origin_of).collect());
+            types.iter().for_each(|&type_id| self.feeds.ask_again(type_id, &self.views));
+            if !types.is_empty() || self.upkeep.is_purging() {
+                return budget;
+            }
         }
         work
     }

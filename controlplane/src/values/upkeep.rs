@@ -94,14 +94,18 @@ impl Upkeep {
         !self.orphans.is_empty()
     }
 
+    pub fn is_purging(&self) -> bool {
+        !self.purges.is_empty()
+    }
+
     /// No view awaits an answer, and these origins can be reached. An origin's orphans go once it has answered every view.
-    /// Returns the types whose views must be asked for again to learn that, unless nothing has changed.
-    pub fn handle_level(&mut self, origins: &BTreeSet<u16>) -> Option<BTreeSet<TypeId>> {
-        let mut again = None::<BTreeSet<TypeId>>;
+    /// Returns the types whose views must be asked for again to learn that.
+    pub fn handle_level(&mut self, origins: &BTreeSet<u16>) -> BTreeSet<TypeId> {
+        let mut again = BTreeSet::new();
         for Orphans { type_id, holder, asked, has_been_thinned, .. } in &mut self.orphans {
             if asked.as_ref() != Some(origins) {
                 (*asked, *has_been_thinned) = (Some(origins.clone()), false);
-                again.get_or_insert_default().insert(*type_id);
+                again.insert(*type_id);
             } else if !std::mem::replace(has_been_thinned, true) {
                 self.purges.push_back(Purge {
                     type_id: *type_id,
@@ -109,7 +113,6 @@ impl Upkeep {
                     origins: asked.clone(),
                     next: 0,
                 });
-                again.get_or_insert_default();
             }
         }
         again
