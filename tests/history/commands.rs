@@ -101,7 +101,7 @@ fn a_place_that_is_lost_or_damaged_is_never_passed_over_in_silence() {
     assert!(
         site.run(&["sub", "t", "--resume", "no/such/place"], "")
             .said
-            .contains("no/such/place: its folder does not")
+            .contains("cannot write no/such/place: its folder does not exist")
     );
 }
 
