@@ -18,7 +18,7 @@
 //! - `outbox`: the commands that all this produces, gathered into a commit for the cores.
 //!
 //! [`admin`] is what operators see and change of them, and [`tuning`] what they can set. [`Restore`] takes back what a
-//! folder holds. `tamis-server` runs it all on a thread beside the cores.
+//! journal holds. `tamis-server` runs it all on a thread beside the cores.
 
 #![doc(hidden)]
 #![forbid(unsafe_code)]

@@ -1,11 +1,8 @@
-//! Takes back the types and the values that a history's folder holds, before any connection opens.
+//! Takes back the values that a history's journal holds, before any connection opens.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
 use tamis_store::Entry;
-use tamis_wire::Schema;
-use tamis_wire::frame::TypeId;
 use tamis_wire::message::Refusal;
 
 use crate::Control;
@@ -23,19 +20,11 @@ impl<'a> Restore<'a> {
         Self { control, conflicts: BTreeMap::new() }
     }
 
-    /// Declares a stored type. An operator may have given it another expiry since.
-    pub fn declare(&mut self, schema: &Arc<Schema>) -> Result<TypeId, Refusal> {
-        self.control.operate(|it| it.declare_with_id(schema.clone())).or_else(|refusal| {
-            let lasting = Schema::clone(schema).with_key(schema.key_names(), None).map_err(|_| refusal)?;
-            self.control.operate(|it| it.declare_with_id(lasting.into()))
-        })
-    }
-
     /// Takes the journal's next entry. The router has the folder's history by now.
     pub fn handle_entry(&mut self, entry: Entry) {
         match entry {
             Entry::Type { schema } => {
-                if let Err(cause) = self.declare(&schema) {
+                if let Err(cause) = self.control.operate(|it| it.declare_stored(&schema)) {
                     self.conflicts.insert(schema.name().to_owned(), cause);
                 }
             }

@@ -150,8 +150,8 @@ fn open_history(
     };
     let limits = control.history_limits();
     let declare = |schema: &Arc<Schema>| {
-        Restore::new(control)
-            .declare(schema)
+        control
+            .operate(|it| it.declare_stored(schema))
             .inspect_err(
                 |cause| tracing::warn!(name = schema.name(), %cause, "some history of a type cannot be read"),
             )

@@ -85,8 +85,16 @@ impl Operator<'_> {
         self.declare_with_id(schema).map(|_| changes)
     }
 
+    /// Declares a type as a history's folder has it, and gives its id. It may have been given another expiry since.
+    pub fn declare_stored(&mut self, schema: &Arc<Schema>) -> Result<TypeId, Refusal> {
+        self.declare_with_id(schema.clone()).or_else(|refusal| {
+            let lasting = Schema::clone(schema).with_key(schema.key_names(), None).map_err(|_| refusal)?;
+            self.declare_with_id(lasting.into())
+        })
+    }
+
     /// Adds or grows a type whose events are laid out just so, and gives its id.
-    pub fn declare_with_id(&mut self, schema: Arc<Schema>) -> Result<TypeId, Refusal> {
+    fn declare_with_id(&mut self, schema: Arc<Schema>) -> Result<TypeId, Refusal> {
         self.catalog.declare(schema, None, self.tuning)
     }
 

@@ -92,7 +92,7 @@ fn mend_checksum(record: &mut [u8], segment: &[u8]) -> Option<()> {
 
 fn open(control: &mut Control, folder: &Path) -> Archive {
     let (epoch, limits) = ((Epoch::new(1, 1, 1), Instant::now()), control.history_limits());
-    let declare = |schema: &Arc<_>| Restore::new(control).declare(schema).ok();
+    let declare = |schema: &Arc<_>| control.operate(|it| it.declare_stored(schema)).ok();
     let archive = Archive::open(folder, epoch, [0; 32], limits, declare).unwrap();
     control.set_history(archive.history().clone());
     let mut restore = Restore::new(control);
